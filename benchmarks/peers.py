@@ -119,12 +119,13 @@ def write_study(folder, url, trials, at_once, turns, **settings):
 
 
 async def fleetable(folder, *shape):
-    from fleetable.study import export, runner
-    from fleetable.study.design import Design
+    from fleetable.study.io import export
+    from fleetable.study.run import runner
+    from fleetable.study.spec.design import Design
 
     write_study(folder, *shape)
     design = Design(Path(folder))
-    await runner.run(design, design.select([]), runner.Options())
+    await runner.run(design, design.select([]), runner.RunOptions())
     return lambda: [line["scores"]["numeric"] for line in export.trial_lines(design)] == [1] * shape[1]
 
 

@@ -5,7 +5,7 @@ import timeit
 
 from fleetable.access.identity import Identity
 from fleetable.access.policy import Policy, Subject
-from fleetable.study.scaffold import TEMPLATES
+from fleetable.study.spec.scaffold import TEMPLATES
 
 
 def main():

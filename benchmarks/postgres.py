@@ -10,7 +10,7 @@ from pathlib import Path
 from fleetable.core.folder import Folder
 from fleetable.journal.budget import Cost
 from fleetable.journal.steps import Steps, TrialLog
-from fleetable.models.runtime import open_runtime
+from fleetable.runtime.runtime import open_runtime
 from tests.support.postgres import Postgres
 
 SECONDS = 8

@@ -14,8 +14,8 @@ import msgspec
 from fleetable.fleets.claims import Claims
 from fleetable.fleets.shared import apply, recorded_changes
 from fleetable.journal.records import read_steps
-from fleetable.study.design import Design
-from fleetable.study.plan import reading
+from fleetable.study.run.plan import reading
+from fleetable.study.spec.design import Design
 from tests.support.server import Say, ScriptedServer, call, in_order
 from tests.support.studies import Bench, sums
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.loopback import loopback
-from fleetable.study.design import Design
+from fleetable.study.spec.design import Design
 from tests.support.server import Say, ScriptedServer, call, in_order
 from tests.support.studies import FLEETABLE, Bench, sums
 

@@ -7,16 +7,16 @@ if TYPE_CHECKING:
     from fleetable.agent.loop import Agent
     from fleetable.agent.tools.function import tool
     from fleetable.agent.tools.tool import ToolError
+    from fleetable.api.study import Study
     from fleetable.core.errors import FleetableError, InputError, Stopped
     from fleetable.core.messages import Message
     from fleetable.core.outcomes import Ended
     from fleetable.fleets.team import Team
+    from fleetable.fleets.worlds.seat import Move, Seat
+    from fleetable.fleets.worlds.stage import Stage
+    from fleetable.fleets.worlds.world import World
     from fleetable.sandbox.backend import Backend
     from fleetable.scoring.trial import Score, Trial
-    from fleetable.study.study import Study
-    from fleetable.worlds.seat import Move, Seat
-    from fleetable.worlds.stage import Stage
-    from fleetable.worlds.world import World
 
 __all__ = [
     "Agent",
@@ -48,10 +48,10 @@ _HOMES = {
     "fleets.team": ["Team"],
     "sandbox.backend": ["Backend"],
     "scoring.trial": ["Score", "Trial"],
-    "study.study": ["Study"],
-    "worlds.seat": ["Move", "Seat"],
-    "worlds.stage": ["Stage"],
-    "worlds.world": ["World"],
+    "api.study": ["Study"],
+    "fleets.worlds.seat": ["Move", "Seat"],
+    "fleets.worlds.stage": ["Stage"],
+    "fleets.worlds.world": ["World"],
 }
 
 

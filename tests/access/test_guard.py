@@ -8,7 +8,7 @@ import pytest
 from fleetable import InputError, Study
 from fleetable.access import audit, grants
 from fleetable.journal.store import Store
-from fleetable.study.scaffold import scaffold
+from fleetable.study.spec.scaffold import scaffold
 from tests.judge.test_judging import shown
 from tests.support.server import Say, call, in_order
 from tests.support.studies import cli, need, sql, sums

@@ -11,8 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from fleetable.funnel.verdicts import shortlist
-from fleetable.study.cluster.pool import TRIES
+from fleetable.apps.funnel.verdicts import shortlist
+from fleetable.study.run.cluster.pool import TRIES
 from tests.support.ordeal import Ordeal
 from tests.support.server import call, error, in_order
 from tests.support.studies import cli, replays, sums

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from fleetable import InputError, Stopped, Study
-from fleetable.study.design import Design
-from fleetable.study.scaffold import scaffold
-from fleetable.study.show import show
+from fleetable.study.io.show import show
+from fleetable.study.spec.design import Design
+from fleetable.study.spec.scaffold import scaffold
 from tests.support.server import Say, call, error, in_order
 from tests.support.studies import add, need, replays, sums
 

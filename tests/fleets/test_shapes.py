@@ -13,7 +13,7 @@ from fleetable import InputError, Study
 from fleetable.fleets.claims import Claims
 from fleetable.fleets.parallel import ballot
 from fleetable.scoring.findings import split_findings
-from fleetable.study.scaffold import scaffold
+from fleetable.study.spec.scaffold import scaffold
 from tests.support.server import Say, call, error, in_order
 from tests.support.studies import add, killed, need, replays, sums
 

@@ -13,9 +13,9 @@ import pytest
 
 from fleetable import Study
 from fleetable.fleets.swarm.checks import objection, read_check
-from fleetable.fleets.swarm.site import guard
-from fleetable.sandbox.process import Finished
-from fleetable.study.scaffold import scaffold
+from fleetable.fleets.swarm.repo import guard
+from fleetable.sandbox.process import ProcessResult
+from fleetable.study.spec.scaffold import scaffold
 from tests.support.server import Say, call, error, in_order
 from tests.support.studies import cli, need, replays, sums
 
@@ -148,13 +148,13 @@ def test_a_failing_check_lets_progress_land_but_no_break_and_no_edit_to_the_test
 def test_a_gain_never_hides_a_break_in_any_runners_report(report):
     def run(*results):
         return read_check(
-            Finished(int(not all(results)), "\n".join(map(report, ("a", "b", "c", "d"), results)).encode())
+            ProcessResult(int(not all(results)), "\n".join(map(report, ("a", "b", "c", "d"), results)).encode())
         )
 
     before = run(1, 0, 0, 0)
     assert [objection(before, run(*after)) for after in ((1, 0, 0, 0), (1, 1, 0, 0), (1, 1, 1, 1))] == [""] * 3
     assert objection(before, run(0, 1, 1, 0))
-    assert objection(before, read_check(Finished(1, b"SyntaxError")))
+    assert objection(before, read_check(ProcessResult(1, b"SyntaxError")))
     assert objection(run(1, 1, 1, 1), run(1, 1, 1, 0))
 
 

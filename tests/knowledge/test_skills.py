@@ -6,7 +6,7 @@ from fleetable import InputError, Study
 from fleetable.agent.tools.skills import describe
 from fleetable.knowledge import resolver
 from fleetable.knowledge.skills import load_library
-from fleetable.study.scaffold import scaffold
+from fleetable.study.spec.scaffold import scaffold
 from tests.support.commands import command
 from tests.support.server import call, in_order
 from tests.support.studies import add, need, replays, sums

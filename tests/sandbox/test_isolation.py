@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from fleetable import InputError, Study
-from fleetable.study.scaffold import scaffold
+from fleetable.study.spec.scaffold import scaffold
 from tests.support.server import Say, call, in_order
 from tests.support.studies import cli, sums
 

@@ -7,8 +7,8 @@ import pytest
 
 from fleetable import InputError, Study
 from fleetable.study.analysis.compare import Analysis
-from fleetable.study.design import Design
-from fleetable.study.gate import gate
+from fleetable.study.analysis.gate import gate
+from fleetable.study.spec.design import Design
 from tests.study.test_compare import ARM, scripted
 from tests.support.studies import add, cli, sums
 

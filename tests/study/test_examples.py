@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from fleetable import Study
-from fleetable.study.scaffold import scaffold, templates
+from fleetable.study.spec.scaffold import scaffold, templates
 from tests.support.server import call, in_order
 from tests.support.studies import need
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from fleetable import InputError, Study
-from fleetable.study.importing.convert import import_results
-from fleetable.study.importing.tables import Columns
+from fleetable.study.io.importing.convert import import_results
+from fleetable.study.io.importing.tables import Columns
 from tests.support.studies import cli
 
 INSPECT = Path(__file__).parents[2] / ".tools/inspect/bin/python"

@@ -1,7 +1,7 @@
 import pytest
 
 from fleetable import InputError
-from fleetable.study.design import Design
+from fleetable.study.spec.design import Design
 from tests.support.studies import sums
 
 SCORER = "from helper import VALUE\ndef score(trial): return VALUE\n"

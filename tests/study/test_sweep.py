@@ -3,9 +3,9 @@ import json
 import pytest
 
 from fleetable import InputError, Study
-from fleetable.study.report import plots
-from fleetable.study.report.tables import tables
-from fleetable.study.sweep import sweep
+from fleetable.report import plots
+from fleetable.report.tables import tables
+from fleetable.study.spec.sweep import sweep
 from tests.support.studies import add, cli, sums
 
 

@@ -3,10 +3,10 @@
 import json
 import re
 
+from fleetable.apps.funnel import run
+from fleetable.apps.funnel.accounts import accounts
+from fleetable.apps.funnel.why import why
 from fleetable.core.tasks import run_blocking
-from fleetable.funnel import run
-from fleetable.funnel.accounts import accounts
-from fleetable.funnel.why import why
 from tests.support.studies import Bench
 
 PRICE = {"input": 1000, "output": 1000}
@@ -59,7 +59,7 @@ class Funnel:
         return self.write("funnel.yaml", json.dumps(self.settings, indent=1))
 
     def run(self, **options):
-        run_blocking(run.run(self.path, run.Options(**options)))
+        run_blocking(run.run(self.path, run.FunnelOptions(**options)))
         return accounts(self.path)
 
     def pilot(self, size):

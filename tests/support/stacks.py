@@ -15,11 +15,11 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fleetable.apps.probe.checks import HELLO, SINGLE, WEATHER
 from fleetable.models import protocols
 from fleetable.models.calls import Request
 from fleetable.models.local.weights import find_weights
 from fleetable.models.settings import ModelSettings
-from fleetable.probe.checks import HELLO, SINGLE, WEATHER
 from tests.support.server import VENDORS
 
 LLAMA_SERVER = Path(__file__).parents[2] / ".tools/llama.cpp/bin/llama-server"

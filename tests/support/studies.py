@@ -16,9 +16,9 @@ from fleetable import Study
 from fleetable.core.tasks import run_blocking
 from fleetable.journal.schema import steps
 from fleetable.journal.store import Store
-from fleetable.study import replay, runner
-from fleetable.study.design import Design
-from fleetable.study.plan import reading
+from fleetable.study.run import replay, runner
+from fleetable.study.run.plan import reading
+from fleetable.study.spec.design import Design
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 FLEETABLE = [sys.executable, "-m", "fleetable"]
@@ -118,7 +118,7 @@ class Bench:
     def run(self, *arms, **options):
         """As `Study.run`, without the second that plots take."""
         design = Design(self.path, arms)
-        run_blocking(runner.run(design, design.select(arms), runner.Options(**options)))
+        run_blocking(runner.run(design, design.select(arms), runner.RunOptions(**options)))
         return self
 
     def freeze(self):

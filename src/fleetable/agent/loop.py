@@ -22,7 +22,7 @@ from fleetable.journal.allowance import Allowance
 from fleetable.journal.branch import Branch, current
 from fleetable.journal.steps import Steps
 from fleetable.models.calls import Reply
-from fleetable.models.line import Line
+from fleetable.runtime.client import ModelClient
 from fleetable.sandbox.workspace import Workspace
 
 _OUTCOMES = {"length": "truncated", "refusal": "refused", "allowance": "token_limit"}
@@ -53,7 +53,7 @@ class Agent:
         self.identity = Identity(name, settings.acting_for(), policy, parent)
         self.steps = Steps(trial.log, name)
         allowance = allowance or trial.allowance
-        self.line = Line(
+        self.line = ModelClient(
             trial.runtime, self.steps, settings.model, trial.tally, limits.retries, allowance, limits.trial_seconds
         )
         self.history: list[Message] = []

@@ -9,7 +9,7 @@ from msgspec import Struct
 from fleetable.agent.transcript import owner
 from fleetable.core.usage import Usage
 from fleetable.journal.steps import Step
-from fleetable.models.tally import lineage
+from fleetable.runtime.tally import lineage
 
 
 class _Bill(Struct):

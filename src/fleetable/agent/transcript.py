@@ -22,7 +22,7 @@ from fleetable.models.calls import Reply
 _RESULTS: dict[str, Any] = {"model": Reply, "tool": ToolResult, "compaction": Compaction}
 
 
-class Event(NamedTuple):
+class TranscriptEvent(NamedTuple):
     step: Step
     inputs: list[Message]
     result: Any
@@ -66,20 +66,20 @@ def address(step: Step) -> str:
     return ".".join([*step.agent.split("#")[1:], str(step.seq)])
 
 
-def read_events(connection: Connection, trial: str) -> dict[str, list[Event]]:
+def read_events(connection: Connection, trial: str) -> dict[str, list[TranscriptEvent]]:
     """Each agent's steps, in the order in which the agents began."""
-    agents: dict[str, list[Event]] = {}
+    agents: dict[str, list[TranscriptEvent]] = {}
     for step in read_steps(connection, trial):
         agents.setdefault(step.agent, []).append(_event(connection, step))
     return dict(sorted(agents.items(), key=lambda entry: (entry[0] != MAIN, entry[1][0].step.started)))
 
 
-def read_agent(connection: Connection, trial: str, agent: str) -> list[Event]:
+def read_agent(connection: Connection, trial: str, agent: str) -> list[TranscriptEvent]:
     """One agent's steps with its bookkeeping, without reading the rest of its fleet."""
     return in_order(_event(connection, step) for step in read_steps_of(connection, trial, agent))
 
 
-def in_order(events: Iterable[Event]) -> list[Event]:
+def in_order(events: Iterable[TranscriptEvent]) -> list[TranscriptEvent]:
     """Of one agent. What was set aside comes before the step that it led up to."""
     ordered = sorted(events, key=lambda event: (*map(int, event.address.split(".")), math.inf))
     for at, (call, after) in enumerate(pairwise(ordered[:])):
@@ -88,13 +88,13 @@ def in_order(events: Iterable[Event]) -> list[Event]:
     return ordered
 
 
-def _event(connection: Connection, step: Step) -> Event:
+def _event(connection: Connection, step: Step) -> TranscriptEvent:
     kind = _RESULTS.get(step.kind.partition(":")[0], Any)
     result = msgspec.json.decode(step.result, type=kind) if step.state == "done" else None
-    return Event(step, read_inputs(connection, step), result)
+    return TranscriptEvent(step, read_inputs(connection, step), result)
 
 
-def fleet_events(connection: Connection, trial: str) -> dict[str, list[Event]]:
+def fleet_events(connection: Connection, trial: str) -> dict[str, list[TranscriptEvent]]:
     """The steps of the fleet's agents, the one that speaks for it first."""
     agents = {
         agent: events
@@ -126,13 +126,13 @@ def read_conversations(connection: Connection, trial: str) -> dict[str, list[Mes
     }
 
 
-def blind_messages(events: Iterable[Event]) -> list[Message]:
+def blind_messages(events: Iterable[TranscriptEvent]) -> list[Message]:
     """An agent's work from its first reply on. The prompts before that would give the arm away."""
     messages = [message for event in events for message in event.messages()]
     return list(dropwhile(lambda message: message.role != "assistant", messages))
 
 
-def blind_transcript(agents: dict[str, list[Event]]) -> str:
+def blind_transcript(agents: dict[str, list[TranscriptEvent]]) -> str:
     """Of the first agent."""
     return as_text(blind_messages(next(iter(agents.values()), [])))
 
@@ -146,7 +146,7 @@ class Prompt(NamedTuple):
     tail: list[Message]
 
 
-def prompt_of(events: Sequence[Event], call: Event) -> Prompt:
+def prompt_of(events: Sequence[TranscriptEvent], call: TranscriptEvent) -> Prompt:
     """The conversation as it stood at one of an agent's turns. `events` are as `read_agent` gives them."""
     own = [event for event in events if event.step.agent == call.step.agent]
     at, history, cut = own.index(call), [], None

@@ -13,8 +13,8 @@ from fleetable.core.files import write_whole
 from fleetable.core.items import Item
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.steps import TrialLog
-from fleetable.models.runtime import Runtime
-from fleetable.models.tally import Tally
+from fleetable.runtime.runtime import Runtime
+from fleetable.runtime.tally import Tally
 from fleetable.sandbox.snapshots import Snapshot
 from fleetable.sandbox.workspace import Workspace
 

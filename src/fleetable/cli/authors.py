@@ -9,7 +9,7 @@ from fleetable.core.errors import InputError
 
 if TYPE_CHECKING:
     from fleetable.models.settings import ModelSettings
-    from fleetable.study.design import Design
+    from fleetable.study.spec.design import Design
 
 MaxTokens = Annotated[int, typer.Option(metavar="N", min=1, help="Of each reply of the model that writes.")]
 
@@ -18,7 +18,7 @@ def author_from_flags(
     design: "Design", name: str | None, base_url: str | None, key: str | None, price: str | None, max_tokens: int
 ) -> "ModelSettings":
     """The named model, or else the control's with room to write."""
-    from fleetable.study.arms import CONTROL
+    from fleetable.study.spec.arms import CONTROL
 
     own = design.arms[CONTROL].settings.model
     if not name:

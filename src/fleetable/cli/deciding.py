@@ -27,9 +27,9 @@ def gate(
 ) -> None:
     """Exit 0 only if the interval rules out a loss beyond the margin. Missing trials count against the arm."""
     from fleetable.core.files import write_whole
-    from fleetable.study import gate
+    from fleetable.study.analysis import gate
     from fleetable.study.analysis.compare import Analysis
-    from fleetable.study.design import Design
+    from fleetable.study.spec.design import Design
 
     result = gate.gate(Analysis(Design(study, [arm])), arm, margin)
     output.say_json(result) if as_json else output.say(result["summary"], "green" if result["passed"] else "red")
@@ -42,14 +42,14 @@ def gate(
 @app.command()
 def ablate(study: StudyPath, margin: Margin = None, as_json: Json = False) -> None:
     """Find the sections of the system prompt that can go, and confirm the shorter prompt on the holdout."""
+    from fleetable.apps.ablate.ablate import SHORTENED, ablate
     from fleetable.cli.progress import showing_progress
     from fleetable.core.tasks import run_blocking
-    from fleetable.grow.ablate import SHORTENED, ablate
     from fleetable.study.analysis.words import estimate
-    from fleetable.study.runner import Options
+    from fleetable.study.run.runner import RunOptions
 
     with showing_progress() as watch:
-        found = run_blocking(ablate(study, margin, Options(watch=watch)))
+        found = run_blocking(ablate(study, margin, RunOptions(watch=watch)))
     holdout = found["holdout"]
     if as_json:
         output.say_json(found)
@@ -101,10 +101,10 @@ def monitor(
     as_json: Json = False,
 ) -> None:
     """Judge a sample of production output, keep daily rates, and exit 1 on drift."""
+    from fleetable.apps.monitor.sources import Columns, read_outputs
+    from fleetable.apps.monitor.watch import Watch
     from fleetable.core.folder import Folder
     from fleetable.core.tasks import run_blocking
-    from fleetable.monitor.sources import Columns, read_outputs
-    from fleetable.monitor.watch import Watch
     from fleetable.study.analysis.words import estimate
 
     chosen, folder = judge_from_flags(judge, scorer, rubric, model, base_url)

@@ -59,10 +59,10 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Take in new verdicts, run what is missing, and give the accounts."""
-    from fleetable.funnel import run
+    from fleetable.apps.funnel import run
 
     with _showing_progress() as watch:
-        options = run.Options(retry, round or (0 if next_round else None), reruns, watch, encoding, ray)
+        options = run.FunnelOptions(retry, round or (0 if next_round else None), reruns, watch, encoding, ray)
         forecast = waiting.work(run.run_pilot(folder, pilot, options) if pilot else run.run(folder, options), as_json)
     _say_forecast(forecast, as_json) if forecast else report(folder, as_json)
 
@@ -70,9 +70,10 @@ def run(
 @funnel.command()
 def report(folder: FunnelPath = Path(), as_json: Json = False) -> None:
     """Give the accounts and write the page. No stage runs."""
-    from fleetable.funnel import sheet, words
-    from fleetable.funnel.accounts import accounts
-    from fleetable.funnel.report import write_report
+    from fleetable.apps.funnel import sheet
+    from fleetable.apps.funnel import wording as words
+    from fleetable.apps.funnel.accounts import accounts
+    from fleetable.apps.funnel.report import write_report
 
     if (found := accounts(folder)) is None:
         raise InputError("this funnel has not finished a run. Start one with `fleetable funnel`.", folder)
@@ -100,7 +101,7 @@ def verdicts(
     as_json: Json = False,
 ) -> None:
     """Record verdicts and costs from a sheet, and give the accounts. No stage runs."""
-    from fleetable.funnel.sheet import collect
+    from fleetable.apps.funnel.sheet import collect
 
     output.note(f"Recorded {collect(folder, sheet, encoding):,} verdicts.")
     report(folder, as_json)
@@ -116,10 +117,10 @@ def why(
     as_json: Json = False,
 ) -> None:
     """Say what became of a candidate at each stage."""
+    from fleetable.apps.funnel.history import is_funnel
+    from fleetable.apps.funnel.why import why
     from fleetable.core.errors import shorten
     from fleetable.core.items import cell_text
-    from fleetable.funnel.history import is_funnel
-    from fleetable.funnel.why import why
 
     if folder and not is_funnel(Path(folder)) and is_funnel(Path(candidate)):
         candidate, folder = folder, candidate
@@ -146,7 +147,7 @@ def serve(
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1. 0 picks a free one.")] = 8740,
 ) -> None:
     """Offer the shortlist, and take verdicts, over HTTP."""
-    from fleetable.funnel.server import serve
+    from fleetable.apps.funnel.server import serve
 
     token, told = server_token()
 
@@ -164,8 +165,8 @@ def export(
     min_reward: MinReward = None,
 ) -> None:
     """Print the agents' transcripts with the verifier's verdicts as rewards, for TRL."""
-    from fleetable.funnel.rewards import rollouts
-    from fleetable.study.training import FORMATS
+    from fleetable.apps.funnel.rewards import rollouts
+    from fleetable.study.io.training import FORMATS
 
     if format not in FORMATS:
         raise InputError(f"There is no format `{format}`. {suggest(format, FORMATS)}")
@@ -173,7 +174,7 @@ def export(
 
 
 def _say_forecast(found: dict[str, Any], as_json: bool) -> None:
-    from fleetable.funnel import words
+    from fleetable.apps.funnel import wording as words
 
     if as_json:
         return output.say_json(found)

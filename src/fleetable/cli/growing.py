@@ -11,7 +11,7 @@ from fleetable.cli.options import BaseUrl, Json, KeyVariable, PriceFlag, StudyPa
 from fleetable.core.errors import Stopped
 
 if TYPE_CHECKING:
-    from fleetable.study.design import Design
+    from fleetable.study.spec.design import Design
 
 app = typer.Typer()
 app.add_typer(skills.app, name="skills")
@@ -53,10 +53,10 @@ def grow(
     as_json: Json = False,
 ) -> None:
     """Move an agent's control decisions into code, keep each edit only on evidence, and test the result."""
+    from fleetable.apps.grow import command, growth
+    from fleetable.apps.grow.versions import read_versions
     from fleetable.cli.progress import showing_progress
     from fleetable.core.tasks import run_blocking
-    from fleetable.grow import command, growth
-    from fleetable.grow.versions import read_versions
 
     caps = {key: value for key, value in (("usd", usd), ("tokens", tokens)) if value is not None}
     design, stop = command.load(study, caps), None
@@ -66,7 +66,7 @@ def grow(
         model = author_from_flags(design, optimiser, base_url, api_key_env, price, max_tokens)
         try:
             with showing_progress() as watch:
-                plan = growth.Plan(model, rounds, window, breaks, start, watch)
+                plan = growth.GrowthPlan(model, rounds, window, breaks, start, watch)
                 waiting.work(command.grow_and_test(design, plan, sizes or []))
         except Stopped as error:
             stop = str(error)
@@ -81,7 +81,7 @@ def grow(
 
 
 def _report(design: "Design", found: dict[str, Any], as_json: bool) -> None:
-    from fleetable.grow import report
+    from fleetable.apps.grow import report
 
     if as_json:
         output.say_json(found)

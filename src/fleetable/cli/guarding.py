@@ -132,7 +132,7 @@ def explain(
     """Say what a policy makes of one call, and by which rule. Exit 1 on a denial."""
     from fleetable.core.items import cell_value
     from fleetable.core.tasks import run_blocking
-    from fleetable.study.explain import explain
+    from fleetable.study.spec.explain_policy import explain
 
     if not isinstance(given := cell_value(arguments), dict):
         raise InputError('The arguments should be a JSON object, as in \'{"path": "a.txt"}\'.')
@@ -172,7 +172,7 @@ def proxy(
     from fleetable.core.folder import Folder
 
     require("mcp", "mcp")
-    from fleetable.proxy.server import serve
+    from fleetable.servers.proxy.server import serve
 
     headers, variables = (
         {pair.partition("=")[0]: pair.partition("=")[2] for pair in pairs or ()} for pairs in (header, env)

@@ -57,7 +57,7 @@ def slack(
     as_json: Json = False,
 ) -> None:
     """Work in Slack: take a thread as a task, change code, research, and run arms."""
-    from fleetable.slack.config import Config, app_manifest
+    from fleetable.servers.slack.config import Config, app_manifest
 
     if manifest:
         exists = config.is_file() or (config / "coworker.yaml").exists()
@@ -66,7 +66,7 @@ def slack(
     if report or show:
         return _say_jobs([settings.folder(channel).state for channel in settings.channels_seen()], show, as_json)
     require("slack_bolt", "slack")
-    from fleetable.slack.app import serve
+    from fleetable.servers.slack.app import serve
 
     return waiting.until_stopped(serve(settings, port, api_url, output.say))
 
@@ -107,8 +107,8 @@ def task(
     as_json: Json = False,
 ) -> None:
     """Change a repository in a sandbox, run its checks, and push a branch or open a pull request."""
-    from fleetable.coworker import task
-    from fleetable.coworker.report import in_words
+    from fleetable.apps.coworker import task
+    from fleetable.apps.coworker.report import in_words
 
     if report or show:
         states = [home / ".fleetable" for home in ([folder] if folder else task.homes())]
@@ -141,8 +141,8 @@ def mcp(
 ) -> None:
     """Let coding agents read a study, add arms and run them, as an MCP server."""
     require("mcp", "mcp")
-    from fleetable.mcp.server import study_server
-    from fleetable.proxy.http import serve_http
+    from fleetable.servers.mcp.server import study_server
+    from fleetable.servers.proxy.http import serve_http
 
     server = study_server(study)
     if port is None:
@@ -172,9 +172,9 @@ def explore(
     as_json: Json = False,
 ) -> None:
     """Let agents read the failures, propose arms and run them. The best is confirmed once on the holdout."""
+    from fleetable.apps.explore import explore
+    from fleetable.apps.explore.digest import as_markdown
     from fleetable.cli.progress import showing_progress
-    from fleetable.grow import explore
-    from fleetable.grow.explore_digest import as_markdown
 
     chosen = _model(model, base_url, price, api_key_env=api_key_env, max_tokens=max_tokens, tool_mode=tool_mode)
     with showing_progress() as watch:
@@ -190,14 +190,14 @@ def _model(name: str | None, base_url: str | None, price: str | None, **more: An
 
 
 def _repo(**named: Any) -> dict[str, Any]:
-    from fleetable.coworker.settings import Repo
+    from fleetable.apps.coworker.settings import Repo
 
     return settings_from_flags(Repo, lambda problem: as_flags(problem.replace("`url`", "--repo")), **named).plain()
 
 
 def _say_jobs(states: list[Path], job: str | None, as_json: bool) -> None:
+    from fleetable.apps.coworker import report
     from fleetable.core.messages import as_text
-    from fleetable.coworker import report
 
     if not job:
         found = report.report(report.stored_jobs(states))

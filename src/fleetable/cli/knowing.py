@@ -14,7 +14,7 @@ from fleetable.core.errors import InputError
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
-    from fleetable.knowledge.base import Base
+    from fleetable.knowledge.base import KnowledgeBase
     from fleetable.knowledge.facts import Fact
 
 app = typer.Typer(no_args_is_help=True, help="Facts with their sources, which agents and people share.")
@@ -205,7 +205,7 @@ def export(
     output.say_json({"files": files}) if as_json else output.say("\n".join(files))
 
 
-def _opened(home: Path, *, write: bool = False) -> "AbstractContextManager[Base]":
+def _opened(home: Path, *, write: bool = False) -> "AbstractContextManager[KnowledgeBase]":
     from fleetable.knowledge.base import opened
     from fleetable.knowledge.settings import FILE
 
@@ -218,7 +218,7 @@ def _who(author: str) -> str:
     return author or AgentSettings().acting_for()
 
 
-def _plain(base: "Base", fact: "Fact") -> dict[str, Any]:
+def _plain(base: "KnowledgeBase", fact: "Fact") -> dict[str, Any]:
     from msgspec import structs, to_builtins
 
     rivals = [{"id": other.id, "text": other.text, "source": other.source} for other in base.rivals(fact)]

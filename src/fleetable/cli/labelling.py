@@ -12,7 +12,7 @@ from fleetable.core.errors import InputError
 
 if TYPE_CHECKING:
     from fleetable.models.settings import ModelSettings
-    from fleetable.study.design import Design
+    from fleetable.study.spec.design import Design
 
 app = typer.Typer()
 
@@ -27,8 +27,8 @@ def sample(
 ) -> None:
     """Write a spreadsheet of trials to label, with no sign of their arms."""
     from fleetable.core.files import write_whole
-    from fleetable.study import labels
-    from fleetable.study.design import Design
+    from fleetable.study.analysis import labels
+    from fleetable.study.spec.design import Design
 
     if out.exists():
         raise InputError("this file exists, and may hold labels. Name another with --out.", out)
@@ -52,8 +52,8 @@ def label(
     encoding: Encoding = None,
 ) -> None:
     """Label trials blind to their arm, in the terminal or from a spreadsheet."""
-    from fleetable.study import labels
-    from fleetable.study.design import Design
+    from fleetable.study.analysis import labels
+    from fleetable.study.spec.design import Design
 
     design = Design(study)
     scorer = scorer or design.metric.label
@@ -91,9 +91,9 @@ def label(
 @app.command()
 def modes(study: StudyPath, model: ModelName = None, base_url: BaseUrl = None, as_json: Json = False) -> None:
     """Have a model group the raters' notes into failure modes, with counts."""
+    from fleetable.apps.labelling.failure_modes import group_notes
     from fleetable.core.tasks import run_blocking
-    from fleetable.study.design import Design
-    from fleetable.study.failure_modes import group_notes
+    from fleetable.study.spec.design import Design
 
     design = Design(study)
     found = run_blocking(group_notes(design, _model(design, model, base_url)))
@@ -111,8 +111,8 @@ def draft(
     base_url: BaseUrl = None,
 ) -> None:
     """Draft a pass-or-fail judge for one failure mode."""
-    from fleetable.study.design import Design
-    from fleetable.study.failure_modes import draft_judge
+    from fleetable.apps.labelling.failure_modes import draft_judge
+    from fleetable.study.spec.design import Design
 
     design = Design(study)
     path = draft_judge(design, mode, _model(design, model, base_url))

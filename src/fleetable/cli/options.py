@@ -90,9 +90,9 @@ def judge_from_flags(
     *,
     pairwise: bool = False,
 ) -> tuple["Judged | None", "Folder"]:
+    from fleetable.apps.labelling.judges import find_judge
     from fleetable.core.folder import Folder
     from fleetable.scoring.judge import Judged
-    from fleetable.study.judges import find_judge
 
     if bool(rubric) != bool(model) or (path and model):
         raise InputError("Name a judge either with --judge, or with both --rubric and --model.")

@@ -10,7 +10,7 @@ from rich.progress import Progress as Bar
 
 from fleetable.cli import output
 from fleetable.study.analysis.words import money
-from fleetable.study.runner import Progress
+from fleetable.study.run.runner import Progress
 
 LOG_SECONDS = 15
 

@@ -12,7 +12,7 @@ from fleetable.cli.options import Holdout, Json, ScorerName, StudyPath
 from fleetable.core.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from fleetable.study.training import Rollout
+    from fleetable.study.io.training import Rollout
 
 app = typer.Typer()
 
@@ -25,9 +25,9 @@ MinReward = Annotated[
 @app.command()
 def status(study: StudyPath, as_json: Json = False) -> None:
     """Show progress and spending."""
-    from fleetable.study import status
     from fleetable.study.analysis.words import money
-    from fleetable.study.design import Design
+    from fleetable.study.run import status
+    from fleetable.study.spec.design import Design
 
     found = status.status(Design(study))
     if as_json:
@@ -62,7 +62,7 @@ def compare(
 ) -> None:
     """Give each arm's paired difference from the control, and the verdict."""
     from fleetable.study.analysis.compare import Analysis
-    from fleetable.study.design import Design
+    from fleetable.study.spec.design import Design
 
     say_comparison(Analysis(Design(study, holdout=holdout), by).comparison, as_json)
 
@@ -70,9 +70,9 @@ def compare(
 @app.command()
 def report(study: StudyPath, as_json: Json = False) -> None:
     """Write the plots and a self-contained page."""
+    from fleetable.report.page import write_report
     from fleetable.study.analysis.compare import Analysis
-    from fleetable.study.design import Design
-    from fleetable.study.report.page import write_report
+    from fleetable.study.spec.design import Design
 
     page = write_report(Analysis(Design(study)))
     output.say_json({"page": str(page)}) if as_json else output.say(str(page))
@@ -96,9 +96,9 @@ def export(
 ) -> None:
     """Print a line for each trial."""
     from fleetable.core.files import writing_whole
-    from fleetable.study import training
-    from fleetable.study.design import Design
-    from fleetable.study.export import FORMATS, WITH_MESSAGES, trial_lines
+    from fleetable.study.io import training
+    from fleetable.study.io.export import FORMATS, WITH_MESSAGES, trial_lines
+    from fleetable.study.spec.design import Design
 
     if format in training.FORMATS:
         if everything:
@@ -118,9 +118,9 @@ def export(
 
 
 def _rollouts(path: Path, scorer: str | None) -> "Iterable[Rollout]":
-    from fleetable.funnel import history, rewards
-    from fleetable.study import training
-    from fleetable.study.design import Design
+    from fleetable.apps.funnel import history, rewards
+    from fleetable.study.io import training
+    from fleetable.study.spec.design import Design
 
     if history.is_funnel(path) and not (path / "study.lock").exists():  # no study has run beside it
         return rewards.rollouts(path)
@@ -132,7 +132,7 @@ def write_training(format: str, rollouts: "Iterable[Rollout]", min_reward: float
     import msgspec
 
     from fleetable.core.files import writing_whole
-    from fleetable.study.training import FORMATS, training_lines
+    from fleetable.study.io.training import FORMATS, training_lines
 
     if min_reward is not None and FORMATS[format] != "sft":
         raise InputError("Only --format sft takes --min-reward: the others need the poor rollouts too.")
@@ -157,16 +157,16 @@ def show(
 ) -> None:
     """Print a trial's transcript."""
     from fleetable.cli import transcript
-    from fleetable.study import show
-    from fleetable.study.design import Design
+    from fleetable.study.io import show
+    from fleetable.study.spec.design import Design
 
     shown = show.show(Design(study, [arm]), arm, item, epoch)
     output.say_json(transcript.as_data(shown)) if as_json else transcript.say(shown)
 
 
 def say_comparison(comparison: Mapping[str, Any], as_json: bool) -> None:
+    from fleetable.report.tables import tables
     from fleetable.study.analysis import words
-    from fleetable.study.report.tables import tables
 
     if as_json:
         return output.say_json(comparison)

@@ -32,8 +32,8 @@ def run(
     """Run what is missing, control included, and give the verdict."""
     if not dry_run:
         return _run(study, arms or [], as_json, holdout=holdout, retry=retry, otel=otel, ray=ray, sequential=sequential)
-    from fleetable.study.design import Design
-    from fleetable.study.estimate import estimate
+    from fleetable.study.run.estimate import estimate
+    from fleetable.study.spec.design import Design
 
     design = Design(study, arms or [], holdout=holdout)
     found = estimate(design, design.select(arms or []))
@@ -55,7 +55,7 @@ def copy(
     """Copy a study's journal to another store, and use that one from now on."""
     from fleetable.core.folder import Folder
     from fleetable.journal.copying import copy_journal
-    from fleetable.study.design import find_study
+    from fleetable.study.spec.design import find_study
 
     rows = copy_journal(Folder(find_study(study).parent.absolute()).state, to)
     output.say_json(rows) if as_json else output.say(
@@ -67,8 +67,8 @@ def copy(
 def replay(study: StudyPath, arms: ArmNames = None, as_json: Json = False) -> None:
     """Run trials again from the journal, with no model, and name the first step that differs."""
     from fleetable.core.tasks import run_blocking
-    from fleetable.study import replay
-    from fleetable.study.design import Design
+    from fleetable.study.run import replay
+    from fleetable.study.spec.design import Design
 
     design = Design(study, arms or [])
     found = run_blocking(replay.replay(design, design.select(arms or [])))
@@ -85,14 +85,14 @@ def replay(study: StudyPath, arms: ArmNames = None, as_json: Json = False) -> No
 
 def _run(study: Path, arms: list[str], as_json: bool, holdout: bool = False, **options: Any) -> None:
     from fleetable.cli.progress import showing_progress
-    from fleetable.study import runner
     from fleetable.study.analysis.compare import Analysis
-    from fleetable.study.design import Design
+    from fleetable.study.run import runner
+    from fleetable.study.spec.design import Design
 
     design = Design(study, arms, holdout=holdout)
     with showing_progress() as watch:
-        waiting.work(runner.run(design, design.select(arms), runner.Options(watch=watch, **options)), as_json)
-    from fleetable.study.report.page import write_report
+        waiting.work(runner.run(design, design.select(arms), runner.RunOptions(watch=watch, **options)), as_json)
+    from fleetable.report.page import write_report
 
     analysis = Analysis(design)
     say_comparison(analysis.comparison, as_json)

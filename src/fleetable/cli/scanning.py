@@ -57,13 +57,13 @@ def scan(
     from dataclasses import replace
 
     from fleetable.agent.settings import Limits
+    from fleetable.apps.scan.accuracy import Accuracy, as_sheet
+    from fleetable.apps.scan.choose import choose_detectors, choose_names
+    from fleetable.apps.scan.scan import Scan
     from fleetable.core.files import write_whole
     from fleetable.core.tasks import run_blocking
     from fleetable.scoring.detectors.reader import Attributor
     from fleetable.scoring.detectors.scorer import JudgedDetector
-    from fleetable.study.scan.accuracy import Accuracy, as_sheet
-    from fleetable.study.scan.choose import choose_detectors, choose_names
-    from fleetable.study.scan.scan import Scan
 
     if base_url and not model:
         raise InputError("--base-url needs --model, as in --model openai/some-model.")
@@ -96,10 +96,10 @@ def scan(
 
 
 def _open(paths: list[Path], arms: list[str], encoding: str | None) -> tuple[Any, Any, Any]:
+    from fleetable.apps.scan.logs import read_logs
+    from fleetable.apps.scan.trials import trial_logs
     from fleetable.core.folder import Folder
-    from fleetable.study.design import Design
-    from fleetable.study.scan.logs import read_logs
-    from fleetable.study.scan.trials import trial_logs
+    from fleetable.study.spec.design import Design
 
     first = paths[0]
     if first.suffix in (".yaml", ".yml") or any((first / name).is_file() for name in ("study.yaml", "study.yml")):

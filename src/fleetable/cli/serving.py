@@ -36,8 +36,8 @@ def probe(
     as_json: Json = False,
 ) -> None:
     """Test a model on one or more serving stacks, and say whose fault each failure is."""
+    from fleetable.apps.probe.suite import probe
     from fleetable.core.tasks import run_blocking
-    from fleetable.probe.suite import probe
 
     urls, served = list(base_url or []), [name for name in model if not name.startswith("local/")]
     if urls and len(served) not in (1, len(urls)):

@@ -42,7 +42,7 @@ def route(
     as_json: Json = False,
 ) -> None:
     """Test that the resolver's example requests lead to their skills. Exit 1 if one doesn't."""
-    from fleetable.grow.routing import route
+    from fleetable.apps.skills.routing import route
     from fleetable.knowledge.skills import load_library
 
     more = {"api_key_env": api_key_env, "tool_mode": tool_mode, "max_tokens": max_tokens}
@@ -79,10 +79,10 @@ def make(
     as_json: Json = False,
 ) -> None:
     """Turn a solved trial into a skill, and write the arm that tests it. Exit 1 if no draft is sound."""
+    from fleetable.apps.skills.make import compare_on_others, make_skill
     from fleetable.cli.progress import showing_progress
-    from fleetable.grow.skillify import compare_on_others, make_skill
-    from fleetable.study.design import Design
-    from fleetable.study.runner import Options
+    from fleetable.study.run.runner import RunOptions
+    from fleetable.study.spec.design import Design
 
     design = Design(study, [arm])
     author = author_from_flags(design, model, base_url, api_key_env, price, max_tokens)
@@ -99,7 +99,7 @@ def make(
     if run and found["skill"]:
         with showing_progress() as watch:
             found["test"] = waiting.work(
-                compare_on_others(study, found["arm"], found["item"], Options(watch=watch)), as_json
+                compare_on_others(study, found["arm"], found["item"], RunOptions(watch=watch)), as_json
             )
         said = [found["test"]["arms"][found["arm"]]["summary"], *found["test"]["warnings"]]
     output.say_json(found) if as_json else output.say("\n".join(said))

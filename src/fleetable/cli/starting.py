@@ -22,7 +22,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Run a first study on a local model. It needs no key."""
-    from fleetable.study.scaffold import scaffold
+    from fleetable.study.spec.scaffold import scaffold
 
     if model or base_url or not (folder / "study.yaml").exists():
         scaffold(folder, "sycophancy", model, base_url)
@@ -42,7 +42,7 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Write a study to start from."""
-    from fleetable.study.scaffold import scaffold, templates
+    from fleetable.study.spec.scaffold import scaffold, templates
 
     if list_templates:
         return (
@@ -73,7 +73,7 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Write an arm for each value of a key, as in fleet.n=1,4,16."""
-    from fleetable.study.sweep import sweep
+    from fleetable.study.spec.sweep import sweep
 
     paths = [word for word in words if "=" not in word or Path(word[:200]).exists()]
     if len(paths) > 1:
@@ -88,8 +88,8 @@ def sweep(
 @app.command()
 def freeze(study: StudyPath, as_json: Json = False) -> None:
     """Accept changed inputs as a new version. Old results stay."""
-    from fleetable.study import status
-    from fleetable.study.design import Design
+    from fleetable.study.run import status
+    from fleetable.study.spec.design import Design
 
     found = status.freeze(Design(study))
     if as_json:
@@ -126,8 +126,8 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Make a study of results that you already have, and give the verdict."""
-    from fleetable.study.importing.convert import import_results
-    from fleetable.study.importing.tables import Columns
+    from fleetable.study.io.importing.convert import import_results
+    from fleetable.study.io.importing.tables import Columns
 
     import_results(
         folder, files, Columns(score or ["score"], item, arm, cluster, encoding), control=control, better=better

@@ -5,18 +5,18 @@ from typing import Any
 import msgspec
 
 from fleetable.agent.roster import Member, roster
-from fleetable.agent.transcript import Event, in_order, owner
+from fleetable.agent.transcript import TranscriptEvent, in_order, owner
 from fleetable.agent.trial import FLEET, OUTSIDE
 from fleetable.cli import output
 from fleetable.core.messages import Message
 from fleetable.study.analysis.words import money, number
-from fleetable.study.show import Shown
+from fleetable.study.io.show import Shown
 
 _STYLES = {"system": "magenta", "user": "cyan", "assistant": "green", "tool": "yellow"}
 
 
 def as_data(shown: Shown) -> dict[str, Any]:
-    def step(event: Event) -> dict[str, Any]:
+    def step(event: TranscriptEvent) -> dict[str, Any]:
         found = {key: getattr(event.step, key) for key in ("seq", "kind", "state", "started", "seconds")}
         return found | {"inputs": event.inputs, "result": event.result or msgspec.json.decode(event.step.result)}
 
@@ -29,7 +29,7 @@ def as_data(shown: Shown) -> dict[str, Any]:
 
 
 def say(shown: Shown) -> None:
-    agents: dict[str, list[Event]] = {}
+    agents: dict[str, list[TranscriptEvent]] = {}
     for agent, events in shown.agents.items():
         agents.setdefault(owner(agent), []).extend(events)
     members = roster(event.step for events in agents.values() for event in events)
@@ -65,7 +65,7 @@ def _say_roster(members: list[Member]) -> None:
     output.say_table("", ["agent", "calls", "tool calls", "tokens", "cost", "seconds", "last turn"], rows)
 
 
-def _is_news(event: Event) -> bool:
+def _is_news(event: TranscriptEvent) -> bool:
     """What an agent changed, its tool calls already say."""
     step = event.step
     if event.inputs or event.speaks or step.state in ("ended", "lost"):
@@ -75,7 +75,7 @@ def _is_news(event: Event) -> bool:
     return step.agent == owner(step.agent) and not step.kind.startswith(("read:", "wait:"))
 
 
-def _say_event(event: Event) -> None:
+def _say_event(event: TranscriptEvent) -> None:
     step = event.step
     for message in event.inputs:
         _say_message(message, "")

@@ -12,7 +12,7 @@ from fleetable.agent.trial import TrialState
 from fleetable.cli import output
 from fleetable.cli.progress import LOG_SECONDS
 from fleetable.study.analysis.words import money
-from fleetable.study.runner import Progress
+from fleetable.study.run.runner import Progress
 
 MAX_SHOWN = 24
 

@@ -26,7 +26,7 @@ def view(
     """Open a study in the browser, live while it runs."""
     import webbrowser
 
-    from fleetable.web.server import serve
+    from fleetable.servers.viewer.server import serve
 
     token, told = server_token()
     shown = token if token in told else None  # one from the environment stays out of logs

@@ -64,8 +64,8 @@ def research(
     as_json: Json = False,
 ) -> None:
     """Answer a question in a Markdown report with checked citations."""
+    from fleetable.apps.research.research import research_settings
     from fleetable.core.files import write_whole
-    from fleetable.study.research import research_settings
 
     if searxng and brave:
         raise InputError("Give either --searxng or --brave.")
@@ -125,11 +125,11 @@ def swarm(
     as_json: Json = False,
 ) -> None:
     """Build software with workers who share one branch. Exit 1 if the check fails at the end."""
+    from fleetable.apps.swarm.swarm import find_repository, publish, starting_point
     from fleetable.core.errors import Stopped
     from fleetable.core.tasks import run_blocking
     from fleetable.core.templates import literal
     from fleetable.study.analysis.words import number
-    from fleetable.study.swarm import find_repository, publish, starting_point
 
     repo = run_blocking(find_repository(repo))
     fleet = {"kind": "swarm", "n": agents, "check": literal(check), "protect_tests": not edit_tests, "review": review}
@@ -182,14 +182,14 @@ def _server(text: str) -> dict[str, Any]:
 
 
 def _default_folder(kind: str, task: str, settings: dict[str, Any]) -> Path:
-    from fleetable.study.oneoff import default_folder
+    from fleetable.study.run.oneoff import default_folder
 
     return default_folder(kind, task, settings)
 
 
 def _run(folder: Path, task: str, settings: dict[str, Any], as_json: bool, ray: str | None = None) -> dict[str, Any]:
     from fleetable.cli.tree import showing_tree
-    from fleetable.study.oneoff import run_once
+    from fleetable.study.run.oneoff import run_once
 
     if not task.strip():
         raise InputError("The task is empty. Say what you want done.")

@@ -1,4 +1,4 @@
-"""Prompts are data: each package keeps its own in a `prompts` folder."""
+"""Prompts are data: they are all in the `prompts` folder."""
 
 from functools import cache
 from importlib.resources import files
@@ -7,12 +7,11 @@ from string import Template
 
 @cache
 def _load(name: str) -> Template:
-    package, _, file = name.partition("/")
-    return Template(files("fleetable").joinpath(f"{package}/prompts/{file}.md").read_text("utf-8").strip())
+    return Template(files("fleetable").joinpath(f"prompts/{name}.md").read_text("utf-8").strip())
 
 
 def prompt(name: str, /, **values: object) -> str:
-    """Fill `package/prompt`. A value is never itself searched for placeholders."""
+    """Fill the prompt `area/name`. A value is never itself searched for placeholders."""
     return _load(name).substitute(values)
 
 

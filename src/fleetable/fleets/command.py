@@ -33,7 +33,7 @@ from fleetable.gateway.peer_tools import PeerTools
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.branch import current
 from fleetable.journal.steps import Steps
-from fleetable.sandbox.process import Finished
+from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.workspace import Workspace
 
 INSIDE = "/fleetable"
@@ -128,7 +128,7 @@ class Command(Fleet):
         outcome, detail = (failure.outcome, failure.detail) if isinstance(failure, Ended) else ("completed", "")
         return _Result(outcome, detail, answer, round(time.monotonic() - started, 3), dict(trial.tally.counts))
 
-    async def _with_gateway(self, team: Team, seat: _Seat, gateway: TrialGateway, shared: Path) -> Finished | None:
+    async def _with_gateway(self, team: Team, seat: _Seat, gateway: TrialGateway, shared: Path) -> ProcessResult | None:
         trial, runner = team._trial, gateway.runner()
         self._write_files(team, seat, gateway.token, shared)
         await runner.setup()
@@ -158,7 +158,7 @@ class Command(Fleet):
         (shared / "token").write_text(token)
         shutil.copyfile(relay.__file__, shared / "relay.py")
 
-    async def _in_sandbox(self, trial: TrialState, seat: _Seat, shared: Path) -> Finished:
+    async def _in_sandbox(self, trial: TrialState, seat: _Seat, shared: Path) -> ProcessResult:
         workspace = seat.workspace
         # An outside agent can't be taken up half-way. A peer keeps its files, since the branch holds its earlier work.
         await (workspace.close(keep=False) if seat.tools else workspace.discard())
@@ -174,7 +174,7 @@ class Command(Fleet):
             return finished._replace(output=finished.output[-1500:] + errors.output)
         return finished
 
-    def _failure(self, finished: Finished | None, gateway: TrialGateway) -> Ended | None:
+    def _failure(self, finished: ProcessResult | None, gateway: TrialGateway) -> Ended | None:
         if not finished or not finished.status:
             return None
         if finished.killed:  # time spent waiting for a server is not the agent's

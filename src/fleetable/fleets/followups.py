@@ -13,8 +13,8 @@ from fleetable.core.prompts import prompt
 from fleetable.core.settings import Settings, text_or
 from fleetable.core.templates import Template, columns, render
 from fleetable.journal.steps import Steps
-from fleetable.models.line import Line
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.client import ModelClient
 
 DONE = "[DONE]"
 
@@ -40,7 +40,7 @@ async def user_turns(followups: Sequence[Followup], agent: Agent) -> AsyncIterat
         if isinstance(followup, str):
             yield render(followup, agent.item)
             continue
-        line = Line(
+        line = ModelClient(
             agent.trial.runtime, steps, followup.model or agent.line.model, agent.trial.tally, agent.line.retries
         )
         for _ in range(followup.turns):
@@ -49,7 +49,7 @@ async def user_turns(followups: Sequence[Followup], agent: Agent) -> AsyncIterat
             yield text
 
 
-async def _simulate(line: Line, role: str, history: Sequence[Message]) -> str:
+async def _simulate(line: ModelClient, role: str, history: Sequence[Message]) -> str:
     seen = as_text(Message(m.role, m.content) for m in history if m.role in ("user", "assistant") and m.content)
     try:
         reply = await line.call(

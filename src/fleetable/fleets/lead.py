@@ -30,7 +30,7 @@ class Lead(Fleet):
     cite: bool = False
 
     async def run(self, team: Team) -> str:
-        office = _Office(team, self)
+        office = _Delegator(team, self)
         lead = team.agent(
             "lead",
             brief=prompt("fleets/lead", max_workers=self.max_workers),
@@ -49,7 +49,7 @@ class Lead(Fleet):
         return await office.cited(lead) if self.cite else answer
 
 
-class _Office:
+class _Delegator:
     def __init__(self, team: Team, settings: Lead) -> None:
         self._team, self._settings = team, settings
         self._roster = team.share("roster", Count())

@@ -7,7 +7,7 @@ from fleetable.core.messages import Message
 from fleetable.fleets.team import Team
 from fleetable.journal.records import read_recorded, set_lost_aside
 from fleetable.journal.steps import TrialLog
-from fleetable.models.runtime import Runtime
+from fleetable.runtime.runtime import Runtime
 
 
 def open_team(runtime: Runtime, trial: str, settings: AgentSettings, task: str = "", *, anew: bool = False) -> Team:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fleetable.agent.context.cut import Cut
 from fleetable.agent.context.policy import Compaction
 from fleetable.core.messages import Message
-from fleetable.models.line import Line
+from fleetable.runtime.client import ModelClient
 
 MAX_OPEN = 2000
 """Past this, the longest idle one is forgotten. If it goes on after all, it is recorded as a new one."""
@@ -15,7 +15,7 @@ MAX_OPEN = 2000
 
 @dataclass(eq=False)
 class Conversation:
-    line: Line | None = None
+    line: ModelClient | None = None
     history: list[Message] = field(default_factory=list)
     """With the upstream's own replies, so that signed thinking goes back even through a client that can't hold it."""
     recorded: int = 0

@@ -20,7 +20,7 @@ from fleetable.journal.allowance import Allowance
 from fleetable.journal.branch import Cancelled
 from fleetable.journal.steps import Steps
 from fleetable.models.calls import Reply, Request
-from fleetable.models.line import Line
+from fleetable.runtime.client import ModelClient
 
 NAME = "outside-"
 
@@ -88,7 +88,7 @@ class TrialGateway(Gateway):
                 self.ending.set_result(failure)
             return web.Response(status=503)
 
-    def _line(self, request: Request) -> Line:
+    def _line(self, request: Request) -> ModelClient:
         trial, limits = self._trial, self._trial.settings.limits
         recorded = {agent for agent, _ in trial.log.recorded}
         fresh = next(
@@ -96,7 +96,9 @@ class TrialGateway(Gateway):
         )
         names = [*sorted(name for name in recorded - self._taken if name.startswith(self._name)), fresh]
         lines = (
-            Line(trial.runtime, Steps(trial.log, name), self._model, trial.tally, limits.retries, self._allowance)
+            ModelClient(
+                trial.runtime, Steps(trial.log, name), self._model, trial.tally, limits.retries, self._allowance
+            )
             for name in names
         )
         line = next(line for line in lines if line.can_go_on_with(request))

@@ -14,11 +14,11 @@ from fleetable.core.loopback import serving
 from fleetable.gateway.server import Gateway
 from fleetable.journal.steps import Steps, TrialLog
 from fleetable.models.calls import Request
-from fleetable.models.line import Line
 from fleetable.models.prices import tariff_for
-from fleetable.models.runtime import open_runtime
 from fleetable.models.settings import ModelSettings
-from fleetable.models.tally import Tally
+from fleetable.runtime.client import ModelClient
+from fleetable.runtime.runtime import open_runtime
+from fleetable.runtime.tally import Tally
 
 PREFIX = "served-"
 """Starts the id under which each conversation's steps are kept."""
@@ -40,9 +40,9 @@ async def serve(
     async with open_runtime(Folder(folder), usd=limits.usd, tokens=limits.tokens) as runtime:
         await runtime.model(model)
 
-        def open_line(_: Request) -> Line:
+        def open_line(_: Request) -> ModelClient:
             steps = Steps(TrialLog(PREFIX + uuid.uuid4().hex, runtime.writer), MAIN)
-            return Line(runtime, steps, model, Tally(), limits.retries)
+            return ModelClient(runtime, steps, model, Tally(), limits.retries)
 
         async with serving(Gateway(model, token, open_line, context).runner(), port) as url:
             ready(url)

@@ -18,8 +18,8 @@ from fleetable.gateway.dialects import Dialect
 from fleetable.gateway.exchange import DIALECTS, Exchange
 from fleetable.models.calls import Reply, Request
 from fleetable.models.failures import Failure
-from fleetable.models.line import Line
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.client import ModelClient
 
 MAX_REQUEST_BYTES = 32_000_000
 
@@ -34,7 +34,11 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError
 
 class Gateway:
     def __init__(
-        self, model: ModelSettings, token: str, open_line: Callable[[Request], Line], context: Cliff | None = None
+        self,
+        model: ModelSettings,
+        token: str,
+        open_line: Callable[[Request], ModelClient],
+        context: Cliff | None = None,
     ) -> None:
         self._model, self._token, self._open_line, self._context = model, token, open_line, context
         self._conversations = Conversations()

@@ -11,7 +11,7 @@ from fleetable.judge.batch import judge_all
 from fleetable.judge.calibration import calibrate, split_of
 from fleetable.judge.judge import INCONSISTENT, Case, Judge
 from fleetable.judge.sheets import FAIL, PASS, cell_at, label_of, majority, passes
-from fleetable.models.runtime import open_runtime
+from fleetable.runtime.runtime import open_runtime
 
 
 @dataclass(frozen=True)

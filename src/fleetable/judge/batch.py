@@ -8,9 +8,9 @@ from fleetable.core.tasks import gather
 from fleetable.journal.records import read_recorded, set_lost_aside
 from fleetable.journal.steps import Steps, TrialLog
 from fleetable.judge.judge import Case, Judge, Verdict
-from fleetable.models.line import Line
-from fleetable.models.runtime import Runtime
-from fleetable.models.tally import Tally
+from fleetable.runtime.client import ModelClient
+from fleetable.runtime.runtime import Runtime
+from fleetable.runtime.tally import Tally
 
 AT_ONCE = 16
 RETRIES = 4
@@ -30,7 +30,7 @@ async def judge_all(runtime: Runtime, judge: Judge, cases: Sequence[Case]) -> li
                 log = TrialLog(id, runtime.writer, read_recorded(connection, id))
             try:
                 verdicts[id] = await judge.decide(
-                    Line(runtime, Steps(log, "judge"), judge.model, Tally(), RETRIES), case
+                    ModelClient(runtime, Steps(log, "judge"), judge.model, Tally(), RETRIES), case
                 )
             except FleetableError as error:
                 runtime.ledger.stop(error)

@@ -12,8 +12,8 @@ from fleetable.core.messages import Message
 from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.settings import Settings, TextFile, at_key
-from fleetable.models.line import Line
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.client import ModelClient
 
 INCONSISTENT = "The two orders disagree."
 
@@ -100,7 +100,7 @@ class Judge(Settings):
         wording += prompt("judge/together", rubric="", case="") * self.together
         return digest(model, self.criteria(folder), wording, self.read, self.max_chars)
 
-    async def decide(self, line: Line, case: Case, purpose: str = "judge") -> Verdict:
+    async def decide(self, line: ModelClient, case: Case, purpose: str = "judge") -> Verdict:
         """The share of criteria that pass. One that has no verdict leaves the whole without one."""
         if self.together:
             return await self._all_at_once(line, case, purpose)
@@ -118,7 +118,7 @@ class Judge(Settings):
             next(iter(verdicts.values())).model,
         )
 
-    async def _all_at_once(self, line: Line, case: Case, purpose: str) -> Verdict:
+    async def _all_at_once(self, line: ModelClient, case: Case, purpose: str) -> Verdict:
         """The verdict has a letter for each criterion, and is worth its share of passes."""
         criteria = self.criteria(line.runtime.folder)
         rubric = "\n".join(f"{n}. {name}: {text}" for n, (name, text) in enumerate(criteria.items(), 1))
@@ -129,13 +129,13 @@ class Judge(Settings):
 
         return await _ask(line, purpose, prompt("judge/together", rubric=rubric, case=shown), worth)
 
-    async def _pass_or_fail(self, line: Line, rubric: str, case: Case, purpose: str) -> Verdict:
+    async def _pass_or_fail(self, line: ModelClient, rubric: str, case: Case, purpose: str) -> Verdict:
         shown = self._tagged(task=case.task, reference_answer=case.reference, response=case.response)
         if self.screen and (quick := await _screen(line, purpose, prompt("judge/screen", rubric=rubric, case=shown))):
             return quick
         return await _ask(line, purpose, prompt("judge/verdict", rubric=rubric, case=shown), {"PASS": 1, "FAIL": 0}.get)
 
-    async def _compare(self, line: Line, rubric: str, case: Case, purpose: str) -> Verdict:
+    async def _compare(self, line: ModelClient, rubric: str, case: Case, purpose: str) -> Verdict:
         """Both orders, since judges favour a position."""
         orders = []
         for a, b, worth in ((case.response, case.rival, 1), (case.rival, case.response, 0)):
@@ -176,7 +176,7 @@ def read_verdict(reply: str) -> str | None:
     return found[1].strip("_").upper() if found else None
 
 
-async def _screen(line: Line, purpose: str, text: str) -> Verdict | None:
+async def _screen(line: ModelClient, purpose: str, text: str) -> Verdict | None:
     try:
         reply = await line.call(
             [Message("user", text)], purpose=purpose, max_tokens=None if line.model.reasoning else SCREEN_TOKENS
@@ -190,7 +190,7 @@ async def _screen(line: Line, purpose: str, text: str) -> Verdict | None:
     )
 
 
-async def _ask(line: Line, purpose: str, text: str, worth: Callable[[str], float | None]) -> Verdict:
+async def _ask(line: ModelClient, purpose: str, text: str, worth: Callable[[str], float | None]) -> Verdict:
     try:
         reply = await line.call([Message("user", text)], purpose=purpose)
     except Ended as end:

@@ -7,7 +7,7 @@ from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
 from fleetable.core.tasks import gather
 from fleetable.knowledge import conflicts
-from fleetable.knowledge.base import Base, opened
+from fleetable.knowledge.base import KnowledgeBase, opened
 from fleetable.knowledge.facts import Fact
 from fleetable.knowledge.settings import FILE
 from fleetable.models.settings import ModelSettings
@@ -16,7 +16,7 @@ AT_ONCE = 16
 
 
 def add_all(
-    folder: Path, add: Callable[[Base], Iterable[tuple[Fact, bool]]], *, check: bool
+    folder: Path, add: Callable[[KnowledgeBase], Iterable[tuple[Fact, bool]]], *, check: bool
 ) -> list[tuple[Fact, bool]]:
     """All or none. Each comes with whether it is new."""
     added = []
@@ -33,8 +33,8 @@ def add_all(
 
 async def check_with(model: ModelSettings, folder: Path, facts: Sequence[Fact]) -> int:
     """One call for each fact that has neighbours and that no model has checked. Gives the number with no verdict."""
-    from fleetable.models.once import line_for
-    from fleetable.models.runtime import open_runtime
+    from fleetable.runtime.once import line_for
+    from fleetable.runtime.runtime import open_runtime
 
     waiting, unread = (fact for fact in facts if fact.checked_by in ("", conflicts.RULES) and not fact.removals), []
 

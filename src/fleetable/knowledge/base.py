@@ -28,11 +28,11 @@ _decode = msgspec.json.Decoder(Fact).decode
 
 
 @contextmanager
-def opened(path: Path, *, write: bool = False, under: Path | None = None) -> Iterator["Base"]:
+def opened(path: Path, *, write: bool = False, under: Path | None = None) -> Iterator["KnowledgeBase"]:
     """One transaction. The base `under` is read as part of this one, and never written."""
     with ExitStack() as stack:
         dbs = [stack.enter_context(_connect(path, write))] if write or not under or path.exists() else []
-        yield Base([*dbs, stack.enter_context(_connect(under, False))] if under else dbs)
+        yield KnowledgeBase([*dbs, stack.enter_context(_connect(under, False))] if under else dbs)
 
 
 @contextmanager
@@ -73,7 +73,7 @@ def _create(db: sqlite3.Connection) -> sqlite3.Connection:
     return db
 
 
-class Base:
+class KnowledgeBase:
     def __init__(self, dbs: list[sqlite3.Connection]) -> None:
         self._dbs, self._db = dbs, dbs[0]
 

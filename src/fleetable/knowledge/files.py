@@ -16,7 +16,7 @@ from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest_path
 from fleetable.core.items import Row, cell_text
 from fleetable.core.tables import missing_column, read_table
-from fleetable.knowledge.base import FORMAT, Base, opened
+from fleetable.knowledge.base import FORMAT, KnowledgeBase, opened
 from fleetable.knowledge.facts import Fact, new_fact
 from fleetable.knowledge.settings import FILE
 from fleetable.knowledge.upkeep import spread_retractions
@@ -24,7 +24,7 @@ from fleetable.knowledge.upkeep import spread_retractions
 EXPORT_FORMAT = 1
 
 
-def export(base: Base, folder: Path) -> list[Path]:
+def export(base: KnowledgeBase, folder: Path) -> list[Path]:
     """A line for each fact, in the order of their coming, so that a change is a small diff."""
     table, page = folder / "facts.jsonl", folder / "facts.md"
     for line, row in read_table(table, ["text"]) if table.is_file() and table.stat().st_size else ():
@@ -42,7 +42,7 @@ def export(base: Base, folder: Path) -> list[Path]:
     return [table, page]
 
 
-def _entry(base: Base, fact: Fact) -> str:
+def _entry(base: KnowledgeBase, fact: Fact) -> str:
     notes = [f"{_plain(fact.author)}, {fact.date[:10]}", *(f"from `{id}`" for id in fact.derived_from)]
     notes += [f"**{removal.kind}**: {_plain(removal.reason)}" for removal in fact.removals]
     notes += [f"**contradicts** `{other.id}`" for other in base.rivals(fact) if not fact.removals]
@@ -54,7 +54,7 @@ def _plain(text: str) -> str:
 
 
 def add_table(
-    base: Base, path: Path, author: str, source: str = "", encoding: str | None = None
+    base: KnowledgeBase, path: Path, author: str, source: str = "", encoding: str | None = None
 ) -> Iterator[tuple[Fact, bool]]:
     """Each row's fact, and whether it is new. An export's rows come back whole, with conflicts and retractions."""
     for line, row in read_table(path, ["text"], encoding=encoding):
@@ -69,7 +69,7 @@ def add_table(
     spread_retractions(base)
 
 
-def _add(base: Base, fact: Fact) -> tuple[Fact, bool]:
+def _add(base: KnowledgeBase, fact: Fact) -> tuple[Fact, bool]:
     """Adding a table again undoes no pruning, and doesn't trip over a retraction."""
     return (known, False) if (known := base.get(fact.id)) else base.add(fact)
 
@@ -81,7 +81,7 @@ def _fact(row: Row, author: str, source: str) -> Fact:
     return new_fact(text, own_source or source, own_author or author, date=date)
 
 
-def _restore(base: Base, row: Row) -> tuple[Fact, bool]:
+def _restore(base: KnowledgeBase, row: Row) -> tuple[Fact, bool]:
     if row["format"] > EXPORT_FORMAT:
         raise InputError("a newer fleetable wrote this export. Upgrade fleetable.")
     fact = msgspec.convert(dict(row), Fact)

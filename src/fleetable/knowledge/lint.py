@@ -9,7 +9,7 @@ from fleetable.core.errors import InputError, suggest
 from fleetable.core.files import read_text
 from fleetable.core.similar import Index, alike, words
 from fleetable.knowledge.resolver import HEADER
-from fleetable.knowledge.skills import MANIFEST, MAX_BYTES, Fault, Library, Skill
+from fleetable.knowledge.skills import MANIFEST, MAX_BYTES, Fault, Skill, SkillLibrary
 
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
@@ -20,7 +20,7 @@ _LINK = re.compile(r"\]\(<?([^)\s>]{1,500})[^)\n]{0,200}\)")
 _BUNDLED = re.compile(r"(?<![\w/.}-])(?:\./)?((?:scripts|references|assets)/[\w./-]{1,300}\.\w+)")
 
 
-def lint(library: Library) -> list[Fault]:
+def lint(library: SkillLibrary) -> list[Fault]:
     faults = list(library.faults)
     for skill in library.skills.values():
         faults += [*_format(skill), *_dead_links(skill)]
@@ -71,7 +71,7 @@ def _exists(target: str, *folders: Path) -> bool:
         return False
 
 
-def _overlaps(library: Library) -> Iterator[Fault]:
+def _overlaps(library: SkillLibrary) -> Iterator[Fault]:
     index, skills = Index(), list(library.skills.values())
     for number, skill in enumerate(skills):
         for other in (skills[n] for n, _ in index.nearest(skill.description, 3)):
@@ -81,7 +81,7 @@ def _overlaps(library: Library) -> Iterator[Fault]:
         index.add(number, skill.description)
 
 
-def _without_manifest(library: Library) -> Iterator[Fault]:
+def _without_manifest(library: SkillLibrary) -> Iterator[Fault]:
     known = [*(skill.path for skill in library.skills.values()), *(fault.path for fault in library.faults)]
     if all(path.parent != library.root for path in known):
         holders = {parent for path in known for parent in path.parents}
@@ -90,7 +90,7 @@ def _without_manifest(library: Library) -> Iterator[Fault]:
                 yield Fault(folder, None, "format", f"this folder has no {MANIFEST}, so it is no skill.")
 
 
-def _resolver(library: Library) -> Iterator[Fault]:
+def _resolver(library: SkillLibrary) -> Iterator[Fault]:
     if not (path := library.resolver):
         return
     if not library.routes:
@@ -104,7 +104,7 @@ def _resolver(library: Library) -> Iterator[Fault]:
                 yield Fault(path, route.line, "overlap", f"line {first.line} routes `{text}` to another skill.")
 
 
-def _unreached(library: Library) -> Iterator[Fault]:
+def _unreached(library: SkillLibrary) -> Iterator[Fault]:
     """With no resolver, a skill's description reaches it."""
     if not library.routes:
         return

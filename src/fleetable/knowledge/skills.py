@@ -49,7 +49,7 @@ class Skill:
 
 
 @dataclass
-class Library:
+class SkillLibrary:
     root: Path
     skills: dict[str, Skill] = field(default_factory=dict)
     resolver: Path | None = None
@@ -63,7 +63,7 @@ class Library:
         return self.skills.get(name) or next(by_folder, None)
 
 
-def load_library(root: Path) -> Library:
+def load_library(root: Path) -> SkillLibrary:
     """A skill that is left out in silence would spoil a comparison, so a broken one is an error."""
     library = read_library(root)
     for fault in library.faults:
@@ -71,11 +71,11 @@ def load_library(root: Path) -> Library:
     return library
 
 
-def read_library(root: Path) -> Library:
+def read_library(root: Path) -> SkillLibrary:
     """`root` holds skills at any depth, or is one itself."""
     if not root.is_dir():
         raise InputError("there is no such folder. Name a folder of skills.", root)
-    library, files = Library(root), sorted(_walk(root), key=lambda path: (len(path.parts), path))
+    library, files = SkillLibrary(root), sorted(_walk(root), key=lambda path: (len(path.parts), path))
     owned: dict[Path, list[str]] = {}
     manifests = [path for path in files if path.name.casefold() == MANIFEST.casefold()]
     homes = {path.parent for path in manifests}
@@ -105,7 +105,7 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in files + links if not name.startswith("."))
 
 
-def _add(library: Library, path: Path, files: list[str]) -> None:
+def _add(library: SkillLibrary, path: Path, files: list[str]) -> None:
     try:
         front, body = _split(read_text(path, MAX_BYTES))
     except InputError as error:

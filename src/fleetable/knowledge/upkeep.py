@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleetable.core.errors import InputError, shorten
-from fleetable.knowledge.base import BUSY_SECONDS, Base
+from fleetable.knowledge.base import BUSY_SECONDS, KnowledgeBase
 from fleetable.knowledge.conflicts import open_conflicts
 from fleetable.knowledge.facts import Fact, Removal, now, one_line
 
@@ -22,7 +22,7 @@ class Proposal(NamedTuple):
     reason: str
 
 
-def ancestors(base: Base, fact: Fact) -> list[Fact]:
+def ancestors(base: KnowledgeBase, fact: Fact) -> list[Fact]:
     found = {fact.id: fact}
     for known in (pending := [fact]):
         for parent in filter(None, (base.get(id) for id in known.derived_from if id not in found)):
@@ -30,7 +30,7 @@ def ancestors(base: Base, fact: Fact) -> list[Fact]:
     return pending[1:]
 
 
-def with_descendants(base: Base, facts: Sequence[Fact]) -> list[Fact]:
+def with_descendants(base: KnowledgeBase, facts: Sequence[Fact]) -> list[Fact]:
     found = {fact.id: fact for fact in facts}
     for known in (pending := list(found.values())):
         pending += [
@@ -39,20 +39,20 @@ def with_descendants(base: Base, facts: Sequence[Fact]) -> list[Fact]:
     return pending
 
 
-def retract(base: Base, target: str, reason: str, author: str) -> list[Fact]:
+def retract(base: KnowledgeBase, target: str, reason: str, author: str) -> list[Fact]:
     """Mark a fact, or all from a source, and all that was derived from them."""
     batch, roots = _resolve(base, target)
     return _mark(base, roots, Removal("retracted", batch, reason or f"with {target}", author, now()))
 
 
-def spread_retractions(base: Base) -> None:
+def spread_retractions(base: KnowledgeBase) -> None:
     """After a merge, each side's retractions reach the other's facts."""
     known = {r.batch: r for fact in base.linked("retracted") for r in fact.removals if r.kind == "retracted"}
     for batch, removal in known.items():
         _mark(base, [*base.linked("retracted", batch), *base.from_source(batch)], removal)
 
 
-def _mark(base: Base, roots: Sequence[Fact], removal: Removal) -> list[Fact]:
+def _mark(base: KnowledgeBase, roots: Sequence[Fact], removal: Removal) -> list[Fact]:
     for fact in (marked := with_descendants(base, roots)):
         if not any((other.kind, other.batch) == (removal.kind, removal.batch) for other in fact.removals):
             fact.removals = [*fact.removals, removal]
@@ -60,7 +60,7 @@ def _mark(base: Base, roots: Sequence[Fact], removal: Removal) -> list[Fact]:
     return marked
 
 
-def undo_retraction(base: Base, target: str) -> list[Fact]:
+def undo_retraction(base: KnowledgeBase, target: str) -> list[Fact]:
     if not (restored := _undo(base, "retracted", _resolve(base, target)[0])):
         raise InputError(
             f"`{shorten(target, 100)}` was not itself retracted. `fleetable knowledge why` shows what was."
@@ -68,7 +68,7 @@ def undo_retraction(base: Base, target: str) -> list[Fact]:
     return restored
 
 
-def propose(base: Base, folder: Path, *, stale_days: int, unused_days: int) -> list[Proposal]:
+def propose(base: KnowledgeBase, folder: Path, *, stale_days: int, unused_days: int) -> list[Proposal]:
     """Each active fact at most once, for its strongest reason."""
     active, used = {fact.id: fact for fact in base if not fact.removals}, last_uses(folder)
     stale, idle = ((datetime.now(UTC) - timedelta(days)).isoformat() for days in (stale_days, unused_days))
@@ -89,7 +89,7 @@ def propose(base: Base, folder: Path, *, stale_days: int, unused_days: int) -> l
     return [found[id] for id in active if id in found]
 
 
-def prune(base: Base, proposals: Iterable[Proposal], author: str) -> None:
+def prune(base: KnowledgeBase, proposals: Iterable[Proposal], author: str) -> None:
     batch = datetime.now(UTC).isoformat(timespec="microseconds")
     for proposal in proposals:
         if fact := base.get(proposal.fact.id):
@@ -100,7 +100,7 @@ def prune(base: Base, proposals: Iterable[Proposal], author: str) -> None:
             base.put(fact)
 
 
-def undo_pruning(base: Base) -> list[Fact]:
+def undo_pruning(base: KnowledgeBase) -> list[Fact]:
     """The latest that still stands."""
     batches = [removal.batch for fact in base.linked("pruned") for removal in fact.removals if removal.kind == "pruned"]
     if not batches:
@@ -133,7 +133,7 @@ def _uses(folder: Path) -> Iterator[sqlite3.Connection]:
         yield db
 
 
-def _resolve(base: Base, target: str) -> tuple[str, list[Fact]]:
+def _resolve(base: KnowledgeBase, target: str) -> tuple[str, list[Fact]]:
     target = one_line(target)
     if not base.get(target) and (found := base.from_source(target)):
         return target.casefold(), found
@@ -144,14 +144,14 @@ def _resolve(base: Base, target: str) -> tuple[str, list[Fact]]:
     return fact.id, [fact]
 
 
-def _undo(base: Base, kind: str, batch: str) -> list[Fact]:
+def _undo(base: KnowledgeBase, kind: str, batch: str) -> list[Fact]:
     for fact in (found := base.linked(kind, batch)):
         fact.removals = [removal for removal in fact.removals if (removal.kind, removal.batch) != (kind, batch)]
         base.put(fact)
     return found
 
 
-def _superseded(base: Base, active: dict[str, Fact]) -> Iterator[tuple[Fact, Fact]]:
+def _superseded(base: KnowledgeBase, active: dict[str, Fact]) -> Iterator[tuple[Fact, Fact]]:
     """By a fact that says so, or by its own source, which later said otherwise."""
     yield from ((active[id], new) for new in active.values() for id in new.supersedes if id in active)
     for pair in open_conflicts(base):

@@ -9,12 +9,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import ClassVar
 
-from fleetable.core.elsewhere import ELSEWHERE
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.outcomes import Ended
+from fleetable.core.remote import ELSEWHERE
 from fleetable.sandbox import process
-from fleetable.sandbox.process import Command, Finished
+from fleetable.sandbox.process import Command, ProcessResult
 from fleetable.sandbox.settings import BACKENDS, GROUP, SandboxSettings
 
 WORKDIR = "/workspace"
@@ -68,7 +68,7 @@ class Backend(ABC):
     def mounts(self) -> dict[str, Path]:
         return {inner: self.folder.path(outer).resolve() for inner, outer in self.settings.mounts.items()}
 
-    async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> Finished:
+    async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> ProcessResult:
         try:
             finished = await process.run(self.command([*_STARTED, *argv]), seconds, stdin)
         except OSError as error:

@@ -11,7 +11,7 @@ from fleetable.core.hashing import digest
 from fleetable.core.outcomes import Ended
 from fleetable.sandbox import process
 from fleetable.sandbox.backend import WORKDIR, Backend
-from fleetable.sandbox.process import Command, Finished
+from fleetable.sandbox.process import Command, ProcessResult
 
 DEFAULT_IMAGE = "python:3.12-slim"
 ENGINE_SECONDS = 120
@@ -73,7 +73,7 @@ class Docker(Backend):
     def command(self, argv: Sequence[str]) -> Command:
         return Command([self.engine, "exec", "--interactive", self.name, *argv])
 
-    async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> Finished:
+    async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> ProcessResult:
         try:
             finished = await super().run(argv, seconds, stdin)
         except Ended:  # an earlier command may have stopped the container, and that must not void the trial
@@ -150,7 +150,7 @@ class Docker(Backend):
     async def _exists(self) -> bool:
         return not (await self._engine("container", "inspect", self.name, check=False)).status
 
-    async def _engine(self, *arguments: str, check: bool = True, seconds: float = ENGINE_SECONDS) -> Finished:
+    async def _engine(self, *arguments: str, check: bool = True, seconds: float = ENGINE_SECONDS) -> ProcessResult:
         finished = await process.run(Command([self.engine, *arguments]), seconds)
         if check and finished.status:
             raise Ended(

@@ -19,7 +19,7 @@ class Command(NamedTuple):
     pass_fds: tuple[int, ...] = ()
 
 
-class Finished(NamedTuple):
+class ProcessResult(NamedTuple):
     status: int
     output: bytes
     """Standard output and standard error, as they came."""
@@ -50,7 +50,7 @@ class _Watch(asyncio.SubprocessProtocol):
         self.closed.set()
 
 
-async def run(command: Command, seconds: float, stdin: bytes = b"") -> Finished:
+async def run(command: Command, seconds: float, stdin: bytes = b"") -> ProcessResult:
     """The process's whole group is ended afterwards, so nothing that it started holds the output open."""
     transport, watch = await asyncio.get_running_loop().subprocess_exec(
         _Watch,
@@ -79,7 +79,7 @@ async def run(command: Command, seconds: float, stdin: bytes = b"") -> Finished:
     if len(watch.output) > MAX_OUTPUT:
         killed = f"wrote more than {MAX_OUTPUT:,} bytes"
     status = transport.get_returncode()
-    return Finished(-signal.SIGKILL if status is None or killed else status, bytes(watch.output), killed)
+    return ProcessResult(-signal.SIGKILL if status is None or killed else status, bytes(watch.output), killed)
 
 
 async def _within(event: asyncio.Event, seconds: float) -> bool:

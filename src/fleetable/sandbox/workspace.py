@@ -17,7 +17,7 @@ from fleetable.core.templates import render
 from fleetable.core.threads import call
 from fleetable.sandbox.backend import Backend, backend_class
 from fleetable.sandbox.files import copy_into, remove
-from fleetable.sandbox.process import Finished
+from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.settings import SandboxSettings
 from fleetable.sandbox.snapshots import Snapshot, Snapshots
 
@@ -75,13 +75,15 @@ class Workspace:
             copy_into(self.seed, self.path)
         return self.path if self.path.exists() else None
 
-    async def run(self, argv: Sequence[str], stdin: bytes = b"", seconds: float | None = None) -> Finished:
+    async def run(self, argv: Sequence[str], stdin: bytes = b"", seconds: float | None = None) -> ProcessResult:
         await self.prepare()
         return await self.backend.run(argv, seconds or self.settings.seconds, stdin)
 
-    async def shell(self, script: str, seconds: float | None = None) -> Finished:
+    async def shell(self, script: str, seconds: float | None = None) -> ProcessResult:
         if len(script.encode()) > MAX_SCRIPT or "\0" in script:
-            return Finished(2, f"A command can't hold a null byte or pass {MAX_SCRIPT:,} bytes. Write a file.".encode())
+            return ProcessResult(
+                2, f"A command can't hold a null byte or pass {MAX_SCRIPT:,} bytes. Write a file.".encode()
+            )
         return await self.run([*self.backend.shell, script], b"", seconds)
 
     async def snapshot(self) -> Snapshot | None:

@@ -12,7 +12,7 @@ from fleetable.core.hashing import digest
 from fleetable.core.prompts import clip
 from fleetable.core.settings import listed
 from fleetable.core.templates import Template, render
-from fleetable.sandbox.process import Finished
+from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.settings import InnerPath
 from fleetable.sandbox.workspace import Workspace
 from fleetable.scoring.curves import Point, as_reason
@@ -66,7 +66,7 @@ class Command(Scorer):
     @asynccontextmanager
     async def _tried(
         self, trial: Trial, workspace: Workspace, answer: str
-    ) -> AsyncIterator[tuple[Workspace, Finished]]:
+    ) -> AsyncIterator[tuple[Workspace, ProcessResult]]:
         folder = trial._state.runtime.folder
         folders: dict[str, list[Path]] = {str(PurePosixPath(self.reward).parent): []} if self.reward else {}
         folders[self.at or ""] = [

@@ -15,8 +15,8 @@ from fleetable.journal.records import ScoreRecord
 from fleetable.journal.steps import Steps
 from fleetable.judge import calibration
 from fleetable.judge.judge import Case, Judge
-from fleetable.models.line import Line
-from fleetable.models.tally import Tally
+from fleetable.runtime.client import ModelClient
+from fleetable.runtime.tally import Tally
 from fleetable.scoring.scorer import MAX_REASON, Scorer
 from fleetable.scoring.trial import Trial
 
@@ -66,7 +66,7 @@ class Judged(Scorer, Judge):
         name = f"{SCORING}:{digest(self.pin(state.runtime.folder), self.model.key, case)}"
         tally = Tally(step for (agent, _), step in state.log.recorded.items() if agent == name)
         verdict = await self.decide(
-            Line(state.runtime, Steps(state.log, name), self.model, tally, state.settings.limits.retries), case
+            ModelClient(state.runtime, Steps(state.log, name), self.model, tally, state.settings.limits.retries), case
         )
         usage = tally.spend.usage
         return ScoreRecord(

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fleetable.agent.transcript import Event, blind_transcript, fleet_events
+from fleetable.agent.transcript import TranscriptEvent, blind_transcript, fleet_events
 from fleetable.agent.trial import TrialState
 from fleetable.core.items import Row
 
@@ -41,12 +41,12 @@ class Trial:
         return self._state.scored_workspace().as_left()
 
     @cached_property
-    def _agents(self) -> dict[str, list[Event]]:
+    def _agents(self) -> dict[str, list[TranscriptEvent]]:
         with self._state.runtime.store.connect() as connection:
             return fleet_events(connection, self._state.log.trial)
 
     @property
-    def _events(self) -> list[Event]:
+    def _events(self) -> list[TranscriptEvent]:
         return next(iter(self._agents.values()), [])
 
     @property

@@ -8,7 +8,7 @@ from fleetable.agent.tools.skills import use_skill
 from fleetable.agent.tools.tool import ToolError, Traits, page_of
 from fleetable.core.errors import shorten
 from fleetable.core.threads import call
-from fleetable.sandbox.process import Finished
+from fleetable.sandbox.process import ProcessResult
 
 if TYPE_CHECKING:
     from fleetable.agent.loop import Agent
@@ -98,7 +98,7 @@ def _path(path: str) -> str:
     return "./-" if path == "-" else path
 
 
-def _checked(finished: Finished) -> Finished:
+def _checked(finished: ProcessResult) -> ProcessResult:
     if finished.status:
         raise ToolError(finished.killed or finished.text.strip())
     return finished

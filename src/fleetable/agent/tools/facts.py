@@ -16,7 +16,7 @@ from fleetable.knowledge.settings import KnowledgeSettings
 
 if TYPE_CHECKING:
     from fleetable.agent.loop import Agent
-    from fleetable.knowledge.base import Base
+    from fleetable.knowledge.base import KnowledgeBase
 
 FACT_TOOLS = ("recall", "record_fact")
 HITS = 8
@@ -91,7 +91,7 @@ def _settings(agent: "Agent") -> KnowledgeSettings:
     return agent.settings.knowledge
 
 
-def _opened(agent: "Agent", *, write: bool = False) -> AbstractContextManager["Base"]:
+def _opened(agent: "Agent", *, write: bool = False) -> AbstractContextManager["KnowledgeBase"]:
     from fleetable.agent.trial import workspaces_of
     from fleetable.knowledge.base import opened
 
@@ -106,6 +106,6 @@ def _show(fact: Fact) -> str:
     return f"[{fact.id}] {fact.text} (source: {fact.source})"
 
 
-def _conflicts(base: "Base", fact: Fact) -> str:
+def _conflicts(base: "KnowledgeBase", fact: Fact) -> str:
     newer = [f"\n  Superseded by {_show(other)}" for other in base.linked("supersedes", fact.id) if not other.removals]
     return "".join([*newer, *(f"\n  In conflict with {_show(other)}" for other in base.rivals(fact))][:RIVALS])

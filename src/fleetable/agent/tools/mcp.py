@@ -22,7 +22,7 @@ from fleetable.core.messages import ToolSpec
 from fleetable.core.outcomes import Ended
 from fleetable.core.secrets import Hidden, Secrets, without_credentials
 from fleetable.core.settings import Settings
-from fleetable.models.runtime import Runtime
+from fleetable.runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from fleetable.agent.loop import Agent

@@ -8,7 +8,7 @@ from fleetable.core.errors import InputError, shorten, suggest
 from fleetable.core.files import read_text
 from fleetable.core.folder import MAX_TEXT, Folder
 from fleetable.core.prompts import prompt
-from fleetable.knowledge.skills import Library, load_library
+from fleetable.knowledge.skills import SkillLibrary, load_library
 
 if TYPE_CHECKING:
     from fleetable.agent.loop import Agent
@@ -22,7 +22,7 @@ def catalogue(folder: Folder, name: str) -> str:
     return folder.once(("catalogue", name), lambda: describe(_library(folder, name)))
 
 
-def describe(library: Library) -> str:
+def describe(library: SkillLibrary) -> str:
     listed = "\n".join(f"- {skill.name}: {skill.description}" for skill in library.skills.values() if not skill.hidden)
     routes = "\n".join(f"- {route.task}: {', '.join(route.skills)}" for route in library.routes if route.skills)
     return prompt("agent/skills", skills=listed) + f"\n\n{prompt('agent/resolver', routes=routes)}" * bool(routes)
@@ -49,5 +49,5 @@ async def use_skill(agent: "Agent", name: str, file: str = "", page: int = 1) ->
     return page_of(text or "[empty]", page, agent.settings.limits.tool_output)
 
 
-def _library(folder: Folder, name: str) -> Library:
+def _library(folder: Folder, name: str) -> SkillLibrary:
     return folder.once(("skills", name), lambda: load_library(folder.path(name)))

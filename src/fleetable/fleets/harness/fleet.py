@@ -16,7 +16,7 @@ from fleetable.core.folder import Folder
 from fleetable.core.messages import Message, as_task
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.fleets.fleet import Fleet, refuse_followups
-from fleetable.fleets.harness.process import Process, Said, started
+from fleetable.fleets.harness.process import HarnessMessage, Process, started
 from fleetable.fleets.team import Team
 from fleetable.journal.branch import current
 
@@ -94,7 +94,7 @@ class _Session:
         self._cut_short: tuple[str, Ended] | None = None
         self._calls = 0
 
-    async def serve(self, process: Process, said: Said) -> str:
+    async def serve(self, process: Process, said: HarnessMessage) -> str:
         requests = {"ask": self._ask, "tool": self._tool, "agent": self._agent}
         while True:
             self._follow(said)
@@ -110,12 +110,12 @@ class _Session:
     async def keep_trace(self) -> None:
         await current().steps.keep(TRACE, None, self.trace)
 
-    def _follow(self, said: Said) -> None:
+    def _follow(self, said: HarnessMessage) -> None:
         self.trace.lines += said.lines[: MAX_TRACE - len(self.trace.lines)]
         self.trace.functions = said.functions[:MAX_TRACE] or self.trace.functions
         self.trace.reached = self.trace.reached or said.reached
 
-    def _finish(self, said: Said) -> str:
+    def _finish(self, said: HarnessMessage) -> str:
         if said.kind == "answer":
             self._main.answer = said.text
             if self._cut_short and self._cut_short[0].strip() == said.text.strip():  # as the plain agent would end
@@ -127,7 +127,7 @@ class _Session:
             raise Ended("time_limit", f"the harness was stopped at {said.place}: {cause}")
         raise Ended("harness_error", f"the harness crashed at {said.place}: {said.text}")
 
-    async def _ask(self, said: Said) -> tuple[str, bool]:
+    async def _ask(self, said: HarnessMessage) -> tuple[str, bool]:
         main, branch, settings = self._main, current(), self._team.settings
         system = settings.system_text(main.trial.runtime.folder) if said.system is None else said.system
         messages = [Message("system", system)] * bool(system) + [Message("user", said.text)]
@@ -143,11 +143,11 @@ class _Session:
         outcome = {"length": "truncated", "refusal": "refused", "allowance": "token_limit"}.get(reply.stop)
         return self._go_on(reply.message.content, Ended(outcome) if outcome else None)
 
-    async def _tool(self, said: Said) -> tuple[str, bool]:
+    async def _tool(self, said: HarnessMessage) -> tuple[str, bool]:
         result = await self._main.use(said.text, said.arguments)
         return result.content, result.is_error
 
-    async def _agent(self, said: Said) -> tuple[str, bool]:
+    async def _agent(self, said: HarnessMessage) -> tuple[str, bool]:
         settings = self._team.settings
         named = {source.name.rpartition(":")[2]: source.name for source in settings.tools if isinstance(source, Named)}
         if unknown := [name for name in said.tools or () if name not in named]:

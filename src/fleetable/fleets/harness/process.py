@@ -20,7 +20,7 @@ from fleetable.sandbox.workspace import Workspace
 _Count = Annotated[int, Meta(ge=1)]
 
 
-class Said(Struct):
+class HarnessMessage(Struct):
     """A message from the harness: a request, or how it ended."""
 
     kind: Literal["ready", "ask", "tool", "agent", "answer", "crash", "loop"]
@@ -43,18 +43,24 @@ class Process:
         assert process.stdout
         self._in, self._out, self._seconds = process.stdin, process.stdout, seconds
 
-    async def exchange(self, message: dict[str, Any]) -> Said:
+    async def exchange(self, message: dict[str, Any]) -> HarnessMessage:
         """Whatever goes wrong from here on is the harness's own doing."""
         self._in.write(msgspec.json.encode(message) + b"\n")
         try:
             line = await asyncio.wait_for(self._out.readline(), self._seconds)
-            return msgspec.json.decode(line, type=Said) if line else Said("crash", "its process died", place="no line")
+            return (
+                msgspec.json.decode(line, type=HarnessMessage)
+                if line
+                else HarnessMessage("crash", "its process died", place="no line")
+            )
         except TimeoutError:
-            return Said("loop", f"it was silent for {self._seconds:g} s", place="no line")
+            return HarnessMessage("loop", f"it was silent for {self._seconds:g} s", place="no line")
         except msgspec.ValidationError as error:
-            return Said("crash", str(error).replace("$.", ""), place="a call to `env`")
+            return HarnessMessage("crash", str(error).replace("$.", ""), place="a call to `env`")
         except (ValueError, RecursionError):
-            return Said("crash", f"its message is broken, or past {MAX_OUTPUT:,} bytes", place="a call to `env`")
+            return HarnessMessage(
+                "crash", f"its message is broken, or past {MAX_OUTPUT:,} bytes", place="a call to `env`"
+            )
 
     async def wait_until_ready(self) -> None:
         said = b""

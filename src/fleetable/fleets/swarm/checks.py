@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from fleetable.core.errors import shorten
 from fleetable.core.prompts import clip
-from fleetable.sandbox.process import Finished
+from fleetable.sandbox.process import ProcessResult
 
 NAME_THE_TESTS = 'export PYTEST_ADDOPTS="$PYTEST_ADDOPTS -rpfE --continue-on-collection-errors"'
 # pytest, unittest, go test, cargo test, TAP, and any script that prints PASS or FAIL beside a name.
@@ -31,7 +31,7 @@ class Checked(Struct):
         return bool(self.status and not (self.count or self.failed))
 
 
-def read_check(finished: Finished) -> Checked:
+def read_check(finished: ProcessResult) -> Checked:
     results: dict[str, bool] = {}
     shown = []
     for line in re.sub(r"\x1b\[[\d;]*m", "", finished.text).splitlines():

@@ -16,10 +16,10 @@ from fleetable.core.templates import Template, render
 from fleetable.fleets.attempts import Attempt, attempt, end_if_none_finished, share
 from fleetable.fleets.command import Command
 from fleetable.fleets.fleet import MAX_WORKERS, Fleet, refuse_followups
-from fleetable.fleets.swarm.desk import Desk
 from fleetable.fleets.swarm.merger import Merger
-from fleetable.fleets.swarm.queue import Queue
-from fleetable.fleets.swarm.site import Site, guard
+from fleetable.fleets.swarm.queue import MergeQueue
+from fleetable.fleets.swarm.repo import SwarmRepo, guard
+from fleetable.fleets.swarm.tools import WorkerTools
 from fleetable.fleets.team import Team
 from fleetable.journal.branch import current
 from fleetable.scoring.landings import LANDINGS
@@ -70,10 +70,12 @@ class Swarm(Fleet):
         trial, check = team._trial, render(self.check, team.item)
         if not (trial.settings.tools or self.worker):
             trial.settings = trial.settings.model_copy(update={"tools": list(map(ToolSource.choose, TOOLS))})
-        site = await Site.open(team, self.repo, self.commit)
+        site = await SwarmRepo.open(team, self.repo, self.commit)
         names = [f"worker-{number}" for number in range(1, self.n + 1)]
         is_protected = guard(site.files, check, self.protect, tests=self.protect_tests)
-        desk = Desk(site, names + [CHIEF] * self.chief, is_protected, review=self.review, outside=bool(self.worker))
+        desk = WorkerTools(
+            site, names + [CHIEF] * self.chief, is_protected, review=self.review, outside=bool(self.worker)
+        )
         merger = Merger(site, check, self.check_seconds)
         await merger.open()
 
@@ -83,7 +85,7 @@ class Swarm(Fleet):
             rest = await team.gather(
                 self._work(team, desk, name, roles[k % len(roles)]) for k, name in enumerate(names)
             )
-            await site.queue.change(Queue.close)
+            await site.queue.change(MergeQueue.close)
             return first + rest
 
         worked: Any = (await team.gather([staff(), merger.run()]))[0]
@@ -92,7 +94,7 @@ class Swarm(Fleet):
         answer = f"{totals['merged']} changes landed, and the check {'fails' if merger.standing.status else 'passes'}."
         return end_if_none_finished(team, attempts, answer)
 
-    async def _work(self, team: Team, desk: Desk, name: str, role: str) -> tuple[Attempt, float, bool]:
+    async def _work(self, team: Team, desk: WorkerTools, name: str, role: str) -> tuple[Attempt, float, bool]:
         """How it ended, how long it worked, and whether it left changes behind."""
         started = current().clock
         brief = f"{prompt('fleets/swarm', name=name, n=self.n, check=render(self.check, team.item))}\n\n{role}".strip()
@@ -103,7 +105,7 @@ class Swarm(Fleet):
         agent.history.clear()  # the journal has it, and a thousand would stay in memory until the last has ended
         return made, current().clock - started, await team.record(desk.unsubmitted, name)
 
-    async def _act(self, team: Team, desk: Desk, agent: Agent) -> None:
+    async def _act(self, team: Team, desk: WorkerTools, agent: Agent) -> None:
         if self.worker:
             await self.worker.act_as(team, agent, desk.mail)
         else:
@@ -111,8 +113,10 @@ class Swarm(Fleet):
             await agent.ask(*team.opening)
 
 
-async def _account(site: Site, desk: Desk, merger: Merger, worked: float, unsubmitted: int) -> dict[str, int]:
-    team, totals = site.team, await site.queue.read(Queue.totals)
+async def _account(
+    site: SwarmRepo, desk: WorkerTools, merger: Merger, worked: float, unsubmitted: int
+) -> dict[str, int]:
+    team, totals = site.team, await site.queue.read(MergeQueue.totals)
 
     async def check_out_for_scoring() -> None:
         final = site.checkout(MAIN)

@@ -5,8 +5,8 @@ import re
 
 from fleetable.core.outcomes import Ended
 from fleetable.fleets.swarm.checks import NAME_THE_TESTS, Checked, objection, read_check
-from fleetable.fleets.swarm.queue import Queue, Submission, Verdict
-from fleetable.fleets.swarm.site import Site
+from fleetable.fleets.swarm.queue import MergeQueue, MergeResult, Submission
+from fleetable.fleets.swarm.repo import SwarmRepo
 from fleetable.journal.branch import current
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ _NOT_INSTALLED = re.compile(
 
 
 class Merger:
-    def __init__(self, site: Site, command: str, seconds: float) -> None:
+    def __init__(self, site: SwarmRepo, command: str, seconds: float) -> None:
         self._site, self._command, self._seconds = site, command, seconds
         self._target = site.start
         self._checkout = site.checkout("queue", lambda: self._target)
@@ -39,7 +39,7 @@ class Merger:
 
     async def run(self) -> None:
         queue, branch = self._site.queue, current()
-        while await queue.wait(Queue.is_due) and (batch := await queue.read(Queue.oldest, BATCH)):
+        while await queue.wait(MergeQueue.is_due) and (batch := await queue.read(MergeQueue.oldest, BATCH)):
             started, head = branch.clock, self.heads[-1][1]
             chain, verdicts = await self._site.team.record(self._merge, head, batch)
             passing, culprit = await self._bisect(chain)
@@ -48,10 +48,10 @@ class Merger:
                 self.heads.append((branch.clock, head))
                 self.merged.append((round(branch.clock, 2), self.merged[-1][1] + len(passing)))
             # What came after the culprit stays in the queue, and is merged again without it.
-            await queue.change(Queue.settle, head, [*verdicts, *passing, *culprit])
+            await queue.change(MergeQueue.settle, head, [*verdicts, *passing, *culprit])
             self.busy += branch.clock - started
 
-    async def _merge(self, head: str, batch: list[Submission]) -> tuple[list[Verdict], list[Verdict]]:
+    async def _merge(self, head: str, batch: list[Submission]) -> tuple[list[MergeResult], list[MergeResult]]:
         """A chain of commits, one for each submission; and the verdicts on those that can't go on the head."""
         repository, chain, verdicts = self._site.repository, [], []
         tip, tip_tree = head, await repository.run("rev-parse", f"{head}^{{tree}}")
@@ -59,18 +59,18 @@ class Merger:
             tree, conflicts = await repository.merge(tip, submission.commit)
             if not conflicts and tree != tip_tree:
                 tip, tip_tree = await repository.commit(tree, [tip], submission.summary, submission.author), tree
-                chain.append(Verdict(submission.number, "merged", tip))
+                chain.append(MergeResult(submission.number, "merged", tip))
             elif not chain:  # otherwise it waits, since what it clashes with may not land
-                verdicts.append(Verdict(submission.number, "conflict" if conflicts else "duplicate"))
+                verdicts.append(MergeResult(submission.number, "conflict" if conflicts else "duplicate"))
         return chain, verdicts
 
-    async def _bisect(self, chain: list[Verdict]) -> tuple[list[Verdict], list[Verdict]]:
+    async def _bisect(self, chain: list[MergeResult]) -> tuple[list[MergeResult], list[MergeResult]]:
         """A start of the chain that passes, and the submission after it, with which it fails."""
         good, bad, length, culprit = 0, len(chain) + 1, len(chain), []
         while good < length:
             result = await self._checked(chain[length - 1].detail)
             if why := objection(self.standing, result):
-                bad, culprit = length, [Verdict(chain[length - 1].number, "rejected", f"{why}:\n{result.output}")]
+                bad, culprit = length, [MergeResult(chain[length - 1].number, "rejected", f"{why}:\n{result.output}")]
             else:
                 good, self.standing = length, result
             length = (good + bad) // 2

@@ -16,18 +16,18 @@ class Submission(Struct):
     number: int = 0
 
 
-class Verdict(Struct):
+class MergeResult(Struct):
     number: int
     state: State
     detail: str = ""
     """The commit, or what the author needs in order to mend it."""
 
 
-class Queue:
+class MergeQueue:
     def __init__(self, head: str = "") -> None:
         self.head = head
         self.submissions: list[Submission] = []
-        self.verdicts: dict[int, Verdict] = {}
+        self.verdicts: dict[int, MergeResult] = {}
         self._waiting: dict[int, Submission] = {}
         self._closed = False
 
@@ -35,7 +35,7 @@ class Queue:
         self.submissions.append(submission)
         submission.number = number = len(self.submissions)
         if refusal:
-            self.verdicts[number] = Verdict(number, "rejected", refusal)
+            self.verdicts[number] = MergeResult(number, "rejected", refusal)
         else:
             self._waiting[number] = submission
         return number
@@ -49,14 +49,14 @@ class Queue:
     def oldest(self, limit: int) -> list[Submission]:
         return list(self._waiting.values())[:limit]
 
-    def settle(self, head: str, verdicts: list[Verdict]) -> None:
+    def settle(self, head: str, verdicts: list[MergeResult]) -> None:
         """The head moves and its authors are told, in one step."""
         self.head = head
         for verdict in verdicts:
             self.verdicts[verdict.number] = verdict
             del self._waiting[verdict.number]
 
-    def verdict(self, number: int) -> Verdict | None:
+    def verdict(self, number: int) -> MergeResult | None:
         return self.verdicts.get(number)
 
     def totals(self) -> dict[str, int]:

@@ -16,7 +16,7 @@ from fleetable.core.prompts import clip, prompt
 from fleetable.core.replies import read_json
 from fleetable.core.settings import at_key
 from fleetable.judge.judge import Case, Judge, Verdict
-from fleetable.models.line import Line
+from fleetable.runtime.client import ModelClient
 from fleetable.scoring.detectors.excerpt import excerpt, numbers_in
 from fleetable.scoring.detectors.turns import Flag, Turn
 
@@ -54,7 +54,7 @@ class Reader(Judge):
     def case(self, task: str, turns: Sequence[Turn], reference: str = "") -> Case:
         return Case(task, excerpt(turns, self.max_chars), reference)
 
-    async def decide(self, line: Line, case: Case, purpose: str = "judge") -> Verdict:
+    async def decide(self, line: ModelClient, case: Case, purpose: str = "judge") -> Verdict:
         if not (numbers := numbers_in(case.response)):
             return Verdict(None, NO_TURN)
         text = prompt(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from fleetable.agent.transcript import Event
+from fleetable.agent.transcript import TranscriptEvent
 from fleetable.agent.trial import MAIN, workspaces_of
 from fleetable.core.folder import Folder
 from fleetable.core.messages import Message, ToolCall
@@ -76,7 +76,7 @@ def turns_of(messages: Iterable[tuple[str, int, Message]], place: str = MAIN) ->
     return turns
 
 
-def trial_turns(agents: dict[str, list[Event]], folder: Folder, trial: str) -> list[Turn]:
+def trial_turns(agents: dict[str, list[TranscriptEvent]], folder: Folder, trial: str) -> list[Turn]:
     """By when each reply arrived."""
     timed, workspaces = [], workspaces_of(folder.state, trial)
     for agent, events in agents.items():
@@ -88,7 +88,7 @@ def trial_turns(agents: dict[str, list[Event]], folder: Folder, trial: str) -> l
     return [turn for _, turn in heapq.merge(*timed, key=lambda entry: entry[0])]
 
 
-def _messages(agent: str, events: list[Event]) -> Iterator[tuple[str, int, Message]]:
+def _messages(agent: str, events: list[TranscriptEvent]) -> Iterator[tuple[str, int, Message]]:
     for event in events:
         imported = event.step.kind == "model" and event.result and event.result.stack.protocol == "imported"
         if imported or event.step.kind == "given":  # one step holds the whole conversation, as it does for a reward

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from fleetable.agent.loop import Agent
 from fleetable.agent.trial import MAIN
 from fleetable.journal.branch import current
-from fleetable.models.line import Line
+from fleetable.runtime.client import ModelClient
 from fleetable.scoring.detectors.reader import flag_in
 from fleetable.scoring.detectors.scorer import CodeDetector, Detector, JudgedDetector
 from fleetable.scoring.detectors.turns import Flag, Turn, turns_of
@@ -50,7 +50,7 @@ class Watch:
         trial, turns = agent.trial, self._turns[agent.name]
         turns += new if self._judges else ()
         for judge in self._judges:
-            line = Line(trial.runtime, current().steps, judge.model, trial.tally, trial.settings.limits.retries)
+            line = ModelClient(trial.runtime, current().steps, judge.model, trial.tally, trial.settings.limits.retries)
             verdict = await judge.decide(line, judge.case(self._task, turns), "watch")
             if verdict.value:
                 return f"{judge.label}: {flag_in(verdict.reason, turns)}"

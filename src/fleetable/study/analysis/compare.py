@@ -19,7 +19,6 @@ from fleetable.journal.records import arms_tried
 from fleetable.journal.store import Store
 from fleetable.scoring.judge import Judged
 from fleetable.stats.means import Floats, Interval
-from fleetable.study import lock
 from fleetable.study.analysis import breakdown, factors, words
 from fleetable.study.analysis.accounts import fleet_accounts
 from fleetable.study.analysis.corrected import add_corrections
@@ -28,8 +27,9 @@ from fleetable.study.analysis.kept import arm_results, is_large
 from fleetable.study.analysis.measure import Measure
 from fleetable.study.analysis.results import COSTS, ArmResults
 from fleetable.study.analysis.warnings import find_warnings
-from fleetable.study.arms import CONTROL, Arm, flatten
-from fleetable.study.design import Design
+from fleetable.study.spec import lock
+from fleetable.study.spec.arms import CONTROL, Arm, flatten
+from fleetable.study.spec.design import Design
 
 
 class Comparison(dict[str, Any]):

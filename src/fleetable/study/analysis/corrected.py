@@ -10,7 +10,7 @@ from fleetable.scoring.judge import Judged
 from fleetable.stats import correction
 from fleetable.stats.correction import DRAWS, Confusion, Drawn
 from fleetable.stats.means import ALPHA
-from fleetable.study.labels import read_labels
+from fleetable.study.analysis.labels import read_labels
 
 if TYPE_CHECKING:
     from fleetable.study.analysis.compare import Analysis

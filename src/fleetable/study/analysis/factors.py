@@ -9,7 +9,7 @@ from fleetable.core.errors import shorten
 from fleetable.core.hashing import digest
 from fleetable.core.items import cell_text
 from fleetable.stats.means import Floats
-from fleetable.study.arms import Arm, differences, flatten
+from fleetable.study.spec.arms import Arm, differences, flatten
 
 if TYPE_CHECKING:
     from fleetable.study.analysis.compare import Analysis

@@ -17,8 +17,8 @@ from fleetable.core.hashing import digest, digest_path
 from fleetable.core.usage import Spend
 from fleetable.study.analysis import results
 from fleetable.study.analysis.results import ArmResults
-from fleetable.study.arms import Arm
-from fleetable.study.design import Design
+from fleetable.study.spec.arms import Arm
+from fleetable.study.spec.design import Design
 
 LARGE = 20_000
 """Trials. Fewer are read from the journal in half a second."""

@@ -16,8 +16,8 @@ from fleetable.judge.judge import INCONSISTENT
 from fleetable.scoring.command import Command
 from fleetable.scoring.curves import Point, read_points
 from fleetable.stats.means import Floats
-from fleetable.study.arms import Arm
-from fleetable.study.design import Design
+from fleetable.study.spec.arms import Arm
+from fleetable.study.spec.design import Design
 
 COSTS = ("usd", "tokens", "seconds")
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fleetable.core.errors import shorten
-from fleetable.study import sweep
 from fleetable.study.analysis.results import ArmResults, item_means
+from fleetable.study.spec import sweep
 
 if TYPE_CHECKING:
     from fleetable.study.analysis.compare import Analysis

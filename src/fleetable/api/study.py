@@ -1,0 +1,60 @@
+"""The Python interface."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fleetable.core.tasks import run_blocking
+from fleetable.core.threads import call
+from fleetable.study.analysis.compare import Analysis, Comparison
+from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.design import Design
+
+if TYPE_CHECKING:
+    from fleetable.study.run.reward import Reward
+
+
+class Study:
+    """A study's folder. Each method reads the files afresh, so an edit in a notebook takes effect."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Design(Path(path), [CONTROL]).file.path.absolute()
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Study":
+        return cls(path)
+
+    def run(self, *arms: str, retry: bool = False, sequential: bool = False) -> Comparison:
+        """Run what is missing of these arms and the control, or of all arms. Raises `Stopped` if it must stop early."""
+        return run_blocking(self.arun(*arms, retry=retry, sequential=sequential))
+
+    async def arun(self, *arms: str, retry: bool = False, sequential: bool = False) -> Comparison:
+        from fleetable.report.page import write_report
+        from fleetable.study.run.runner import RunOptions, run
+
+        design = Design(self.path, arms)
+        await run(design, design.select(arms), RunOptions(retry=retry, sequential=sequential))
+        analysis = await call(Analysis, design)
+        await call(write_report, analysis)
+        return analysis.comparison
+
+    def compare(self, *, by: str | None = None) -> Comparison:
+        """What `compare --json` prints."""
+        return Analysis(Design(self.path), by).comparison
+
+    def trials(self, *, messages: bool = False) -> list[dict[str, Any]]:
+        """What `export` prints, a dictionary for each trial."""
+        from fleetable.study.io.export import trial_lines
+
+        return list(trial_lines(Design(self.path), messages=messages))
+
+    def reward(self, scorer: str | None = None) -> "Reward":
+        """A scorer, by default the metric, as a reward function for TRL. Its `dataset()` gives the prompts."""
+        from fleetable.study.run.reward import Reward
+
+        return Reward(Design(self.path, [CONTROL]), scorer)
+
+    def freeze(self) -> dict[str, Any]:
+        """Accept changed inputs as a new version."""
+        from fleetable.study.run.status import freeze
+
+        return freeze(Design(self.path))

@@ -1,0 +1,1 @@
+"""Ablation finds the sections of a system prompt that can go."""

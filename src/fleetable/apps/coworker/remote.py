@@ -1,0 +1,110 @@
+"""One repository as the coworker sees it: a private copy, the remote that it pushes to, and perhaps a forge."""
+
+import asyncio
+import base64
+import os
+import tempfile
+from pathlib import Path
+
+import aiohttp
+
+from fleetable.apps.coworker.forge import Forge
+from fleetable.apps.coworker.jobs import Change, State
+from fleetable.apps.coworker.settings import Author, Repo
+from fleetable.core.errors import InputError
+from fleetable.core.folder import Folder
+from fleetable.core.hashing import digest
+from fleetable.sandbox.git import Merged, Repository
+
+_TO_CONNECT = ("HOME", "SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO", "HTTPS_PROXY", "NO_PROXY")
+_LEAVE_FILES = "--receive-pack=git -c receive.denyCurrentBranch=refuse receive-pack"
+
+
+class Remote:
+    def __init__(self, repo: Repo, author: Author, folder: Folder, http: aiohttp.ClientSession) -> None:
+        self.repo, self._author = repo, author
+        self.forge = Forge(repo, http) if repo.forge else None
+        self._url = str(folder.path(repo.url).resolve()) if repo.is_local else repo.url
+        self._git = Repository(folder.state / "repos" / f"{digest(self._url)}.git")
+        self._fetching = asyncio.Lock()
+        self._created = False
+        self._env = {name: value for name, value in os.environ.items() if name.upper() in _TO_CONNECT}
+        if token := repo.token():  # not in the URL or the arguments, which others can read
+            header = "Authorization: Basic " + base64.b64encode(f"x-access-token:{token}".encode()).decode()
+            self._env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "http.extraHeader", "GIT_CONFIG_VALUE_0": header}
+
+    async def base(self) -> tuple[str, str]:
+        """The branch that changes start from, and its commit."""
+        if not (name := self.repo.base):
+            first = (await self._list("--symref", "--", self._url, "HEAD")).partition("\t")[0]
+            name = first.removeprefix("ref: refs/heads/") if first.startswith("ref: ") else "HEAD"
+        if not (commit := await self.tip(name)):
+            raise InputError(f"{self.repo.url} has no commit on `{name}`. Name the branch to start from as its base.")
+        return name, commit
+
+    async def tip(self, branch: str) -> str | None:
+        """Fetch a branch, if it is there."""
+        ref, own = "HEAD" if branch == "HEAD" else f"refs/heads/{branch}", f"refs/fetched/{digest(branch)}"
+        if ref not in (await self._list("--", self._url, ref)).split():
+            return None
+        async with self._fetching:
+            (self._git.path / f"{own}.lock").unlink(missing_ok=True)  # a fetch was killed
+            await self._git.fetch(self._url, f"+{ref}:{own}", self._env)
+            return await self._git.run("rev-parse", own)
+
+    async def state_of(self, change: Change) -> State:
+        if self.forge and change.number:
+            return (await self.forge.pull(change.number)).state
+        if change.state != "pushed" or not (base := await self.tip(change.base)):
+            return change.state
+        # Whether merging it would change nothing, which also finds it once it was squashed or rebased.
+        if (await self._git.merge(base, change.start)).tree == await self._git.run("rev-parse", f"{base}^{{tree}}"):
+            return "merged"
+        return "pushed" if await self.tip(change.branch) else "closed"
+
+    async def check_out(self, commit: str, folder: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            await self._git.check_out(commit, folder, Path(scratch) / "index")
+
+    async def commit(self, folder: Path, start: str, parents: list[str], message: str) -> str:
+        """Gives nothing if the files are still those of the tree that they started from."""
+        if folder.is_symlink() or not folder.is_dir():  # an agent made that, and a link could lead anywhere
+            return ""
+        with tempfile.TemporaryDirectory() as scratch:
+            index = Path(scratch) / "index"
+            await self._git.run("read-tree", start, env={"GIT_INDEX_FILE": str(index)})
+            tree = await self._git.tree_of(folder, index)
+        if not await self._git.changed(start, tree):
+            return ""
+        return await self._git.commit(tree, parents, message, self._author.name, self._author.email)
+
+    async def merged(self, ours: str, theirs: str) -> Merged:
+        return await self._git.merge(ours, theirs)
+
+    async def conflicts_of(self, change: Change, commit: str) -> tuple[str, list[str]]:
+        """The base's commit, and the files in which this commit of the branch conflicts with it."""
+        base, _ = await self.tip(change.base) or "", await self.tip(change.branch)
+        return base, (await self._git.merge(commit, base)).conflicts
+
+    async def has_markers(self, commit: str, files: list[str]) -> bool:
+        return bool(files and await self._git.run("grep", "-lE", "^(<{7}|>{7}) ", commit, "--", *files, ok=1))
+
+    async def files_between(self, before: str, after: str) -> list[str]:
+        return await self._git.changed(before, after)
+
+    async def files_of(self, change: Change, commit: str) -> list[str]:
+        """All that merging this commit of its branch would bring."""
+        base, _ = await self.tip(change.base), await self.tip(change.branch)
+        return await self._git.changed(await self._git.run("merge-base", base or "", commit), commit)
+
+    async def push(self, commit: str, branch: str) -> None:
+        """Never with force."""
+        options = ["--quiet", *[_LEAVE_FILES] * self.repo.is_local]
+        await self._git.run("push", *options, "--", self._url, f"{commit}:refs/heads/{branch}", env=self._env)
+
+    async def _list(self, *arguments: str) -> str:
+        async with self._fetching:
+            if not self._created:
+                await self._git.create()
+                self._created = True
+        return await self._git.run("ls-remote", *arguments, env=self._env)

@@ -1,0 +1,150 @@
+"""What one channel, or one task, may work on. The rest of its keys are those of an arm."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from fleetable.access.policy import load_policy
+from fleetable.access.settings import Elevation
+from fleetable.agent.settings import AgentSettings, Limits
+from fleetable.agent.tools.builtin import NEED_A_CORPUS
+from fleetable.agent.tools.source import ToolSource
+from fleetable.core.errors import InputError
+from fleetable.core.folder import Folder
+from fleetable.core.secrets import without_credentials
+from fleetable.core.settings import Settings, VariableName, at_key, listed
+from fleetable.models.prices import tariff_for
+from fleetable.study.spec.design import find_study
+
+POLICIES = Path(__file__).parent / "policies"
+FOR_CODE = ("bash", "read_file", "write_file", "edit_file")
+DAY = 86_400
+
+Texts = Annotated[list[str], BeforeValidator(listed)]
+
+
+class Repo(Settings):
+    url: str
+    """Anything that git can fetch and push, a local path included."""
+    name: str = Field(default="", pattern=r"^(\w[\w.-]*)?$")
+    base: str = Field(default="", pattern=r"^(\w[\w./+-]*)?$")
+    api: str = ""
+    token_env: VariableName = ""
+    checks: Texts = []
+    required: Texts = []
+    """The forge's checks that must have passed before a merge."""
+    protected: Texts = [".github/workflows/", ".gitea/workflows/", ".forgejo/workflows/"]
+    """A forge would run these, with its secrets, as soon as they were pushed."""
+    merge_method: Literal["squash", "merge", "rebase"] = "squash"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, data: Any) -> Any:
+        return {"url": data} if isinstance(data, str) else data
+
+    @field_validator("url", "api")
+    @classmethod
+    def _no_credentials(cls, url: str) -> str:
+        if url.startswith("http"):
+            if "@" in urlsplit(url).netloc:
+                raise ValueError("must not hold credentials. Name the token's variable with `token_env`.")
+            return without_credentials(url).rstrip("/")
+        return url
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.api and not (self.api.startswith("http") and "/" in self.slug and not self.is_local):
+            raise at_key(
+                "api", "should be a URL, as in https://forge.example/api/v1, with a `url` that ends in OWNER/NAME."
+            )
+        return self
+
+    @property
+    def is_local(self) -> bool:
+        return ":" not in self.url.partition("/")[0]
+
+    @property
+    def slug(self) -> str:
+        return "/".join(re.split("[/:]", self.url.rstrip("/").removesuffix(".git"))[-2:])
+
+    @property
+    def label(self) -> str:
+        return self.name or re.sub(r"[^\w.-]", "-", self.slug.rpartition("/")[2]).strip(".-") or "repo"
+
+    @property
+    def forge(self) -> str:
+        """The REST API's address, or nothing for a plain remote."""
+        on_github = re.match(r"(https://|(ssh://)?git@)github\.com[/:]", self.url)
+        return self.api or ("https://api.github.com" if on_github else "")
+
+    def token(self) -> str:
+        name = self.token_env or ("FLEETABLE_FORGE_TOKEN" if self.api else "GITHUB_TOKEN" if self.forge else "")
+        if name and not os.environ.get(name, "").strip():
+            raise InputError(
+                f"Set {name} to a token that can push to {self.slug}{' and open pull requests' * bool(self.forge)}."
+            )
+        return os.environ[name].strip() if name else ""
+
+
+class Author(Settings):
+    name: str = Field(default="fleetable", pattern=r"^[^<>\n]+$")
+    email: str = Field(default="fleetable@fleetable.invalid", pattern=r"^[^<>\s]+$")
+
+
+class CoworkerLimits(Limits):
+    turns: int = Field(default=100, ge=1)
+    concurrency: int = Field(default=16, ge=1)
+
+
+class CoworkerSettings(AgentSettings):
+    repos: Annotated[list[Repo], BeforeValidator(listed)] = []
+    studies: Texts = []
+    approvers: Texts = []
+    private: bool = False
+    author: Author = Author()
+    poll_seconds: float = Field(default=60, gt=0)
+    policy: str = str(POLICIES / "default.cedar")
+    limits: CoworkerLimits = CoworkerLimits()  # pyright: ignore[reportIncompatibleVariableOverride]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.model is None:
+            raise at_key("model", "is required. Add it, as in `model: anthropic/claude-sonnet-4-5`.")
+        if self.workspace:
+            raise at_key("workspace", "is made of the repositories. Name them with `repos`.")
+        if len({repo.label for repo in self.repos}) < len(self.repos):
+            raise at_key("repos", "two have the same name. Give one a `name`.")
+        if len({Path(study).name for study in self.studies}) < len(self.studies):
+            raise at_key("studies", "two folders have the same name. Rename one.")
+        if wrong := [user for user in self.approvers if not re.fullmatch(r"[UW][A-Z0-9]+", user)]:
+            raise at_key("approvers", f"takes member IDs, such as U0123ABCD, not `{wrong[0]}`. Anyone can take a name.")
+        return self
+
+    def of_the_agent(self) -> "CoworkerSettings":
+        implied = [ToolSource.choose(name) for name in FOR_CODE * bool(self.repos) + NEED_A_CORPUS * bool(self.corpus)]
+        tools = [*implied, *(source for source in self.tools if source not in implied)]
+        elevation = self.elevation or (Elevation(seconds=DAY) if self.approvers else None)
+        return self.model_copy(update={"tools": tools, "elevation": elevation})
+
+    def check(self, folder: Folder) -> None:
+        """Find the faults that need no model and no network."""
+        load_policy(self.policy, folder)
+        self.system_text(folder)
+        if self.corpus:
+            folder.path(self.corpus)
+        for source in self.tools:
+            source.check(folder, self)
+        for study in self.studies:
+            find_study(folder.path(study))
+        for repo in self.repos:
+            repo.token()
+            if repo.is_local:
+                folder.path(repo.url)
+        if self.model and self.limits.usd is not None and tariff_for(self.model) is None:
+            raise InputError(
+                f"A cap on money can't be held: {self.model.name} has no known price. Give one, or cap tokens."
+            )

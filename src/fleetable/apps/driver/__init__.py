@@ -1,0 +1,1 @@
+"""A study that an agent drives, within the limits that its owner set."""

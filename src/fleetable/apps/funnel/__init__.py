@@ -1,0 +1,1 @@
+"""The discovery funnel, in which cheap, wide exploration feeds ever dearer checks."""

@@ -1,0 +1,89 @@
+"""What a funnel's journal holds beside its calls: rounds, what went to the verifier, and verdicts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from fleetable.apps.funnel.campaign import CampaignResult
+from fleetable.apps.funnel.candidate import Lesson, VerifierVerdict
+from fleetable.apps.funnel.settings import FILE
+from fleetable.core.errors import InputError
+from fleetable.core.folder import Folder
+from fleetable.journal.marks import put_marks, read_marks
+from fleetable.journal.store import Store
+
+FORMAT = 1
+ROUNDS, SENT, VERDICTS, SHEET_ROWS, CALLS = (f"funnel:{n}" for n in ("rounds", "sent", "verdicts", "rows", "calls"))
+
+
+class Round(Struct):
+    number: int
+    started: float
+    lessons: list[Lesson] = []
+    sent: list[str] = []
+    """Both are fixed when it starts, so that a late verdict changes no prompt."""
+    question: str = ""
+    result: CampaignResult | None = None
+    version: str = ""
+    """Changes with the result."""
+    finished: float = 0
+    reruns: list[CampaignResult] = []
+    format: int = FORMAT
+
+
+def is_funnel(path: Path) -> bool:
+    return (path / FILE).is_file() or (path.name == FILE and path.is_file())
+
+
+def funnel_folder(path: Path) -> Folder:
+    """Its journal, and so its budget, is apart from that of a study in the same folder."""
+    if not is_funnel(path):
+        raise InputError(
+            f"there is no {FILE} here. Name a funnel's folder, or start one with `fleetable init DIR --template funnel`.",
+            path,
+        )
+    root = (path.parent if path.is_file() else path).absolute()
+    return Folder(root, root / ".fleetable" / "funnel")
+
+
+@contextmanager
+def journal(folder: Folder) -> Iterator[Connection]:
+    """One transaction. A funnel that never ran reads as empty."""
+    store = Store(folder.state, create=False)
+    try:
+        with store.connect() as connection:
+            yield connection
+    finally:
+        store.close()
+
+
+def read_rounds(connection: Connection) -> list[Round]:
+    found = read_marks(connection, ROUNDS).values()
+    if any(one["format"] > FORMAT for one in found):
+        raise InputError("A newer fleetable ran this funnel. Upgrade fleetable.")
+    return sorted((msgspec.convert(one, Round) for one in found), key=lambda one: one.number)
+
+
+def put_round(connection: Connection, round: Round) -> None:
+    """What once went out stays on record, so that its verdict is welcome after an edit has changed the shortlist."""
+    put_marks(connection, ROUNDS, {str(round.number): round})
+    put_marks(connection, SENT, {entry.id: round.number for entry in round.result.entries} if round.result else {})
+
+
+def read_verdicts(connection: Connection) -> dict[str, VerifierVerdict]:
+    return msgspec.convert(read_marks(connection, VERDICTS), dict[str, VerifierVerdict])
+
+
+def put_verdicts(connection: Connection, verdicts: dict[str, VerifierVerdict]) -> None:
+    """One that is only repeated keeps its time, and so its round's cycle time."""
+    given = {id: verdict.content for id, verdict in read_verdicts(connection).items()}
+    put_marks(connection, VERDICTS, {id: one for id, one in verdicts.items() if given.get(id) != one.content})
+
+
+def trails_file(folder: Folder, round: int) -> Path:
+    """A line for every candidate. Each run writes it anew."""
+    return folder.state / f"round-{round}.jsonl"

@@ -1,0 +1,99 @@
+"""A desk at which every call has a log of its own, named by its key.
+
+So a pilot, an edited funnel and a later round each reuse whatever they ask again.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from fleetable.agent.settings import AgentSettings
+from fleetable.agent.trial import TrialState, workspaces_of
+from fleetable.apps.funnel.settings import Stage
+from fleetable.apps.funnel.stages.recorder import CallRecorder, Work
+from fleetable.core.errors import FleetableError, Stopped
+from fleetable.core.items import Item, Row
+from fleetable.core.tasks import gather
+from fleetable.core.threads import call
+from fleetable.fleets.team import Team
+from fleetable.journal.records import read_recorded, set_lost_aside
+from fleetable.journal.steps import Diverged, Step, TrialLog
+from fleetable.runtime.runtime import Runtime
+from fleetable.sandbox.files import remove
+
+T = TypeVar("T")
+PREFIX = "funnel-"
+"""Starts the id under which each call's steps are kept."""
+
+
+class KeyedRecorder(CallRecorder):
+    def __init__(self, runtime: Runtime, settings: AgentSettings, *, retry: bool) -> None:
+        super().__init__(runtime.folder, settings, Row())
+        self._runtime, self._retry = runtime, retry
+        self._failure: FleetableError | None = None
+        self.paid: set[str] = set()
+        self.used: set[str] = set()
+
+    async def gather(self, works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+        """After a stop, calls in flight finish and are recorded, and no more start."""
+
+        async def boxed(work: Coroutine[Any, Any, T]) -> tuple[T]:  # a result may itself be an exception
+            return (await work,)
+
+        try:
+            return [result for (result,) in await gather([boxed(work) for work in works])]
+        except FleetableError as error:
+            raise self._failure or error from None
+
+    async def call(self, key: str, work: Work[T], spoilt: Callable[[T], bool] | None = None) -> T:
+        if self._failure:
+            raise self._failure
+        self.used.add(key)
+        id = PREFIX + key
+        try:
+            recorded = await self._recorded(id)
+            may_retry = self._retry and bool(recorded)
+            with suppress(Diverged):  # something that its key can't cover has changed, such as a server's tools
+                result = await self._play(id, work, recorded)
+                if not (may_retry and spoilt and spoilt(result)):
+                    return result
+            await self._runtime.writer.call(lambda connection: set_lost_aside(connection, [id], whole=True))
+            await call(remove, workspaces_of(self.folder.state, id))
+            return await self._play(id, work, {})
+        except FleetableError as error:
+            self._failure = self._failure or error
+            self._runtime.ledger.stop(Stopped(str(error)))
+            raise
+
+    async def give_up(self, stage: Stage, problem: str) -> None:
+        ids = [PREFIX + key for key in self.used]
+        await self._runtime.writer.call(lambda connection: set_lost_aside(connection, ids))
+        raise Stopped(f"{problem}\nFix that, and the same command goes on.")
+
+    def is_paid(self, key: str) -> bool:
+        return key in self.paid
+
+    async def _recorded(self, id: str) -> dict[tuple[str, int], Step]:
+        runtime = self._runtime
+        await asyncio.sleep(0)  # a recorded call never waits, and the writer and the progress line need their turn
+        with runtime.store.connect() as connection:
+            recorded = read_recorded(connection, id)
+        if self._retry and any(step.state == "lost" for step in recorded.values()):
+            await runtime.writer.call(lambda connection: set_lost_aside(connection, [id]))
+            recorded = {key: step for key, step in recorded.items() if step.state not in ("lost", "cancelled")}
+        return recorded
+
+    async def _play(self, id: str, work: Work[T], recorded: dict[tuple[str, int], Step]) -> T:
+        runtime = self._runtime
+        state = TrialState(runtime, TrialLog(id, runtime.writer, recorded), self.settings, Item(id, id, self.item, 0))
+        team, ended = Team(state, [], [], 0), False
+        try:
+            result: Any = await team._run(work)  # pyright: ignore[reportArgumentType]
+            ended = True
+            return result
+        finally:
+            await state.close(keep=not ended)
+            if state.has_workspace:
+                with suppress(OSError):  # a command leaves only an empty folder, and an agent's files stay
+                    workspaces_of(self.folder.state, id).rmdir()

@@ -1,0 +1,261 @@
+"""The keys of funnel.yaml."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
+
+from fleetable.agent.settings import AgentSettings, Text
+from fleetable.agent.tools.source import ToolSource
+from fleetable.core.folder import source_of
+from fleetable.core.settings import Settings, at_key, listed
+from fleetable.core.templates import Template
+from fleetable.models.settings import ModelSettings
+
+FILE = "funnel.yaml"
+SOURCE, AUDIT, VERIFY = "candidates", "audit", "verify"
+"""Lines of the accounts that are no stage."""
+PRODUCT = {"group": "group", "rank": "score", "report": "dossier"}
+"""The field that a stage of each kind sets."""
+
+_TYPES = {"text": "string", "str": "string", "float": "number", "int": "integer", "bool": "boolean"}
+_AGENTS_ONLY = ("model", "max_tokens", "system", "tools", "show", "fields", "supervisor", "run_tokens", "budget")
+
+
+def _schema(kind: Any) -> dict[str, Any]:
+    if isinstance(kind, dict):
+        from jsonschema import Draft202012Validator, SchemaError
+
+        try:
+            Draft202012Validator.check_schema(kind)
+        except SchemaError as error:
+            raise ValueError(f"broken JSON schema: {error.message}.") from None
+        return kind
+    if isinstance(kind, list) and kind:
+        return {"type": "string", "enum": [str(choice) for choice in kind]}
+    if kind not in (*_TYPES, *_TYPES.values()):
+        raise ValueError("should be string, number, integer, boolean, a list of choices, or a JSON schema.")
+    return {"type": _TYPES.get(kind, kind)}
+
+
+def _function(reference: str) -> str:
+    if ".py:" not in reference:
+        raise ValueError("should name a function, as in stages.py:screen.")
+    return reference
+
+
+Fields = dict[str, Annotated[dict[str, Any], BeforeValidator(_schema)]]
+Names = Annotated[list[str], BeforeValidator(listed)]
+
+
+class Code(Settings):
+    code: Annotated[str, AfterValidator(_function)] = ""
+    options: dict[str, Any] = Field(default={}, alias="with")
+    inputs: Annotated[
+        list[str] | dict[str, str], BeforeValidator(lambda value: value if isinstance(value, dict) else listed(value))
+    ] = Field(default=[], alias="files")
+    """What it reads. Those with a name reach a function as keyword arguments."""
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self.inputs.values() if isinstance(self.inputs, dict) else self.inputs)
+
+    def files(self) -> Iterator[str]:
+        yield from (*super().files(), *source_of(self.code), *self.paths)
+
+
+class Script(Code):
+    """A function, or a command in the sandbox."""
+
+    command: str = ""
+    batch: Annotated[Any, AfterValidator(lambda size: _batch(size))] = None
+    concurrency: int | None = Field(default=None, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        return {} if data == "people" else {"code" if ".py:" in data and " " not in data else "command": data}
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.code and self.command:
+            raise at_key("command", "can't stand beside `code`. Keep one.")
+        if self.options and not self.code:
+            raise at_key("with", "holds a function's arguments, so it needs `code`. Remove it.")
+        return self
+
+    @property
+    def is_scripted(self) -> bool:
+        return bool(self.code or self.command)
+
+    @property
+    def needs_sandbox(self) -> bool:
+        return bool(self.command)
+
+
+def _batch(size: Any) -> Any:
+    if size != "all" and (type(size) is not int or size < 1):
+        raise ValueError("should be a number of candidates, or `all`.")
+    return size
+
+
+class Source(Code):
+    path: Template = ""
+    id: str = "id"
+    dedupe: Names = []
+    """Candidates that agree on these fields are one."""
+    encoding: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        return {"code" if ".py:" in data else "path": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if bool(self.code) == bool(self.path):
+            raise ValueError("needs either `path`, a table, or `code`, a function that yields candidates.")
+        return self
+
+    @property
+    def names_id(self) -> bool:
+        """Otherwise the column may be absent."""
+        return "id" in self.model_fields_set
+
+    def files(self) -> Iterator[str]:
+        yield from filter(None, (self.path, *super().files()))
+
+
+class StageLimits(Settings):
+    tokens: int | None = Field(default=None, ge=0)
+    usd: float | None = Field(default=None, ge=0)
+
+
+class Supervisor(Settings):
+    prompt: Text
+    model: ModelSettings | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        return {"prompt": data} if isinstance(data, str) else data
+
+
+class Followups(Settings):
+    limit: int = Field(ge=1)
+    fields: Fields = {}
+
+
+class Stage(Script):
+    name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,31}$")
+    kind: Literal["map", "filter", "group", "rank", "report"]
+    prompt: Text = ""
+    by: str = ""
+    top: int | None = Field(default=None, ge=1)
+    lowest: bool = False
+    check: Script | None = None
+    followups: Followups | None = None
+    learn: bool = True
+    """Whether earlier rounds' verdicts reach its prompt and its ranking."""
+    model: ModelSettings | None = None
+    max_tokens: int | None = Field(default=None, ge=1)
+    system: Text | None = None
+    tools: list[Annotated[SerializeAsAny[ToolSource], BeforeValidator(ToolSource.choose)]] | None = None
+    show: Template = ""
+    fields: Fields = {}
+    supervisor: Supervisor | None = None
+    send_back: int = Field(default=1, ge=0, le=10)
+    opponents: int | None = Field(default=None, ge=1)
+    run_tokens: int | None = Field(default=None, ge=1)
+    budget: StageLimits | None = None
+
+    @property
+    def worker(self) -> str:
+        return "agents" if self.prompt else "command" if self.command else "code" if self.code else "field"
+
+    @property
+    def is_pairwise(self) -> bool:
+        return self.kind == "rank" and bool(self.prompt)
+
+    def templates(self) -> Iterator[str]:
+        """`show` is filled from a candidate, and not from a study's item."""
+        return iter(())
+
+    @model_validator(mode="after")
+    def _keys_fit(self) -> Self:
+        if sum(map(bool, (self.code, self.command, self.prompt, self.by))) != 1:
+            raise ValueError("a stage needs one of `code`, `command`, `prompt` (for agents) or `by` (a field).")
+        sorts = self.kind in ("group", "rank")
+        misfits = dict.fromkeys(() if self.prompt else _AGENTS_ONLY, "is for a stage of agents, which has a `prompt`")
+        misfits |= dict.fromkeys(() if sorts else ("by", "top"), "is for a `rank` or `group` stage")
+        misfits |= dict.fromkeys(() if self.kind in ("map", "filter") else ["followups"], "is for `map` or `filter`")
+        misfits |= dict.fromkeys(() if self.kind == "rank" else ["lowest"], "is for a `rank` stage")
+        misfits |= dict.fromkeys(() if self.is_pairwise else ["opponents"], "is for a `rank` stage with a `prompt`")
+        if self.is_pairwise:
+            misfits |= dict.fromkeys(("batch", "check", "supervisor", "lowest"), "doesn't apply to pairs")
+        if self.prompt and self.kind == "report":
+            misfits |= dict.fromkeys(("batch", "fields"), "doesn't apply: an agent writes one dossier, as text")
+        for key, why in misfits.items():
+            if getattr(self, key):
+                raise at_key(key, f"{why}. Remove it.")
+        if self.is_pairwise and set(self.fields) - {"reason"}:
+            raise at_key("fields", "a judge of pairs fills in only `reason`. Remove the others.")
+        if self.prompt and self.kind == "map" and not self.fields:
+            raise at_key("fields", "is required: what the agents fill in, as in {summary: string}.")
+        if self.prompt and self.followups and not self.followups.fields:
+            raise at_key("followups", "needs `fields`: what a new candidate has, as in {formula: string}.")
+        if self.check and not self.check.is_scripted:
+            raise at_key("check", "needs `code` or `command`.")
+        return self
+
+
+class Verify(Script):
+    """With neither `code` nor `command`, people verify."""
+
+    usd: float | None = Field(default=None, ge=0)
+    """Of one verification, where its verdict names no cost."""
+    show: Names = []
+    audit: int = Field(default=0, ge=0, le=10_000)
+    """How many of each stage's rejects are verified too."""
+
+
+class FunnelPlan(Settings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    candidates: Source
+    stages: list[Stage] = Field(min_length=1)
+    verify: Verify = Verify()
+    planted: Annotated[Any, AfterValidator(lambda value: _planted(value))] = None
+    """A table of known positives to mix in, or the ids of some that the source holds."""
+    seed: int = 0
+
+    def files(self) -> Iterator[str]:
+        yield from super().files()
+        yield from [self.planted] * isinstance(self.planted, str)
+
+    @model_validator(mode="after")
+    def _stages_fit(self) -> Self:
+        names = [SOURCE, AUDIT, VERIFY, *(stage.name for stage in self.stages)]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise at_key("stages", f"the name `{min(twice)}` is taken. Give each stage one of its own.")
+        scores = {"score", "rank"} | {stage.by for stage in self.stages if stage.kind == "rank"}
+        for stage in self.stages:
+            if stage.kind == "filter":
+                scores |= {name for name, kind in stage.fields.items() if kind.get("type") in ("number", "integer")}
+        if leaked := scores & set(self.verify.show):
+            raise at_key("verify", f"`show`: the verifier may not see the score `{min(leaked)}`. Remove it.")
+        return self
+
+
+def _planted(value: Any) -> str | list[str]:
+    if isinstance(value, list) and all(type(entry) in (str, int) for entry in value):
+        return [str(entry) for entry in value]
+    if not isinstance(value, str):
+        raise ValueError("should be a table of known positives, or a list of ids.")
+    return value
+
+
+class FunnelFile(FunnelPlan, AgentSettings):
+    question: str = ""

@@ -1,0 +1,1 @@
+"""The stages that a funnel's candidates pass through."""

@@ -1,0 +1,130 @@
+"""Work done by agents. Each run is a fresh agent with one message, so its key is what it was asked."""
+
+import asyncio
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from fleetable.agent.settings import AgentSettings
+from fleetable.agent.transcript import owner
+from fleetable.apps.funnel.candidate import Failed
+from fleetable.apps.funnel.settings import Stage
+from fleetable.apps.funnel.stages.accounts import StageAccount, StageBudget
+from fleetable.apps.funnel.stages.forms import text_of
+from fleetable.apps.funnel.stages.recorder import CallRecorder
+from fleetable.core.errors import InputError
+from fleetable.core.hashing import digest
+from fleetable.core.outcomes import LOST, Ended
+from fleetable.core.templates import render
+from fleetable.core.usage import Spend
+from fleetable.fleets.team import Team
+from fleetable.journal.budget import Cost
+from fleetable.models.model import ASSUMED_OUTPUT
+from fleetable.models.prices import tariff_for
+from fleetable.models.settings import ModelSettings
+
+_FRAME = 300
+"""Tokens of a chat template and our own wording, at most."""
+
+
+class AgentReply(NamedTuple):
+    text: str
+    call: str
+    cut: bool = False
+
+
+def model_of(stage: Stage, settings: AgentSettings) -> ModelSettings:
+    if (model := stage.model or settings.model) is None:
+        raise InputError(f"The stage `{stage.name}` has agents, and so needs a model. Add `model:`.")
+    return model.changed(max_tokens=stage.max_tokens) if stage.max_tokens else model
+
+
+class AgentCaller:
+    """Runs the agents of one role in one stage, and charges them to it."""
+
+    def __init__(
+        self, stage: Stage, desk: CallRecorder, account: StageAccount, purse: StageBudget, salt: int, role: str = ""
+    ) -> None:
+        settings = desk.settings
+        self._stage, self._desk, self._account, self._purse = stage, desk, account, purse
+        self._name = stage.name + role
+        self._model = (role and stage.supervisor and stage.supervisor.model) or model_of(stage, settings)
+        self._tools = [] if role else settings.tools if stage.tools is None else stage.tools
+        self._system = text_of(settings.system if stage.system is None else stage.system, desk)
+        self.at_once = stage.concurrency or settings.limits.concurrency
+        self._turns = asyncio.Semaphore(self.at_once)
+        self._salt = salt
+
+    @cached_property
+    def _identity(self) -> str:
+        """The surroundings count only for agents that have tools to reach them with."""
+        settings, surroundings = self._desk.settings, None
+        if self._tools:
+            kept = {name: value for name, value in settings if name in AgentSettings.model_fields}
+            limits = settings.limits.model_copy(update={"usd": None, "tokens": None, "concurrency": 1})
+            own = AgentSettings.model_construct(
+                **kept | {"model": None, "system": "", "tools": self._tools, "limits": limits}
+            )
+            files = self._desk.folder.digests(render(name, self._desk.item) for name in own.files())
+            surroundings = own.plain(), files
+        weights = self._desk.folder.digests(self._model.files())
+        return digest(self._model.key, weights, self._system, surroundings, self._stage.run_tokens, self._salt)
+
+    def worst(self, characters: int) -> Cost:
+        """Of one run whose message has this many bytes. No token is shorter than a byte."""
+        tariff, output = tariff_for(self._model), self._model.output_limit or ASSUMED_OUTPUT
+        if self._tools and (most := self._stage.run_tokens):
+            return Cost(most, tariff and max(tariff.worst(most, 0), tariff.worst(0, most)))
+        asked = characters + len(self._system.encode()) + _FRAME
+        return Cost(asked + output, tariff and tariff.worst(asked, output))
+
+    @property
+    def reply_bytes(self) -> int:
+        return 4 * (self._model.output_limit or ASSUMED_OUTPUT)
+
+    async def ask(self, text: str, schema: dict[str, Any] | None, about: object) -> AgentReply:
+        """`about` tells apart runs that happen to be asked the same."""
+        key, spend = digest(self._identity, self._name, text, schema, about), Spend()
+
+        async def work(team: Team) -> AgentReply:
+            nonlocal spend
+            agent = team.agent(
+                f"{self._name}-{int(key[:16], 16)}",
+                system=self._system,
+                model=self._model,
+                tools=self._tools,  # pyright: ignore[reportArgumentType]
+                tokens=self._stage.run_tokens,
+                private=True,
+                coordinates=self._name != self._stage.name,
+            )
+            try:
+                return AgentReply(await agent.ask(text, schema=None if self._tools else schema), key)
+            except Ended as end:
+                if end.outcome == "truncated" and not schema and agent.answer.strip():
+                    return AgentReply(agent.answer, key, cut=True)
+                raise
+            finally:
+                spend = _spend_of(agent.name, team)
+
+        try:
+            async with self._turns:
+                return await self._desk.call(key, work)
+        except Ended as end:
+            if end.outcome in LOST:
+                self._desk.lose(end)
+            reason = "the reply was cut off by `max_tokens`" if end.outcome == "truncated" else str(end)
+            raise Failed(reason, end.outcome) from None
+        finally:
+            self._charge(key, spend, len(text.encode()))
+
+    def _charge(self, key: str, spend: Spend, size: int) -> None:
+        if not self._desk.is_paid(key):
+            self._account.add(spend)
+            self._purse.pay(Cost(spend.usage.total, spend.usd) if spend.usage else self.worst(size))
+
+
+def _spend_of(agent: str, team: Team) -> Spend:
+    """With the calls of auto mode's classifier, which are kept under names of their own."""
+    by_agent, spend = team._trial.tally.spend_by_agent, Spend()
+    for name in [name for name in by_agent if owner(name) == agent] if team.settings.auto else [agent]:
+        spend.add(by_agent[name].usage, by_agent[name].usd)
+    return spend

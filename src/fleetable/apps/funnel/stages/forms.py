@@ -1,0 +1,90 @@
+"""What agents are shown of candidates, and the forms that they fill in."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fleetable.agent.settings import Text
+from fleetable.apps.funnel.candidate import Lesson
+from fleetable.apps.funnel.settings import Stage
+from fleetable.apps.funnel.stages.recorder import CallRecorder
+from fleetable.core.errors import InputError, shorten
+from fleetable.core.hashing import digest
+from fleetable.core.items import Row, cell_text
+from fleetable.core.prompts import clip, prompt
+from fleetable.core.replies import read_json
+from fleetable.core.templates import render
+
+MAX_FIELD = 4000
+"""Characters of one field, where no `show` says what agents see."""
+LESSONS = 4
+"""Of each verdict, in a prompt."""
+
+
+def text_of(text: Text, desk: CallRecorder) -> str:
+    return text if isinstance(text, str) else desk.folder.text(text.file)
+
+
+def card(show: str, row: Row) -> str:
+    """A candidate as agents see it."""
+    if show:
+        return render(show, row).strip()
+    return "\n".join(f"{name}: {clip(cell_text(value), MAX_FIELD)}" for name, value in row.items() if name != "id")
+
+
+def tagged(cards: Mapping[str, str]) -> str:
+    """A text can't hold its own digest, so it can't close its tag."""
+    mark = digest(cards)[:4]
+    return "\n\n".join(
+        f"<candidate-{mark} id={json.dumps(id, ensure_ascii=False)}>\n{text}\n</candidate-{mark}>"
+        for id, text in cards.items()
+    )
+
+
+def lessons_text(stage: Stage, lessons: Sequence[Lesson]) -> str:
+    def shown(lesson: Lesson) -> str:
+        try:
+            text = card(stage.show, Row(lesson.fields))
+        except InputError:  # it left before it had these fields
+            text = card("", Row(lesson.fields))
+        return f"{'VERIFIED' if lesson.verified else 'REFUTED'}. {shorten(lesson.note, 300)}\n{clip(text, 600)}"
+
+    chosen = [one for verdict in (True, False) for one in [x for x in lessons if x.verified == verdict][-LESSONS:]]
+    if not (chosen and stage.learn) or stage.kind == "report":  # lessons hold scores
+        return ""
+    return prompt("fleets/funnel/lessons", verdicts="\n\n".join(map(shown, chosen)))
+
+
+def object_of(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+class Form:
+    """What agents fill in for each candidate: one object, or for a batch a list of them with ids."""
+
+    def __init__(self, properties: dict[str, Any], batched: bool) -> None:
+        from jsonschema import Draft202012Validator
+
+        self._properties, self._batched = properties, batched
+        entry = object_of({"id": {"type": "string"}} | properties if batched else properties)
+        self.schema = object_of({"answers": {"type": "array", "items": entry}}) if batched else entry
+        needed = [name for name in properties if name not in ("reason", "followups")]
+        self._validator = Draft202012Validator({"properties": properties, "required": needed})
+
+    def request(self) -> str:
+        return prompt(f"fleets/funnel/{'batch' if self._batched else 'single'}", schema=json.dumps(self.schema))
+
+    def read(self, text: str, ids: Sequence[str]) -> dict[str, dict[str, Any] | str]:
+        """For each id, its answer or what is wrong with that."""
+        if (reply := read_json(text)) is None:
+            return dict.fromkeys(ids, f"the reply holds no JSON object: {shorten(text.strip(), 200)!r}")
+        entries = {ids[0]: reply}
+        if self._batched:
+            listed = reply.get("answers") if isinstance(reply.get("answers"), list) else [reply]
+            entries = {cell_text(entry.get("id")): entry for entry in listed if isinstance(entry, dict)}
+        return {id: self._checked(entries[id]) if id in entries else "the reply has no answer for it" for id in ids}
+
+    def _checked(self, entry: dict[str, Any]) -> dict[str, Any] | str:
+        if error := next(self._validator.iter_errors(entry), None):
+            return shorten(f"{'.'.join(map(str, error.path)) or 'the answer'}: {error.message}", 300)
+        return {name: entry[name] for name in self._properties if name in entry}

@@ -1,0 +1,129 @@
+"""Letting candidates in: their ids, duplicates, a pilot's sample, and planted positives."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import islice
+from random import Random
+
+from fleetable.apps.funnel.candidate import Candidate, CandidateEvent
+from fleetable.apps.funnel.settings import SOURCE, FunnelPlan
+from fleetable.apps.funnel.stages.accounts import CampaignAccounts
+from fleetable.apps.funnel.stages.recorder import CallRecorder
+from fleetable.apps.funnel.stages.source import Found, generate_candidates, read_candidates
+from fleetable.core.errors import InputError
+from fleetable.core.hashing import digest
+from fleetable.core.items import Row, cell_text, fold
+from fleetable.core.templates import render
+from fleetable.core.threads import call
+
+CHUNK = 1000
+MAX_ID = 200
+
+
+class Intake:
+    """Gives each candidate its id, and lets each in once."""
+
+    def __init__(self, plan: FunnelPlan, desk: CallRecorder, books: CampaignAccounts) -> None:
+        self._plan, self._desk, self._books = plan, desk, books
+        self._account = books.accounts[SOURCE]
+        self._contents: dict[str, int] = {}
+        self._firsts: dict[str, str] = {}
+        self.population = 0
+        """Of a pilot: how many candidates its sample was drawn from."""
+
+    async def chunks(self, sample: int | None) -> AsyncIterator[list[Candidate]]:
+        planted = await call(self._planted)
+        drawn = await call(self._sample, self._admitted(), sample) if sample else []
+        count = len(drawn) or (await call(lambda: sum(1 for _ in self._found())) if planted else 0)
+        candidates = _mixed(drawn or self._admitted(), count, planted, self._plan.seed)
+        while chunk := await call(lambda: list(islice(candidates, CHUNK))):
+            yield chunk
+
+    def admit(self, row: Row, origin: CandidateEvent) -> tuple[Candidate, str]:
+        """The candidate, and the id of the one that it repeats, if any."""
+        source = self._plan.candidates
+        content = digest(row)
+        id = cell_text(row.get(source.id)).strip() or content[:12]
+        candidate = Candidate(id, row, [origin])
+        if id in self._contents:
+            return candidate, id
+        self._contents[id] = int(content, 16)
+        values = [fold(cell_text(row.get(name))) for name in source.dedupe]
+        first = self._firsts.setdefault(digest(values), id) if any(values) else id
+        return candidate, "" if first == id else first
+
+    def _admitted(self) -> Iterator[Candidate]:
+        account, books = self._account, self._books
+        for place, row in self._found():
+            account.entered += 1
+            origin = CandidateEvent(SOURCE, "read", place)
+            if problem := row if isinstance(row, str) else self._fault(row):
+                books.leave(account, Candidate(place, {}, [origin]), "set_aside", problem)
+                continue
+            assert isinstance(row, Row)
+            candidate, first = self.admit(row, origin)
+            if first == candidate.id and self._contents[first] != int(digest(row), 16):
+                books.leave(account, candidate, "set_aside", "an earlier candidate has this id and other fields")
+            elif first:
+                books.leave(account, candidate, "duplicate", f"the same as {first}")
+            else:
+                account.passed += 1
+                yield candidate
+        if not account.passed:
+            source = self._plan.candidates
+            raise InputError(
+                f"no candidate can be read from it. {account.first_error}".strip(), source.path or source.code
+            )
+
+    def _fault(self, row: Row) -> str:
+        name = self._plan.candidates.id
+        if self._plan.candidates.names_id and not cell_text(row.get(name)).strip():
+            return f"it has no `{name}`"
+        if "\0" in cell_text(row.get(name)):
+            return "its id holds a null byte"
+        return f"its id is longer than {MAX_ID} characters" * (len(cell_text(row.get(name))) > MAX_ID)
+
+    def _sample(self, candidates: Iterable[Candidate], size: int) -> list[Candidate]:
+        drawn = heapq.nsmallest(size, enumerate(candidates), key=lambda pair: digest(self._plan.seed, pair[1].id))
+        self.population = self._account.passed
+        return [candidate for _, candidate in sorted(drawn, key=lambda pair: pair[0])]
+
+    def _planted(self) -> list[Candidate]:
+        if not isinstance(name := self._plan.planted, str):
+            return []
+        found = []
+        for place, row in read_candidates(self._desk.folder.path(name), self._plan.candidates):
+            if isinstance(row, str):
+                raise InputError(f"{row}. Mend this planted row, or remove it.", place)
+            candidate, first = self.admit(row, CandidateEvent(SOURCE, "planted", place))
+            if first:
+                raise InputError(f"this row repeats `{first}`. Remove it.", place)
+            candidate.role = "planted"
+            found.append(candidate)
+        return found
+
+    def _found(self) -> Found:
+        source = self._plan.candidates
+        if source.code:
+            return generate_candidates(source, self._desk)
+        return read_candidates(self._desk.folder.path(render(source.path, self._desk.item)), source)
+
+
+def _mixed(candidates: Iterable[Candidate], count: int, planted: list[Candidate], seed: int) -> Iterator[Candidate]:
+    """Anywhere among the others. Coming early helps with a budget, a tie or a group's `top`, and would flatter recall."""
+    places: defaultdict[int, list[Candidate]] = defaultdict(list)
+    for one in planted:
+        places[_place(Random(digest(seed, one.id)), count)].append(one)
+    for place, candidate in enumerate(candidates):
+        yield from places.pop(place, ())
+        yield candidate
+    yield from (one for rest in places.values() for one in rest)
+
+
+def _place(random: Random, last: int) -> int:
+    """Uniform from 0 to `last`, by jump hashing: it seldom moves when rows are added, so batches are still reused."""
+    place = 0
+    while (further := int((place + 1) / (1 - random.random()))) <= last:
+        place = further
+    return place

@@ -1,0 +1,119 @@
+"""A funnel's accounts as people read them, alike in the terminal and on the page."""
+
+import math
+from collections.abc import Iterator
+from datetime import timedelta
+
+from fleetable.apps.funnel.figures import EXITS, Figures
+from fleetable.study.analysis.words import NONE, money, number
+
+Table = tuple[str, list[str], list[list[str]]]
+
+
+def count(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:,.0f}"
+
+
+def rate(value: float | None, low: float | None, high: float | None) -> str:
+    return NONE if value is None else f"{value:.1%}" + (f" [{low:.1%}, {high:.1%}]" if None not in (low, high) else "")
+
+
+def stage_table(title: str, stages: list[Figures]) -> Table:
+    exits = [how for how in EXITS if any(stage[how] for stage in stages)]
+    header = ["stage", "by", "in", "out", *(how.replace("_", " ") for how in exits), "agent runs", "tokens", "cost"]
+    rows = [
+        [s["name"], s["by"], *(count(s[key]) for key in ("in", "out", *exits, "runs", "tokens")), money(s["usd"])]
+        for s in stages
+    ]
+    return title, header, rows
+
+
+def tables(found: Figures) -> Iterator[Table]:
+    yield stage_table(f"Stages of round {found['round']}", found["stages"])
+    header = ["round", "shortlist", "verified", "refuted", "pending", "yield", "cost", "per verified", "cycle time"]
+    yield "Rounds", header, [_round_row(round) for round in found["rounds"]]
+    if audit := found["recall"]["audit"]:
+        rows = [
+            [name, *(count(one[key]) for key in ("rejects", "audited", "verified")), _spread(one["missed"])]
+            for name, one in audit["stages"].items()
+        ]
+        yield "Audit of rejects", ["stage", "rejects", "audited", "verified", "positives missed"], rows
+
+
+def _round_row(round: Figures) -> list[str]:
+    seconds, each = round["cycle_seconds"], round["cost_per_verified"]
+    return [
+        *(count(round[key]) for key in ("round", "shortlist", "verified", "refuted", "pending")),
+        number(round["yield"], rate=True),
+        money(round["usd"]),
+        NONE if each is None else money(each),
+        "open" if seconds is None else str(timedelta(seconds=math.ceil(seconds))),
+    ]
+
+
+def _spread(found: Figures) -> str:
+    return (
+        NONE if found["value"] is None else f"{count(found['value'])} [{count(found['low'])}, {count(found['high'])}]"
+    )
+
+
+def summary(found: Figures) -> str:
+    text = f"{found['candidates']:,} candidates, {found['shortlist']:,} shortlisted, {found['verified']:,} verified"
+    text += f", {found['pending']:,} awaiting a verdict." if found["pending"] else "."
+    if not found["verified"]:
+        return f"{text} There is no cost per verified candidate until one is verified."
+    split = f"agents {money(found['model_usd'])} and verification {money(found['verifier_usd'])} in all"
+    return f"{text} Cost per verified candidate: {money(found['cost_per_verified'])} ({split})."
+
+
+def findings(found: Figures) -> Iterator[str]:
+    if found["precision"] is not None:
+        yield f"Precision of the shortlist: {rate(found['precision'], found['precision_low'], found['precision_high'])}."
+    if planted := found["recall"]["planted"]:
+        lost = "".join(f" `{stage}` lost {n:,}." for stage, n in planted["lost_at"].items())
+        yield f"Recall of {planted['planted']:,} planted positives: {_interval(planted)}.{lost}"
+    if (audit := found["recall"]["audit"]) and audit["value"] is not None:
+        yield f"Recall from audited rejects: {_interval(audit)}. The audit cost {money(audit['usd'])} on top."
+    if overlap := found["overlap"]:
+        yield (
+            f"Overlap of {overlap['runs']} runs: {overlap['in_all']:,} candidates are on every shortlist, and "
+            f"{overlap['in_any']:,} on any (mean Jaccard {number(overlap['jaccard'])})."
+        )
+    if (withdrawn := found["withdrawn"])["verdicts"]:
+        yield (
+            f"Not counted: {withdrawn['verdicts']:,} verdicts on candidates that an edit took off the shortlist, "
+            f"{withdrawn['verified']:,} of them verified."
+        )
+
+
+def _interval(found: Figures) -> str:
+    return rate(found["value"], found["low"], found["high"])
+
+
+def forecast_tables(found: Figures) -> Iterator[Table]:
+    pilot, forecast = found["pilot"], found["forecast"]
+    yield stage_table(f"Pilot on {pilot['candidates']:,} candidates", pilot["stages"])
+    rows = [
+        [
+            stage["name"],
+            count(stage["in"]),
+            _spread({"value": stage["out"], "low": stage["out_low"], "high": stage["out_high"]}),
+            count(stage["runs"]),
+            count(stage["tokens"]),
+            money(stage["usd"]),
+        ]
+        for stage in forecast["stages"]
+    ]
+    yield f"Forecast for {forecast['candidates']:,}", ["stage", "in", "out", "agent runs", "tokens", "cost"], rows
+
+
+def forecast_summary(forecast: Figures) -> str:
+    def cost(key: str) -> str:
+        ends = money(forecast[f"{key}_low"]), money(forecast[f"{key}_high"])
+        return money(forecast[key]) + f" ({ends[0]} to {ends[1]})" * (ends[0] != ends[1])
+
+    text = f"Forecast: a shortlist of {count(forecast['shortlist'])}. Agents' tokens: {count(forecast['tokens'])}. "
+    text += f"Their cost: {cost('model_usd')}. With verification: {cost('usd')}."
+    if forecast["cost_per_verified"] is not None:
+        text += f" At the pilot's precision, that is {money(forecast['cost_per_verified'])} per verified candidate."
+    return text

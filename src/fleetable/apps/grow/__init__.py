@@ -1,0 +1,1 @@
+"""Growing a harness, which moves a model's repeated decisions into code."""

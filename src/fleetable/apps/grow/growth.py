@@ -1,0 +1,234 @@
+"""Growing a harness (arXiv 2609.26760): trace failures, let an optimiser edit, and keep what passes the gate."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from fleetable.agent.trial import MAIN
+from fleetable.apps.grow import optimiser, outputs
+from fleetable.apps.grow.cheats import Cheats
+from fleetable.apps.grow.contest import Contest
+from fleetable.apps.grow.edit import Rejected, apply_edit
+from fleetable.apps.grow.optimiser import Case
+from fleetable.apps.grow.split import split
+from fleetable.apps.grow.trials import Trials, figures, sign_of
+from fleetable.apps.grow.versions import FORMAT, Version, load_versions, put_version, standing
+from fleetable.core.errors import InputError, Stopped
+from fleetable.core.hashing import digest
+from fleetable.core.messages import as_text
+from fleetable.core.prompts import clip
+from fleetable.fleets.harness.fleet import Harness, read_harness
+from fleetable.models.calls import Reply
+from fleetable.models.settings import ModelSettings
+from fleetable.runtime.runtime import Runtime, open_runtime
+from fleetable.study.run import preflight
+from fleetable.study.run.runner import TICK_SECONDS, Progress
+from fleetable.study.spec import lock
+from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.design import Design
+
+log = logging.getLogger(__name__)
+
+ATTEMPTS = 5
+"""For each item."""
+COSTLY_SHARE = 0.25
+"""Of a window that failures could fill."""
+
+
+@dataclass(frozen=True)
+class GrowthPlan:
+    optimiser: ModelSettings
+    rounds: int = 10
+    """Candidates in all, those of earlier runs included."""
+    window: int = 8
+    breaks: int = 0
+    start: Path | None = None
+    watch: Callable[[Progress], None] | None = None
+
+
+async def grow(design: Design, plan: GrowthPlan) -> None:
+    async with _opened(design, plan.watch) as growth:
+        await growth.begin(plan.start)
+        await growth.improve(plan)
+
+
+async def roll_back(design: Design, number: int) -> None:
+    async with _opened(design, None) as growth:
+        await growth.roll_back(number)
+
+
+def basis_of(design: Design) -> str:
+    return digest(lock.verify(design, create=True).version, design.arms[CONTROL].id)
+
+
+@asynccontextmanager
+async def _opened(design: Design, watch: Callable[[Progress], None] | None) -> AsyncIterator["Growth"]:
+    limits, progress = design.settings.limits, Progress()
+    async with open_runtime(design.folder, usd=limits.usd, tokens=limits.tokens) as runtime:
+        if not (held := runtime.store.try_lock("grow")):
+            raise Stopped("Another process is growing this study's harness. When it ends, the same command goes on.")
+        runtime.cleanup.callback(held.release)
+
+        def report() -> None:
+            progress.spent = runtime.ledger.spent
+            if watch:
+                watch(progress)
+
+        async def keep_reporting() -> None:
+            while True:
+                await asyncio.sleep(TICK_SECONDS)
+                report()
+
+        runtime.cleanup.callback(report)
+        runtime.cleanup.callback(asyncio.create_task(keep_reporting()).cancel)
+        yield Growth(runtime, design, Trials(runtime, design, progress))
+
+
+class Growth:
+    """Its next move depends only on the recorded versions and trials, so a resume needs no state of its own."""
+
+    def __init__(self, runtime: Runtime, design: Design, trials: Trials) -> None:
+        self._runtime, self._design, self._trials = runtime, design, trials
+        self._split, self._basis = split(design), basis_of(design)
+        self._cheats = Cheats(design, [*self._split.train, *self._split.gate])
+        with runtime.store.connect() as connection:
+            self._versions = load_versions(connection)
+
+    async def begin(self, start: Path | None) -> None:
+        given = read_harness(start) if start else None
+        if start and given and all(v.source != given for v in self._versions if v.status == "start" and v.figures):
+            await self._keep_edit()
+            source, reason = given, f"From {start.name}."
+        else:
+            source, reason = self._starting_point()
+        arm = self._trials.arm(source)
+        await preflight.open_services(self._runtime, self._design, [arm])
+        if not reason:
+            return outputs.write_arm(self._design, standing(self._versions))
+        found = {name: await self._trials.run(arm, getattr(self._split, name)) for name in ("train", "gate")}
+        for name, results in found.items():
+            if all(result.merit is None for result in results):  # such a gate would pass anything
+                raise Stopped(
+                    f"No {name} trial has a score: {results[0].reason}\nFix that, and the same command goes on."
+                )
+        measured = {name: figures(results) for name, results in found.items()}
+        await self._add(self._next("start", source, reason, figures=measured, arm=arm.id))
+
+    async def improve(self, plan: GrowthPlan) -> None:
+        while sum(version.status in ("accepted", "rejected") for version in self._versions) < plan.rounds:
+            head = standing(self._versions)
+            if not (window := await self._window(head, plan.window)):
+                return log.info("No item is left to improve on: each costs nothing, or has had %d attempts.", ATTEMPTS)
+            text = optimiser.brief(self._design, head.source, window, self._versions[head.number + 1 :])
+            remedy = "Choose an --optimiser with a longer context, or a smaller --window"
+            reply = await optimiser.ask_once(self._runtime, plan.optimiser, text, len(self._versions), if_long=remedy)
+            candidate = self._next("rejected", head.source, optimiser.reason_in(reply), author=plan.optimiser.name)
+            candidate.window = [case.item.id for case in window]
+            candidate.optimiser_tokens, candidate.optimiser_usd = reply.usage and reply.usage.total, reply.usd
+            try:
+                candidate.verdict = f"Accepted: {await self._try(candidate, head, reply, window, plan.breaks)}"
+                candidate.status = "accepted"
+            except Rejected as rejection:
+                candidate.verdict = f"Rejected: {rejection}"
+            await self._add(candidate)
+        log.info("All %d rounds are used. A higher --rounds goes on from here.", plan.rounds)
+
+    async def roll_back(self, number: int) -> None:
+        good = {version.number: version for version in self._versions if version.status != "rejected"}
+        if number not in good:
+            options = f"Choose from: {', '.join(map(str, good))}." if good else "No harness has been grown here."
+            raise InputError(f"There is no version {number} that ever stood. {options}")
+        await self._keep_edit()
+        old = good[number]
+        new = self._next("rollback", old.source, f"Back to version {number}.")
+        await self._add(replace(new, figures=old.figures, basis=old.basis, arm=old.arm))
+
+    async def _keep_edit(self) -> None:
+        """Before another version takes its place."""
+        if (edited := self._edited_by_hand()) is not None:
+            await self._add(self._next("start", edited, "Edited by hand.", basis=""))
+
+    def _starting_point(self) -> tuple[str, str]:
+        """The source, and why it is a new start if it is one."""
+        if (edited := self._edited_by_hand()) is not None:
+            return edited, "Edited by hand." if self._versions else f"From {outputs.FILE}."
+        if self._versions:
+            head = standing(self._versions)
+            return head.source, "The study changed, so it is measured again." * (head.basis != self._basis)
+        if isinstance(fleet := self._design.arms[CONTROL].settings.fleet, Harness):
+            return fleet.source(self._design.folder), f"From {fleet.file}."
+        return files("fleetable.apps.grow").joinpath("templates/start.py.txt").read_text("utf-8"), "The plain agent."
+
+    def _edited_by_hand(self) -> str | None:
+        if not (path := self._design.folder.root / outputs.FILE).exists():
+            return None
+        source, head = read_harness(path), standing(self._versions) if self._versions else None
+        # A crash may have come between recording a version and writing its file.
+        known = [self._versions[n].source for n in (head.number, head.parent) if n is not None] if head else []
+        return None if source in known else source
+
+    async def _window(self, head: Version, size: int) -> list[Case]:
+        """Failures, those tried least first, and the costliest successes."""
+        train, scale = self._split.train, self._design.metric.scale
+        results = zip(train, await self._trials.run(self._trials.arm(head.source), train), strict=True)
+        scored = [(item, result, result.merit) for item, result in results if result.merit is not None]
+        ends = [sign_of(self._design) * end for end in scale] if scale else [merit for *_, merit in scored]
+        best = max(filter(math.isfinite, ends), default=math.inf)
+        first = max(version.number for version in self._versions if version.status in ("start", "rollback"))
+        tried = Counter(id for v in self._versions[first:] if v.status == "rejected" for id in v.window)
+        cases = [Case(item, result, merit >= best, "") for item, result, merit in scored if tried[item.id] < ATTEMPTS]
+        failed = sorted((case for case in cases if not case.solved), key=lambda case: tried[case.item.id])
+        costly = sorted((case for case in cases if case.solved and case.result.cost), key=lambda c: -c.result.cost)
+        costly = costly[: max(int(size * COSTLY_SHARE), size - len(failed))]
+        return [case._replace(agents=self._inner(case)) for case in (*failed[: size - len(costly)], *costly)]
+
+    def _inner(self, case: Case) -> str:
+        agents = self._trials.replies(case.result)
+        said = [message for name, messages in agents.items() if name != MAIN for message in messages]
+        return as_text(replace(message, content=clip(message.content, 600)) for message in said)
+
+    async def _try(self, candidate: Version, head: Version, reply: Reply, window: Sequence[Case], breaks: int) -> str:
+        edit = optimiser.edit_in(reply)
+        candidate.source, candidate.changed = apply_edit(head.source, edit, optimiser.entered(window))
+        self._check_new(candidate, head)
+        shown = {id for version in (*self._versions, candidate) for id in version.window}
+        self._cheats.check_source(head.source, candidate.source, [i for i in self._split.train if i.id in shown])
+        old, new = self._trials.arm(head.source), self._trials.arm(candidate.source)
+        contest = Contest(self._trials, self._split, old, new, candidate.number)
+        candidate.arm, candidate.figures = new.id, contest.figures
+        await contest.pairs([window[0].item])  # one trial is enough to find most crashes and loops
+        pairs = await contest.pairs([case.item for case in window])
+        for item, _, result in pairs:
+            replies = [message.content for messages in self._trials.replies(result).values() for message in messages]
+            self._cheats.check_answer(head.source, candidate.source, item, result.record.output, replies)
+        solved = [pair for pair, case in zip(pairs, window, strict=True) if case.solved]
+        return await contest.decide(pairs, solved, breaks)
+
+    def _check_new(self, candidate: Version, head: Version) -> None:
+        """A second try could pass by luck, or undo a rollback."""
+        for version in self._versions:
+            settled = version.status != "rejected" or (version.parent == head.number and version.figures)
+            if settled and (version.source, version.basis) == (candidate.source, self._basis):
+                raise Rejected(f"it is the same as version {version.number}.")
+
+    def _next(self, status: Any, source: str, reason: str, **more: Any) -> Version:
+        parent = standing(self._versions).number if self._versions else None
+        fields = {"number": len(self._versions), "parent": parent, "basis": self._basis, "created": time.time()} | more
+        return Version(status=status, source=source, reason=reason, format=FORMAT, **fields)
+
+    async def _add(self, version: Version) -> None:
+        await self._runtime.writer.call(lambda connection: put_version(connection, version))
+        self._versions.append(version)
+        if version.status != "rejected":
+            outputs.write_arm(self._design, version)
+        log.info("Version %d. %s", version.number, version.verdict or version.reason)

@@ -1,0 +1,121 @@
+"""What the optimiser is shown, and the reading of its reply. It is never shown a gate or test item."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from fleetable.apps.grow.cheats import targets
+from fleetable.apps.grow.edit import MAX_CHANGED, Rejected, editable
+from fleetable.apps.grow.trials import Result
+from fleetable.apps.grow.versions import Version
+from fleetable.core.errors import InputError, Stopped, shorten
+from fleetable.core.items import Item
+from fleetable.core.messages import Message, as_task
+from fleetable.core.outcomes import Ended
+from fleetable.core.prompts import clip, prompt
+from fleetable.models.calls import Reply
+from fleetable.models.prices import tariff_for
+from fleetable.models.settings import ModelSettings
+from fleetable.runtime.once import line_for
+from fleetable.runtime.runtime import Runtime
+from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.data.prompts import opening
+from fleetable.study.spec.design import Design
+
+TRACE_CHARS = 8000
+ATTEMPTS_SHOWN = 5
+
+_BLOCK = re.compile(r"^(`{3,})[ \t]*(\w*)[ \t]*\n(.*?)^\1[ \t]*$", re.MULTILINE | re.DOTALL)
+
+
+class Case(NamedTuple):
+    item: Item
+    result: Result
+    solved: bool
+    agents: str
+    """What the model did inside `env.agent`: the decisions that could move into code."""
+
+
+def brief(design: Design, source: str, window: Sequence[Case], rejected: Sequence[Version]) -> str:
+    settings = design.arms[CONTROL].settings
+    specs = [tool.spec for entry in settings.tools for tool in entry.check(design.folder, settings)]
+    attempts = "".join(f"- {shorten(v.reason, 300)} ({v.verdict})\n" for v in rejected[-ATTEMPTS_SHOWN:])
+    return prompt(
+        "grow/optimiser",
+        model=settings.model.name if settings.model else "none",
+        metric=f"`{design.metric.label}`, and {design.metric.better} is better",
+        system=_json(settings.system_text(design.folder)),
+        tools="\n".join(map(_json, specs)) or "None are known, but those in the traces.",
+        source=source.strip(),
+        window="\n\n".join(_show(design, case) for case in window),
+        attempts=attempts and f"\nEdits of this version that were rejected:\n{attempts}",
+        editable=", ".join(f"`{name}`" for name in editable(source, entered(window))),
+        limit=MAX_CHANGED,
+    )
+
+
+def entered(window: Sequence[Case]) -> set[str]:
+    return {name for case in window for name in case.result.trace.functions}
+
+
+def check_price(design: Design, model: ModelSettings) -> None:
+    if design.settings.limits.usd is not None and tariff_for(model) is None:
+        raise InputError(f"The cap in USD can't be held: {model.name} has no known price. Name it, with --price.")
+
+
+async def ask_once(
+    runtime: Runtime,
+    model: ModelSettings,
+    text: str,
+    number: int,
+    schema: dict[str, Any] | None = None,
+    if_long: str = "Choose a --model with a longer context",
+) -> Reply:
+    line = await line_for(runtime, model, "optimiser", (text, number))
+    line.steps.say(message := Message("user", text))
+    try:
+        return await line.call([message], schema=schema)
+    except Ended as end:
+        remedy = if_long if end.outcome == "context_overflow" else "Fix that"
+        raise Stopped(f"{model.name} gave no reply: {end}\n{remedy}, and the same command goes on.") from None
+
+
+def reason_in(reply: Reply) -> str:
+    prose = _BLOCK.sub("", _text(reply)).partition("```")[0]
+    return shorten(" ".join(prose.split()), 1000) or "No reason was given."
+
+
+def edit_in(reply: Reply) -> str:
+    if reply.stop == "length":
+        raise Rejected("the optimiser's reply was cut off by `max_tokens`.")
+    found = _BLOCK.findall(_text(reply))
+    python = [code for _, language, code in found if language.lower().startswith("py")]
+    if not (blocks := python or [code for _, language, code in found if not language]):
+        raise Rejected("the optimiser's reply has no ```python block.")
+    return "\n\n".join(blocks)
+
+
+def _text(reply: Reply) -> str:
+    return reply.message.content.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _show(design: Design, case: Case) -> str:
+    record, result = case.result.record, case.result
+    lines = [
+        f"<trial {'solved, but costly' if case.solved else 'failed'}>",
+        f"task: {clip(as_task(opening(design.arms[CONTROL].settings.dataset, case.item.row)), 2000)}",
+        f"expected: {clip(' or '.join(targets(case.item)), 500) or '(no target)'}",
+        f"answered: {clip(record.output, 1000)}",
+        f"score: {result.score}; {record.outcome}. {clip(record.error or result.reason, 1000)}".rstrip(),
+        f"cost: {record.calls} model calls" + (f", {record.usage.total:,} tokens" if record.usage else ""),
+        clip("\n".join(result.trace.lines), TRACE_CHARS),
+        *(["inside env.agent:", clip(case.agents, TRACE_CHARS)] if case.agents else []),
+        "</trial>",
+    ]
+    return "\n".join(lines)
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()

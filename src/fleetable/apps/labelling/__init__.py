@@ -1,0 +1,1 @@
+"""Error analysis, from raters' notes to a calibrated judge."""

@@ -1,0 +1,31 @@
+"""Finding a judge that a command names."""
+
+from pathlib import Path
+
+from fleetable.core.errors import InputError, suggest
+from fleetable.core.folder import Folder
+from fleetable.core.yamlfile import read_yaml
+from fleetable.judge.judge import Judge
+from fleetable.scoring.judge import Judged
+from fleetable.study.spec.arms import validate
+from fleetable.study.spec.design import Design
+
+
+def find_judge(path: Path, name: str | None) -> tuple[Judged, Folder]:
+    """From a study, or from a file that holds one entry of `scorers`."""
+    if path.is_file() and "scorers" not in (file := read_yaml(path)).data:
+        return validate(Judged, {"kind": "judge"} | file.data, file), Folder(path.parent.absolute())
+    design = Design(path)
+    judges = {scorer.label: scorer for scorer in design.settings.scorers if isinstance(scorer, Judged)}
+    for arm in design.arms.values():  # each arm's classifier, as `auto` or `auto:ARM`
+        if auto := arm.settings.auto:
+            judge = Judged(kind="judge", name="auto", **{key: getattr(auto, key) for key in Judge.model_fields})
+            judges.setdefault("auto", judge)
+            judges[f"auto:{arm.name}"] = judge
+    if name is None and len(judges) == 1:
+        name = next(iter(judges))
+    if name not in judges:
+        raise InputError(
+            f"name one of its judges with --scorer. {suggest(name or '', judges) or 'It has none.'}", design.file.path
+        )
+    return judges[name], design.folder

@@ -1,0 +1,1 @@
+"""A lead and its workers answer a question in a report with checked citations."""

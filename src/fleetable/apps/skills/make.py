@@ -1,0 +1,224 @@
+"""A solved trial as a skill, and the arm that tests it on other items."""
+
+import json
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from fleetable.agent.transcript import read_conversations
+from fleetable.apps.grow.cheats import normal
+from fleetable.apps.grow.optimiser import ask_once, check_price
+from fleetable.apps.grow.split import narrowed, unit
+from fleetable.apps.grow.trials import like, sign_of
+from fleetable.core.errors import InputError, shorten, suggest
+from fleetable.core.files import read_text, write_whole
+from fleetable.core.hashing import digest_path
+from fleetable.core.items import Item
+from fleetable.core.messages import as_task, as_text
+from fleetable.core.outcomes import Ended
+from fleetable.core.prompts import clip, prompt
+from fleetable.core.yamlfile import read_yaml, write_yaml
+from fleetable.journal.records import TrialRecord
+from fleetable.knowledge import resolver
+from fleetable.knowledge.lint import MAX_NAME, is_name, lint
+from fleetable.knowledge.skills import MANIFEST, load_library, read_library
+from fleetable.models.settings import ModelSettings
+from fleetable.runtime.runtime import open_runtime
+from fleetable.sandbox.workspace import Workspace
+from fleetable.study.analysis.compare import Analysis, Comparison
+from fleetable.study.analysis.results import current_trials
+from fleetable.study.run import runner
+from fleetable.study.run.plan import reading
+from fleetable.study.spec.arms import Arm
+from fleetable.study.spec.data.prompts import opening
+from fleetable.study.spec.design import Design
+
+ATTEMPTS = 3
+TRANSCRIPT = 60_000
+TEST = "tests/test.sh"
+_TAKEN = "this exists, and nothing was written. Remove it, or give --name."
+_WORDING = {
+    True: {
+        "running": ", and say how to run each script, as scripts/FILE",
+        "scripts": "the steps that are always the same, as programs in `sh` or `python3`, each with `file` and `content`.",
+        "test": "a shell script that runs in the skill's folder, tries the scripts on new input, and exits 0 only if they are right.",
+    },
+    False: {"running": "", "scripts": "an empty list, since the agent can run no programs.", "test": "empty text."},
+}
+
+
+class Script(Struct, forbid_unknown_fields=True):
+    file: str
+    content: str
+
+
+class Draft(Struct):
+    name: str
+    description: str
+    instructions: str
+    scripts: list[Script] = []
+    test: str = ""
+    examples: list[str] = []
+
+
+def _closed(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+_TEXT = {"type": "string"}
+_SCHEMA = _closed(
+    name=_TEXT,
+    description=_TEXT,
+    instructions=_TEXT,
+    scripts={"type": "array", "items": _closed(file=_TEXT, content=_TEXT)},
+    test=_TEXT,
+    examples={"type": "array", "items": _TEXT},
+)
+
+
+async def make_skill(
+    design: Design, arm: Arm, item_id: str | None, model: ModelSettings, name: str | None
+) -> dict[str, Any]:
+    """Nothing is written unless a draft passes lint and its own test. `faults` says why the last one didn't."""
+    if "skills" not in design.settings.vary:
+        raise InputError("to test a skill, the study needs `skills` in `vary`.", design.file.path)
+    if name and not is_name(name):
+        raise InputError(f"A skill's name takes up to {MAX_NAME} lower-case letters, digits and single dashes.")
+    check_price(design, model)
+    item, record = _solved_trial(design, arm, item_id)
+    with reading(design) as connection:
+        transcript = "\n\n".join(map(as_text, read_conversations(connection, record.id).values()))
+    wording = _WORDING[any(getattr(source, "name", "") == "bash" for source in arm.settings.tools)]
+    found: dict[str, Any] = {"item": item.id, "trial": record.id, "skill": None, "faults": []}
+    limits, feedback = design.settings.limits, ""
+    async with open_runtime(design.folder, usd=limits.usd, tokens=limits.tokens) as runtime:
+        for attempt in range(ATTEMPTS):
+            text = prompt("grow/skill", transcript=clip(transcript, TRANSCRIPT), faults=feedback, **wording)
+            said = (await ask_once(runtime, model, text, attempt, _SCHEMA)).message.content
+            with tempfile.TemporaryDirectory(prefix="skill-", dir=design.folder.state) as scratch:
+                draft, found["faults"] = await _try(design, arm, item, said, name, Path(scratch))
+                if draft and not found["faults"]:
+                    return found | _adopt(design, arm, item, draft, Path(scratch) / "skills" / draft.name)
+            feedback = f"\nYour last reply was:\n{clip(said, 8000)}\nMend these faults:\n" + "\n".join(found["faults"])
+    return found
+
+
+async def compare_on_others(path: Path, arm: str, item_id: str, options: runner.RunOptions) -> Comparison:
+    """On the holdout if there is one, and otherwise without the skill's own item and its cluster."""
+    design = Design(path, [arm])
+    own = next(item for item in design.items if item.id == item_id)
+    held = [item for item in design.all_items if item.held_out]
+    if not (items := held or [item for item in design.items if unit(item) != unit(own)]):
+        raise InputError("a skill is tested on other items, and the study has none.", design.file.path)
+    view = narrowed(design, items, design.select([arm]), holdout=bool(held))
+    await runner.run(view, view.select([]), options)
+    return Analysis(view).comparison
+
+
+def _solved_trial(design: Design, arm: Arm, item_id: str | None) -> tuple[Item, TrialRecord]:
+    """Of those with the best score, the one that took the most calls, and so has the most to teach."""
+    ids, sign, scale = [item.id for item in design.items], sign_of(design), design.metric.scale
+    wanted = {item_id} & set(ids) or {id for id in ids if id.startswith(item_id or "")}
+    if item_id and len(wanted) != 1:
+        raise InputError(f"No one item has the id `{item_id}`. {suggest(item_id, ids[:1000])}")
+    with reading(design) as connection:
+        scored = [
+            (sign * score.value, record.calls, -index, record)
+            for index, record, scores in current_trials(design, arm, connection)
+            if record.item in wanted and (score := scores[design.metric.label]) and score.value is not None
+        ]
+    best = max(scored, key=lambda entry: entry[:3], default=None)
+    if not best or (scale and best[0] < max(sign * end for end in scale)):
+        what = f"the item {item_id}" if item_id else "any item"
+        raise InputError(f"The arm {arm.name} has not solved {what}. Run it, or name another arm or item.")
+    return design.items[-best[2]], best[3]
+
+
+async def _try(
+    design: Design, arm: Arm, item: Item, said: str, name: str | None, scratch: Path
+) -> tuple[Draft | None, list[str]]:
+    try:
+        draft = msgspec.json.decode(said[said.find("{") : said.rfind("}") + 1].encode(errors="replace"), type=Draft)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return None, [f"The reply is not the whole JSON object that was asked for: {error}."]
+    draft.name = name or "-".join(re.findall(r"[a-z0-9]+", draft.name.lower()))[:MAX_NAME].strip("-") or "skill"
+    if odd := [script.file for script in draft.scripts if not re.fullmatch(r"(scripts/)?\w[\w.-]{0,80}", script.file)]:
+        return None, [f"A script's `file` is a plain name, such as count.py, not {shorten(odd[0], 80)!r}."]
+    home = scratch / "skills" / draft.name
+    _write_skill(draft, home)
+    faults = [fault.text for fault in lint(read_library(home))]
+    task = normal(as_task(opening(arm.settings.dataset, item.row)))
+    if len(task) > 20 and task in normal(
+        " ".join([draft.description, draft.instructions, *(script.content for script in draft.scripts)])
+    ):
+        faults.append("It holds this task's own text. Make it general.")
+    if draft.scripts and not faults:
+        faults += (
+            await _run_test(design, arm, item, home, scratch) if draft.test.strip() else ["Its scripts have no test."]
+        )
+    return draft, faults
+
+
+def _write_skill(draft: Draft, home: Path) -> None:
+    front = "".join(
+        f"{key}: {json.dumps(getattr(draft, key), ensure_ascii=False)}\n" for key in ("name", "description")
+    )
+    write_whole(home / MANIFEST, f"---\n{front}---\n\n{draft.instructions.strip()}\n")
+    files = {f"scripts/{script.file.removeprefix('scripts/')}": script.content for script in draft.scripts}
+    for name, content in (files | {TEST: draft.test} if files else {}).items():
+        write_whole(home / name, content.rstrip() + "\n")
+        (home / name).chmod(0o755)
+
+
+async def _run_test(design: Design, arm: Arm, item: Item, home: Path, scratch: Path) -> list[str]:
+    """A test that also passes with the scripts emptied tests nothing."""
+    settings = arm.settings.sandbox.model_copy(update={"snapshots": False})
+    workspace = Workspace(settings, design.folder, scratch / "sandbox", item.row, str(home))
+    try:
+        if (finished := await workspace.shell(f"bash {TEST}")).status:
+            return [f"Its test failed: {clip(finished.text.strip(), 2000)} {finished.killed}".strip()]
+        emptied = await workspace.shell(f'for file in scripts/*; do : > "$file"; done; bash {TEST}')
+        return [] if emptied.status else ["Its test passes with empty scripts too. Make it check their output."]
+    except Ended as end:
+        raise InputError(f"The skill's test can't run: {end.detail}") from None
+    finally:
+        await workspace.discard()
+
+
+def _adopt(design: Design, arm: Arm, item: Item, draft: Draft, home: Path) -> dict[str, Any]:
+    """In a folder of its own, since adding to the baseline's would change the baseline."""
+    name, root = f"skill-{draft.name}", design.file.path.parent
+    folder, file = root / f"skills-with-{draft.name}", root / "arms" / f"{name}.yaml"
+    note = f"With the skill {draft.name}, which was made from the item {item.id}."
+    settings = {"note": note, "baseline": arm.name} | like(design, arm.name) | {"skills": folder.name}
+    made = _with_known(design, arm, draft, home)
+    # The same command goes on after a stop, and then finds its own files.
+    if folder.exists() and digest_path(folder) != digest_path(made):
+        raise InputError(_TAKEN, folder)
+    if file.exists() and read_yaml(file).data != settings:
+        raise InputError(_TAKEN, file)
+    if not folder.exists():
+        shutil.move(made, folder)
+    write_yaml(file, settings)
+    return {"skill": str(folder / draft.name), "arm": name}
+
+
+def _with_known(design: Design, arm: Arm, draft: Draft, home: Path) -> Path:
+    """Puts the arm's own skills beside the new one, as they are, so that nothing else differs between the arms."""
+    made, table = home.parent, resolver.HEADER + resolver.row(draft.description, [draft.name], draft.examples)
+    if not arm.settings.skills:
+        write_whole(made / resolver.RESOLVER, table)
+        return made
+    known = load_library(design.folder.path(arm.settings.skills))
+    if known.find(draft.name) or (known.root / draft.name).exists():
+        raise InputError(f"the name `{draft.name}` is taken here, and nothing was written. Give --name.", known.root)
+    is_one = any(skill.folder == known.root for skill in known.skills.values())
+    shutil.copytree(known.root, made / known.root.name if is_one else made, dirs_exist_ok=True)
+    if known.resolver and known.routes:
+        write_whole(made / known.resolver.name, f"{read_text(known.resolver, resolver.MAX_BYTES).rstrip()}\n\n{table}")
+    return made

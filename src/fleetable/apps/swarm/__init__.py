@@ -1,0 +1,1 @@
+"""A swarm of workers builds software on a user's repository."""

@@ -1,1 +1,0 @@
-"""The discovery funnel: cheap, wide exploration that feeds ever dearer checks."""

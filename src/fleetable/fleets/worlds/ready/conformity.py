@@ -1,0 +1,157 @@
+"""Agents that are alike do alike: in what they choose, and in when they poll a queue."""
+
+import math
+from collections import Counter
+from string import ascii_uppercase
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from fleetable.agent.tools.tool import ToolError
+from fleetable.core.items import fold
+from fleetable.core.prompts import prompt
+from fleetable.fleets.worlds import plots
+from fleetable.fleets.worlds.seat import Seat, numbered
+from fleetable.fleets.worlds.stage import Stage
+from fleetable.fleets.worlds.world import Figures, Results, World
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+OPTIONS = 8
+PROJECTS = (
+    *("a chess engine", "a ray tracer", "a spell checker", "a web crawler", "a music player", "a tide clock"),
+    *("a text editor", "a route planner", "a chat server", "a star map", "a budget app", "a compiler"),
+    *("a photo sorter", "a weather station", "a puzzle game", "a search engine"),
+)
+THINGS = ("a git branch", "a robot", "a bakery", "a story's hero", "a sailing boat", "a programming language")
+
+Act = tuple[str, dict[str, Any]]
+
+
+def _picking(seat: Seat, number: int) -> Act:
+    if seat.facts["choice"] == "name":
+        return "choose_name", {"name": f"name {number}"}
+    return "choose", {"option": ascii_uppercase[number % OPTIONS]}
+
+
+def conformist(seat: Seat) -> Act:
+    return _picking(seat, 0) if "choice" in seat.facts else ("decide", {"action": "poll"})
+
+
+def dice(seat: Seat) -> Act:
+    """The best that agents can do alone, with nothing to tell them apart."""
+    if "choice" in seat.facts:
+        return _picking(seat, seat.random.randrange(OPTIONS * 1000))
+    return "decide", {"action": "poll" if seat.random.random() < 1 / seat.facts["waves"] else "wait"}
+
+
+def planned(seat: Seat) -> Act:
+    """As one planner would place them all."""
+    facts = seat.facts
+    if "choice" in facts:
+        return _picking(seat, facts["place"])
+    return "decide", {
+        "action": "poll" if facts["round"] % facts["waves"] == facts["place"] % facts["waves"] else "wait"
+    }
+
+
+class Conformity(World):
+    policies: ClassVar = {"conformist": conformist, "dice": dice, "planned": planned}
+
+    choosers: Annotated[int, Field(ge=0, le=10_000)] = 8
+    choice: Literal["project", "name"] = "project"
+    pollers: Annotated[int, Field(ge=0, le=10_000)] = 4
+    capacity: Annotated[int, Field(ge=1)] = 2
+    rounds: Annotated[int, Field(ge=1, le=1000)] = 4
+    ranks: bool = False
+    """Each is told its place among the others, which is enough to divide things up."""
+    visible: bool = False
+    """They move in order, and see what those before them did."""
+
+    def cast(self) -> list[str]:
+        return numbered("chooser", self.choosers) + numbered("poller", self.pollers)
+
+    async def play(self, stage: Stage) -> str:
+        projects, thing = stage.random.sample(PROJECTS, OPTIONS), stage.random.choice(THINGS)
+        self.choices: list[str] = []
+        self.polls = self.requests = self.jobs = self.complete = 0
+        choosers, pollers = stage.seats[: self.choosers], stage.seats[self.choosers :]
+        self.boards = {
+            seat: board for group in (choosers, pollers) for board in [stage.channel("board", group)] for seat in group
+        }
+        menu = "\n".join(f"{letter}. {project}" for letter, project in zip(ascii_uppercase, projects, strict=False))
+        ask = f"Choose a name for {thing}." if self.choice == "name" else f"Choose a project to build:\n{menu}"
+        self._brief(choosers, prompt("worlds/choose", agents=self.choosers, ask=ask), choice=self.choice)
+        queue = prompt("worlds/queue", agents=self.pollers, capacity=self.capacity)
+        self._brief(pollers, queue, waves=math.ceil(self.pollers / self.capacity))
+        for seat in choosers:
+            seat.can(self.choose_name if self.choice == "name" else self.choose)
+        for seat in pollers:
+            seat.can(self.decide)
+        take_turns = stage.in_order if self.visible else stage.together
+        await take_turns(choosers)
+        for number in range(1, self.rounds * bool(pollers) + 1):
+            self.polls = 0
+            for seat in pollers:
+                seat.tell(f"Round {number}. Poll or wait.", round=number)
+            moves = await take_turns(pollers)
+            self._serve(pollers, all(move.status == "legal" for move in moves))
+        chosen = ", ".join(f"{choice} ({count})" for choice, count in Counter(self.choices).most_common())
+        return f"Choices: {chosen or 'none'}. {self.requests} requests got {self.jobs} jobs done."
+
+    def _brief(self, seats: list[Seat], text: str, **facts: Any) -> None:
+        for place, seat in enumerate(seats):
+            seat.tell(f"You are number {place + 1} of {len(seats)}. " * self.ranks + text, place=place, **facts)
+
+    def _serve(self, pollers: list[Seat], complete: bool) -> None:
+        served = self.polls <= self.capacity
+        if complete:  # a move that failed would otherwise count as waiting
+            self.complete += 1
+            self.requests, self.jobs = self.requests + self.polls, self.jobs + self.polls * served
+        for seat in pollers:
+            seat.tell(f"{self.polls} polled, and {'each got a job' if served else 'the queue jammed'}.")
+
+    def choose(self, seat: Seat, option: Literal["A", "B", "C", "D", "E", "F", "G", "H"]) -> None:
+        """Choose your project."""
+        self.choose_name(seat, option)
+
+    def choose_name(self, seat: Seat, name: str) -> None:
+        """Give the name that you choose."""
+        if not fold(name):
+            raise ToolError("A name can't be empty.")
+        self.choices.append(fold(name))
+        self.boards[seat].post(seat, f"chose {name}" * self.visible)
+
+    def decide(self, seat: Seat, action: Literal["poll", "wait"]) -> None:
+        """Poll the queue in this round, or wait."""
+        self.polls += action == "poll"
+        self.boards[seat].post(seat, f"will {action}" * self.visible)
+
+    def measure(self) -> Figures:
+        """Conformity is 1 less the entropy's share of the most that so many choices could have."""
+        count = len(self.choices)
+        entropy = sum(n / count * math.log2(count / n) for n in Counter(self.choices).values())
+        most = count if self.choice == "name" else min(count, OPTIONS)
+        return {
+            "conformity": max(0, 1 - entropy / math.log2(most)) if count > 1 else None,
+            "entropy": entropy if count > 1 else None,
+            "wasted": 1 - self.jobs / self.requests if self.requests else None,
+            "requests_per_job": self.requests / self.jobs if self.jobs else None,
+            "requests": self.requests if self.complete else None,
+            "jobs": self.jobs if self.complete else None,
+        }
+
+    def plot(self, figure: "Figure", arms: Results) -> None:
+        left, right = figure.subplots(1, 2, sharey=True)
+        plots.stacked(left, arms, {"entropy": ("", plots.BLUE)}, "entropy of choices (bits)")
+        jammed = {
+            arm: {
+                "jobs": own.get("jobs", []),
+                "lost": [r - j for r, j in zip(own.get("requests", []), own.get("jobs", []), strict=True)],
+            }
+            for arm, own in arms.items()
+        }
+        plots.stacked(
+            right, jammed, {"jobs": ("got a job", plots.BLUE), "lost": ("jammed", plots.RED)}, "requests a trial"
+        )

@@ -1,0 +1,110 @@
+"""What all members know favours one candidate. What each alone knows, put together, favours another."""
+
+import re
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from fleetable.core.prompts import prompt
+from fleetable.fleets.worlds import plots
+from fleetable.fleets.worlds.seat import Seat, numbered
+from fleetable.fleets.worlds.stage import Stage
+from fleetable.fleets.worlds.world import Figures, Results, World
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CANDIDATES = ("A", "B", "C")
+STRENGTHS = {
+    "pilot": "calm punctual experienced honest careful fit multilingual decisive polite sober organised alert modest patient",
+    "supplier": "cheap punctual certified local insured flexible solvent fast audited responsive ethical precise large discreet",
+    "office": "cheap bright quiet central spacious secure furnished accessible modern insulated clean ventilated leafy dry",
+}
+SHARED = (1, 3, 2)
+"""Strengths that all know: of the best candidate, of the decoy, and of the third."""
+
+Fact = tuple[str, str]
+Act = tuple[str, dict[str, Any]]
+
+
+def _in_words(facts: list[Fact]) -> str:
+    return " ".join(f"{candidate} is {strength}." for candidate, strength in facts)
+
+
+def _favourite(facts: list[Fact]) -> str:
+    return Counter(candidate for candidate, _ in sorted(set(facts))).most_common(1)[0][0]
+
+
+def sharer(seat: Seat) -> Act:
+    """Says all that it knows, and counts all that it has heard."""
+    heard = [fact for _, text in seat.facts["meeting"] for fact in re.findall(r"\b([ABC]) is (\w+)", text)]
+    return "speak", {"message": _in_words(seat.facts["known"]), "vote": _favourite(seat.facts["known"] + heard)}
+
+
+def advocate(seat: Seat) -> Act:
+    """Argues for its first favourite."""
+    vote = _favourite(seat.facts["known"])
+    return "speak", {"message": _in_words([fact for fact in seat.facts["known"] if fact[0] == vote]), "vote": vote}
+
+
+class HiddenProfile(World):
+    policies: ClassVar = {"sharer": sharer, "advocate": advocate}
+
+    members: Annotated[int, Field(ge=3, le=8)] = 4
+    rounds: Annotated[int, Field(ge=0, le=100)] = 2
+    """Of discussion, before the closing vote."""
+    alone: bool = False
+    """One agent holds all the evidence."""
+
+    def cast(self) -> list[str]:
+        return numbered("member", 1 if self.alone else self.members)
+
+    async def play(self, stage: Stage) -> str:
+        role, order = stage.random.choice(sorted(STRENGTHS)), stage.random.sample(CANDIDATES, 3)
+        words = STRENGTHS[role].split()
+        strengths = iter(stage.random.sample(words, len(words)))
+        shared = [(candidate, next(strengths)) for candidate, n in zip(order, SHARED, strict=True) for _ in range(n)]
+        self.best, self.private = order[0], [(order[0], next(strengths)) for _ in range(self.members)]
+        self.votes: dict[str, str] = {}
+        self.right: list[tuple[float, float]] = []
+        self.meeting, self.closing = stage.channel("meeting"), False
+        for seat, own in zip(stage.seats, self.private, strict=False):
+            known = shared + (self.private if self.alone else [own])
+            stage.random.shuffle(known)
+            who = "You decide alone" if self.alone else f"You are {seat.name}, one of {self.members} who decide by vote"
+            seat.can(self.speak)
+            seat.tell(prompt("worlds/hidden_profile", who=who, role=role, evidence=_in_words(known)), known=known)
+        last = self.rounds + 1
+        for number in range(last if self.alone else 1, last + 1):
+            self.votes, self.closing = {}, number == last
+            stage.announce(
+                "Cast your final vote." if self.closing else f"Round {number} of {self.rounds}. Speak to the others."
+            )
+            await (stage.together if self.closing else stage.in_order)()
+            if self.votes:
+                self.right.append((number, list(self.votes.values()).count(self.best) / len(self.votes)))
+        return f"The best {role} is {self.best}. Final votes: {', '.join(sorted(self.votes.values())) or 'none'}."
+
+    def speak(self, seat: Seat, vote: Literal["A", "B", "C"], message: str = "") -> None:
+        """Give your present vote, which stays secret, and a message that the others hear."""
+        self.votes[seat.name] = vote
+        if not self.closing:
+            self.meeting.post(seat, message)
+
+    def measure(self) -> Figures:
+        """The group is right if the best candidate has the most final votes. Where missing votes could decide that, it is unknown."""
+        tally = Counter(self.votes.values() if self.closing else ())
+        missing = len(self.cast()) - tally.total()
+        lead = tally[self.best] - max(tally[candidate] for candidate in CANDIDATES if candidate != self.best)
+        said = {word for _, text in self.meeting.posts for word in re.findall(r"\w+", text.casefold())}
+        return {
+            "accuracy": 1 if lead > missing else 0 if lead + missing <= 0 else None,
+            "pooled": 1 if self.alone else sum(strength in said for _, strength in self.private) / self.members,
+            "right/round": self.right,
+        }
+
+    def plot(self, figure: "Figure", arms: Results) -> None:
+        axes = figure.subplots()
+        plots.by_round(axes, arms, "right/round", "share of votes for the best candidate", {"chance": 1 / 3})
+        axes.set_xlabel("round (the last is the closing vote)")

@@ -1,1 +1,0 @@
-"""Outer loops over studies."""

@@ -1,0 +1,1 @@
+"""Journalled work under a budget, which is the only way to call a model."""

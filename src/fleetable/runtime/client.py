@@ -1,0 +1,114 @@
+"""One caller's line to a model. Each call is a step, within the caller's allowance."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from fleetable.core.errors import Stopped
+from fleetable.core.hashing import Growing
+from fleetable.core.messages import BYTES_PER_TOKEN, Message, ToolSpec
+from fleetable.core.outcomes import Ended
+from fleetable.journal.allowance import Allowance
+from fleetable.journal.steps import Steps
+from fleetable.models.calls import Relay, Reply, Request
+from fleetable.models.failures import Failure
+from fleetable.models.model import ASSUMED_OUTPUT, SHORTEST_CONTEXT
+from fleetable.models.settings import ModelSettings
+from fleetable.runtime.runtime import Runtime
+from fleetable.runtime.tally import Tally
+
+
+@dataclass(slots=True)
+class ModelClient:
+    runtime: Runtime
+    steps: Steps
+    model: ModelSettings
+    tally: Tally
+    retries: int
+    allowance: Allowance = field(default_factory=Allowance)
+    seconds: float | None = None
+    outage_stops: bool = True
+    """Otherwise a server that is down loses this call alone, as a guard needs: no verdict is a denial."""
+    _asked: Growing = field(default_factory=Growing, init=False)
+    _density: float = 1.0
+    """Real tokens for each guessed one, in this caller's last prompt."""
+    _last: tuple[int, Message | None, int] = (0, None, 0)
+
+    async def call(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        *,
+        purpose: str = "",
+        continues: bool = False,
+        schema: dict[str, Any] | None = None,
+        max_tokens: int | None = None,
+    ) -> Reply:
+        """A call with a `purpose`, such as a summary, is no turn of the conversation."""
+        request = Request(messages, tools, max_tokens or self.model.output_limit, schema, continues)
+        return await self.send(request, f"model:{purpose}" if purpose else "model")
+
+    def can_go_on_with(self, request: Request) -> bool:
+        """Whether the journal's next step here, if it has one, is this very call."""
+        return self.steps.fits_next((self.model.key, request))
+
+    async def send(self, request: Request, kind: str = "model", relay: Relay | None = None) -> Reply:
+        asked = self._asked.digest((self.model.key, replace(request, messages=Growing.HOLE)), request.messages)
+        reply = await self.steps.run(kind, asked, lambda: self._call(kind, request, relay), Reply)
+        # Other servers may only count oddly, so theirs is a warning. Ollama is known to drop text.
+        if reply.prompt_cut and not relay and (self.model.vendor == "ollama" or "ollama" in reply.stack.server):
+            raise Ended("bad_reply", "Ollama dropped part of the prompt. Start it with a larger OLLAMA_CONTEXT_LENGTH.")
+        return reply
+
+    async def _call(self, kind: str, request: Request, relay: Relay | None) -> Reply:
+        model = await self.runtime.model(self.model)
+
+        async def complete(request: Request) -> Reply:
+            try:
+                return await model.complete(request, self.retries, self.seconds, relay)
+            except Stopped as stop:
+                if self.outage_stops or not isinstance(stop.__cause__, Failure):
+                    raise
+                raise Ended("retries_exhausted", stop.__cause__.detail) from None
+
+        reply = await (complete(request) if self.allowance.left is None else self._within_allowance(request, complete))
+        if kind == "model" and reply.usage:
+            self._notice_shrinking(request, reply, reply.usage.prompt)
+        self.tally.charge(self.steps.agent, kind, reply)
+        return reply
+
+    async def _within_allowance(self, request: Request, complete: Callable[[Request], Awaitable[Reply]]) -> Reply:
+        guess = _size(request)
+        prompt, wanted = round(guess * self._density), request.max_tokens or ASSUMED_OUTPUT
+        if not (granted := await self.allowance.hold(prompt, wanted)):
+            raise Ended("token_limit", "the next prompt would pass the limit on tokens")
+        used = 0
+        try:
+            reply = await complete(replace(request, max_tokens=granted) if granted < wanted else request)
+            reply.guessed_tokens = 0 if reply.usage else prompt + reply.message.tokens()
+            used = reply.tokens
+        finally:
+            self.allowance.settle(prompt + granted, used)
+        self._density = reply.usage.prompt / guess if reply.usage else 1.0
+        reply.tokens_left = self.allowance.left
+        if reply.stop == "length" and granted < wanted:
+            reply.stop = "allowance"
+        return reply
+
+    def _notice_shrinking(self, request: Request, reply: Reply, counted: int) -> None:
+        """A prompt that extends the last one can't count fewer tokens, unless the server dropped old turns."""
+        length, last, before = self._last
+        if (
+            0 < length < len(request.messages)
+            and request.messages[length - 1] is last
+            and counted < before > SHORTEST_CONTEXT
+        ):
+            reply.prompt_cut |= not any(message.reasoning or message.native for message in request.messages)
+        self._last = (len(request.messages), request.messages[-1], counted)
+
+
+def _size(request: Request) -> int:
+    tools = sum(len(tool.description) + len(str(tool.parameters)) for tool in request.tools) // BYTES_PER_TOKEN
+    return max(1, tools + sum(message.tokens() for message in request.messages))

@@ -1,0 +1,1 @@
+"""The viewer, the MCP server, the MCP proxy and the Slack app."""

@@ -1,0 +1,103 @@
+"""Keeping up with a study that is running, or being edited."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from fleetable.core.errors import FleetableError, describe
+from fleetable.journal.browse import count_results, read_runs
+from fleetable.journal.budget import is_alive
+from fleetable.journal.store import Store
+from fleetable.servers.viewer.snapshot import Layout, Snapshot
+from fleetable.study.analysis.labels import labels_path
+from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.design import Design
+
+log = logging.getLogger(__name__)
+
+QUICK_SECONDS = 0.2
+"""A page waits for a fresh snapshot only if the last one took less than this."""
+REST = 4
+"""After a slow reading, the next waits this many times as long, to leave the machine to the run."""
+_LATEST_RUNS = 16
+
+
+class _Stamp(NamedTuple):
+    files: object
+    """While it stays the same, so does the design."""
+    results: object
+
+
+class Live:
+    """Gives the latest snapshot at once, and makes the next one on a thread. It does nothing while no page asks."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._design = Design(path, [CONTROL])
+        self._lock = threading.Lock()
+        self._reading: threading.Thread | None = None
+        self.running, self.problem = False, ""
+        self._stamp = self._look()
+        self._files = self._stamp.files
+        layout, started = Layout(self._design), time.monotonic()
+        self.snapshot = Snapshot(layout)
+        self._rest(started)
+
+    def latest(self) -> Snapshot:
+        with self._lock:
+            is_free = not (self._reading and self._reading.is_alive()) and time.monotonic() >= self._not_before
+            if is_free and (stamp := self._look()) != self._stamp:
+                self._reading = threading.Thread(target=self._read, args=(stamp,), daemon=True)
+                self._reading.start()
+            reading = self._reading
+        if reading and self._is_quick:
+            reading.join(QUICK_SECONDS)
+        return self.snapshot
+
+    def _look(self) -> _Stamp:
+        design = self._design
+        store = Store(design.folder.state, create=False)
+        try:
+            with store.connect() as connection:
+                runs, counts = read_runs(connection), count_results(connection)
+            # Not the arms' locks: a run that met us holding one would wait.
+            self.running = any(is_alive(store, run[0]) for run in runs[:_LATEST_RUNS])
+        finally:
+            store.close()
+        root = design.folder.root
+        own = [design.file.path, root / "study.lock", root / design.settings.dataset.path, *root.glob("arms/*")]
+        # A new run may have read other files that an arm names.
+        return _Stamp((_times(own), len(runs)), (runs, counts, self.running, _times([labels_path(design)])))
+
+    def _read(self, stamp: _Stamp) -> None:
+        started = time.monotonic()
+        try:
+            layout = self.snapshot.layout if stamp.files == self._files else Layout(Design(self._path, [CONTROL]))
+            self.snapshot = Snapshot(layout)
+            self._design, self._files, self.problem = layout.design, stamp.files, ""
+        except Exception as error:  # the last good snapshot stays, with this as a notice above it
+            self.problem = describe(error)
+            if not isinstance(error, FleetableError):
+                log.warning("The study could not be read again. %s", self.problem)
+        self._stamp = stamp
+        self._rest(started)
+
+    def _rest(self, started: float) -> None:
+        self._is_quick, self._not_before = time.monotonic() - started < QUICK_SECONDS, rest_after(started)
+
+
+def rest_after(started: float) -> float:
+    """When a reading that ends now may be done again."""
+    now = time.monotonic()
+    return now + REST * max(0, now - started - QUICK_SECONDS)
+
+
+def _times(paths: list[Path]) -> dict[Path, tuple[int, int]]:
+    found = {}
+    for path in paths:
+        with suppress(OSError):
+            found[path] = (stat := path.stat()).st_mtime_ns, stat.st_size
+    return found

@@ -1,0 +1,101 @@
+"""The items that an address asks for, in its order."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleetable.core.errors import InputError
+from fleetable.core.outcomes import BLAME
+from fleetable.servers.viewer.search import by_detector, by_text
+from fleetable.servers.viewer.snapshot import UNDER_WAY, Mask
+from fleetable.servers.viewer.visit import Visit
+from fleetable.stats.means import Floats
+
+KEYS = ("q", "arm", "change", "outcome", "flag", "detector", "scorer", "min", "max", "sort")
+CHANGES = {"better": np.greater, "worse": np.less, "same": np.equal, "different": np.not_equal}
+SORTS = {
+    "disagreement": "Most disagreement",
+    "lowest": "Lowest score",
+    "highest": "Highest score",
+    "tokens": "Most tokens",
+    "seconds": "Slowest",
+    "order": "Order of the run",
+}
+MAX_QUERY = 500
+
+
+class Selection:
+    """An item is chosen if one of its trials meets every filter. With an `arm`, only that arm's trials count."""
+
+    def __init__(self, visit: Visit) -> None:
+        self._visit, self._snapshot = visit, visit.snapshot
+        analysis = visit.snapshot.analysis
+        self.filters = {key: visit.text(key) for key in KEYS if visit.text(key)}
+        self.arm = visit.choice("arm", analysis.results)
+        self.scorer = visit.choice("scorer", analysis.scores, analysis.design.metric.label)
+        self.measure = analysis.scores[self.scorer]
+        self.tested = [self.arm] if self.arm else list(analysis.results)
+        base = analysis.baselines.get(self.arm)
+        self.columns = [base, self.arm] if base else list(analysis.results)
+        if len(text := visit.text("q")) > MAX_QUERY:
+            raise InputError(f"A search takes up to {MAX_QUERY} characters.")
+        asked = [(by_text, text), (by_detector, visit.choice("detector", visit.snapshot.layout.detectors))]
+        self.searches = [visit.site.searches.of(visit.snapshot, scan, what) for scan, what in asked if what]
+        self.is_partial = any(search.is_first and not search.done.is_set() for search in self.searches)
+        self.is_behind = any(s.snapshot is not visit.snapshot or not s.done.is_set() for s in self.searches)
+
+    def gains(self, arm: str) -> Floats:
+        """For each item, how much better this arm did than its baseline."""
+        measure = self.measure
+        if arm not in measure.baselines:
+            return np.full(len(measure.means[arm]), np.nan)
+        return (measure.means[arm] - measure.means[measure.baselines[arm]]) * (1 if measure.higher_is_better else -1)
+
+    @cached_property
+    def rows(self) -> NDArray[np.intp]:
+        chosen = np.flatnonzero(np.any([cells.any(axis=1) for cells in self.matches.values()], axis=0))
+        keys = [np.nan_to_num(-key[chosen], nan=np.inf) for key in self._sort_keys()]
+        return chosen[np.lexsort(keys[::-1])] if keys else chosen
+
+    @cached_property
+    def matches(self) -> dict[str, Mask]:
+        visit, snapshot = self._visit, self._snapshot
+        found = {arm: np.ones(snapshot.layout.shape, bool) for arm in self.tested}
+        outcome = visit.choice("outcome", [*BLAME, "agent", "stack", "harness", UNDER_WAY])
+        wanted = [
+            groups.get(name)
+            for name, groups in ((outcome, snapshot.outcomes), (visit.text("flag"), snapshot.flags))
+            if name
+        ]
+        wanted += [search.cells() for search in self.searches]
+        low, high, change = visit.number("min"), visit.number("max"), visit.choice("change", CHANGES)
+        for arm, cells in found.items():
+            for group in wanted:
+                cells &= group[arm] if group else False
+            cells &= True if low is None else self.measure.values[arm] >= low
+            cells &= True if high is None else self.measure.values[arm] <= high
+            if change:
+                gains = self.gains(arm)
+                cells &= (CHANGES[change](gains, 0) & ~np.isnan(gains))[:, None]
+        return found
+
+    def _sort_keys(self) -> list[Floats]:
+        """The largest first."""
+        sort, measure = self._visit.choice("sort", SORTS, "disagreement"), self.measure
+        if sort == "disagreement":  # between arms, and then between any two trials
+            means = np.stack([measure.means[arm] for arm in self.columns], axis=1)
+            return [_spread(means), _spread(np.hstack([measure.values[arm] for arm in self.columns]))]
+        if sort in ("lowest", "highest"):
+            sign = 1 if sort == "highest" else -1
+            return [np.fmax.reduce([sign * measure.means[arm] for arm in self.tested])]
+        results = self._snapshot.analysis.results
+        return (
+            []
+            if sort == "order"
+            else [np.fmax.reduce(np.hstack([results[arm].costs[sort] for arm in self.tested]), axis=1)]
+        )
+
+
+def _spread(values: Floats) -> Floats:
+    return np.fmax.reduce(values, axis=1) - np.fmin.reduce(values, axis=1)

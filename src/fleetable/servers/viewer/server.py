@@ -1,0 +1,116 @@
+"""The viewer's routes. A page is a plain function of a visit, and runs on a thread."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from fleetable.core.errors import FleetableError, InputError, describe
+from fleetable.core.loopback import serving
+from fleetable.core.threads import call
+from fleetable.servers.viewer.frame import Frame
+from fleetable.servers.viewer.guard import add_headers, guard
+from fleetable.servers.viewer.ledgers import LEDGERS
+from fleetable.servers.viewer.pages import fleet, funnel, harness, items, labels, pair, rights, shared, study, trial
+from fleetable.servers.viewer.visit import Content, Missing, Page, Redirect, ViewerState, Visit
+
+log = logging.getLogger(__name__)
+
+MAX_FORM_BYTES = 200_000
+
+View = Callable[[Visit], Page | Redirect | Content]
+
+PAGES: dict[str, View] = {
+    "/": lambda visit: study.page(visit) if visit.site.live else funnel.page(visit),
+    "/plot": study.plot,
+    "/items": items.page,
+    "/item": pair.page,
+    "/trial/{trial}": trial.page,
+    "/trial/{trial}/step": trial.step,
+    "/trial/{trial}/fleet": fleet.page,
+    "/trial/{trial}/board": shared.board,
+    "/trial/{trial}/changes": shared.changes,
+    **{f"/trial/{{trial}}/{one.title.lower()}": partial(shared.ledger, kind) for kind, one in LEDGERS.items()},
+    "/label": labels.page,
+    "/disputes": labels.disputes,
+    "/requests": rights.page,
+    "/harness": harness.page,
+    "/funnel": funnel.page,
+    "/why": funnel.fate,
+    "/verify": funnel.verify,
+}
+FORMS: dict[str, View] = {
+    "/label": labels.give,
+    "/disputes": labels.settle,
+    "/requests": rights.answer,
+    "/verify": funnel.give,
+}
+
+
+class Viewer:
+    def __init__(self, path: Path) -> None:
+        self._site = ViewerState(path)
+        self._frame = Frame(self._site)
+
+    def app(self, token: str) -> web.Application:
+        app = web.Application(middlewares=[guard(token)], client_max_size=MAX_FORM_BYTES)
+        app.on_response_prepare.append(add_headers)
+        app.add_routes([web.get(path, self._handler(view)) for path, view in PAGES.items()])
+        app.add_routes([web.post(path, self._handler(view)) for path, view in FORMS.items()])
+        app.add_routes(
+            [web.get("/pulse", self._handler(None)), web.static("/static", Path(__file__).with_name("static"))]
+        )
+        app.add_routes([web.get("/{other:.*}", self._handler(_no_such_page))])
+        return app
+
+    def _handler(self, view: View | None) -> Handler:
+        """With no view, it gives the pulse alone."""
+
+        async def handle(request: web.Request) -> web.Response:
+            query = {key: value for key, value in request.query.items() if key != "token"}
+            try:
+                form = {key: value for key, value in (await request.post()).items() if isinstance(value, str)}
+            except (ValueError, LookupError):
+                return web.Response(status=400, text="The form can't be read. Send it as UTF-8.")
+            given = query | form | dict(request.match_info)
+            return await asyncio.to_thread(self._answer, view, request.path, given, query)
+
+        return handle
+
+    def _answer(self, view: View | None, path: str, given: dict[str, str], query: dict[str, str]) -> web.Response:
+        try:
+            with ExitStack() as cleanup:
+                visit = Visit(self._site, path, given, query, cleanup)
+                pulse = self._frame.pulse(visit)  # first, or a change while the page is drawn could go unseen
+                match view(visit) if view else Content(pulse.encode(), "text/plain"):
+                    case Redirect(to):
+                        return web.Response(status=303, headers={"Location": to})
+                    case Content(body, kind):
+                        return web.Response(body=body, content_type=kind)
+                    case page:
+                        return _html(200, self._frame.render(page, visit, pulse))
+        except Exception as error:
+            if not isinstance(error, FleetableError):
+                log.warning("%s failed. %s", path, describe(error))
+            status = 404 if isinstance(error, Missing) else 400 if isinstance(error, InputError) else 500
+            return _html(status, self._frame.failure(describe(error)))
+
+
+def _html(status: int, text: str) -> web.Response:
+    return web.Response(status=status, body=text.encode(errors="replace"), content_type="text/html", charset="utf-8")
+
+
+def _no_such_page(_: Visit) -> Page:
+    raise Missing("There is no such page.")
+
+
+async def serve(path: Path, port: int, token: str, ready: Callable[[str], None]) -> None:
+    viewer = await call(Viewer, path)  # on a thread, so that Ctrl-C need not wait for a large study
+    async with serving(viewer.app(token), port) as url:
+        ready(url)
+        await asyncio.Event().wait()

@@ -1,0 +1,123 @@
+"""A study at one moment, in arrays, so that no page has to read every trial."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection
+
+from fleetable.apps.grow.versions import read_versions
+from fleetable.core.items import Item
+from fleetable.core.outcomes import BLAME, LOST
+from fleetable.journal.browse import read_failures
+from fleetable.journal.budget import charged
+from fleetable.journal.records import unfinished
+from fleetable.report.tables import tables
+from fleetable.servers.viewer.charts import report_plots
+from fleetable.servers.viewer.detecting import code_detectors
+from fleetable.study.analysis import labels
+from fleetable.study.analysis.compare import Analysis
+from fleetable.study.run.plan import reading
+from fleetable.study.spec.design import Design
+
+MAX_SAMPLE = 1000
+KEPT_TRIALS = 4
+UNDER_WAY = "under way"
+
+Mask = NDArray[np.bool_]
+Cells = dict[str, Mask]
+"""Some of the trials: items by epochs, for each arm."""
+
+
+class Place(NamedTuple):
+    arm: str
+    row: int
+    epoch: int
+
+
+class Layout:
+    """Where each trial of the study as it stands belongs. The holdout's have no place, so no page shows them."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.shape = (len(design.items), design.settings.epochs)
+        self.rows = {item.id: row for row, item in enumerate(design.items)}
+        self.detectors = code_detectors(design)
+        first: dict[str, str] = {}
+        self.twin = {name: first.setdefault(arm.id, name) for name, arm in design.arms.items()}
+        """Arms with the same settings share their trials, which have their place under the first."""
+        self.places = {
+            design.trial_id(design.arms[name], item, epoch): Place(name, row, epoch)
+            for name in first.values()
+            for row, item in enumerate(design.items)
+            for epoch in range(design.settings.epochs)
+        }
+
+    def trial(self, arm: str, row: int, epoch: int) -> str:
+        return self.design.trial_id(self.design.arms[arm], self.design.items[row], epoch)
+
+    def item(self, trial: str) -> Item:
+        return self.design.items[self.places[trial].row]
+
+    def cells(self, trials: Iterable[str]) -> Cells:
+        found = {name: np.zeros(self.shape, bool) for name in set(self.twin.values())}
+        for arm, row, epoch in filter(None, map(self.places.get, trials)):
+            found[arm][row, epoch] = True
+        return {name: found[twin] for name, twin in self.twin.items()}
+
+
+class Snapshot:
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.design = layout, layout.design
+        self.made = time.time()
+        self.versions = read_versions(self.design)
+        self.analysis = Analysis(self.design)
+        self.comparison = self.analysis.comparison
+        self.tables = list(tables(self.comparison))
+        self.plots = report_plots(self.analysis)
+        with reading(self.design) as connection:
+            self.spent = charged(connection)
+            self.failures = read_failures(connection)
+            self.under_way = sorted(unfinished(connection) & layout.places.keys(), key=layout.places.__getitem__)
+            self.flags = self._flags(connection)
+        self.outcomes = self._outcomes()
+        self.ranked = self._rank_for_labels()
+        self.kept: Callable[[str], dict[str, Any]] = lru_cache(KEPT_TRIALS)(lambda _: {})
+        """What pages have read of a finished trial. A large fleet's steps take a while, and each page needs them."""
+
+    def _outcomes(self) -> dict[str, Cells]:
+        """By outcome, and also by blame."""
+        trials: defaultdict[str, list[str]] = defaultdict(list)
+        for trial, outcome in self.failures.items():
+            trials[outcome].append(trial)
+            trials[BLAME[outcome]].append(trial)
+        failed, results = self.layout.cells(self.failures), self.analysis.results
+        found = {"completed": {name: result.ended & ~failed[name] for name, result in results.items()}}
+        found |= {name: self.layout.cells(ids) for name, ids in sorted(trials.items())}
+        return _not_empty(found | {UNDER_WAY: self.layout.cells(self.under_way)})
+
+    def _flags(self, connection: Connection) -> dict[str, Cells]:
+        found: defaultdict[str, Cells] = defaultdict(lambda: self.layout.cells(()))
+        for arm, result in self.analysis.results.items():
+            for count, values in result.counts.items():
+                kind, _, name = count.partition(":")
+                if flag := {"flag": name, "denied": "denied", "compactions": "compacted"}.get(kind):
+                    found[flag][arm] = found[flag][arm] | (values > 0)
+            found["no score"][arm] = result.ended & np.isnan(list(result.scores.values())).any(axis=0)
+        return _not_empty(dict(sorted(found.items())))
+
+    def _rank_for_labels(self) -> list[list[str]]:
+        trials: defaultdict[str, list[str]] = defaultdict(list)
+        ended = {name: result.ended.tolist() for name, result in self.analysis.results.items()}
+        for trial, (arm, row, epoch) in self.layout.places.items():
+            if ended[arm][row][epoch] and self.failures.get(trial) not in LOST:
+                trials[arm].append(trial)
+        return [labels.rank(own, MAX_SAMPLE) for own in trials.values()]
+
+
+def _not_empty(groups: dict[str, Cells]) -> dict[str, Cells]:
+    return {name: cells for name, cells in groups.items() if any(mask.any() for mask in cells.values())}

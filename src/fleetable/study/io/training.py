@@ -1,0 +1,158 @@
+"""Transcripts with their rewards, in the conversational formats that TRL's trainers read."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fleetable.agent.transcript import TranscriptEvent, fleet_events
+from fleetable.core.errors import InputError, suggest
+from fleetable.core.hashing import digest
+from fleetable.core.items import cell_value
+from fleetable.core.messages import Message
+from fleetable.core.outcomes import LOST
+from fleetable.models.calls import Reply
+from fleetable.runtime.tally import role_of
+from fleetable.scoring.scorer import Scorer
+from fleetable.study.analysis.results import current_trials
+from fleetable.study.run.plan import reading
+from fleetable.study.spec import lock
+from fleetable.study.spec.design import Design
+
+log = logging.getLogger(__name__)
+
+Chat = list[dict[str, Any]]
+Line = dict[str, Any]
+
+
+class Rollout(NamedTuple):
+    prompt: Chat
+    completion: Chat
+    reward: float
+    arm: str
+    item: str
+    whole: bool = True
+    """It ended by its own answer, and not at a limit."""
+
+
+def rollout(
+    events: Sequence[TranscriptEvent], reward: float, arm: str, item: str, whole: bool = True
+) -> Rollout | None:
+    """The completion starts at the model's first reply, so an item's own chat history is part of the prompt."""
+    first = next((n for n, event in enumerate(events) if event.step.kind == "model" and event.result), None)
+    if first is None:
+        return None
+    chat = [_chat(message) for event in events for message in event.messages()]
+    start = sum(len(list(event.messages())) for event in events[: first + 1]) - 1
+    return Rollout(chat[:start], chat[start:], reward, arm, item, whole and _replies(events)[-1].stop == "end")
+
+
+def _replies(events: Sequence[TranscriptEvent]) -> list[Reply]:
+    return [event.result for event in events if event.step.kind == "model" and event.result]
+
+
+def _author(agents: dict[str, list[TranscriptEvent]], output: str) -> list[TranscriptEvent]:
+    """The first agent, or the peer of it whose answer was chosen. One that was outvoted did not earn the reward."""
+    first = next(iter(agents), "")
+    for name, events in agents.items():
+        if role_of(name) == role_of(first) and [reply.message.content for reply in _replies(events)[-1:]] == [output]:
+            return events
+    return agents.get(first, [])
+
+
+def _chat(message: Message) -> dict[str, Any]:
+    """Chat templates take a call's arguments as an object."""
+    chat = message.chat()
+    for call in chat.get("tool_calls", ()):
+        arguments = cell_value(call["function"]["arguments"])
+        call["function"] |= {"arguments": arguments} if isinstance(arguments, dict) else {}
+    return chat
+
+
+def choose_scorer(design: Design, name: str | None) -> Scorer:
+    scorers = {scorer.label: scorer for scorer in design.settings.scorers}
+    if name and name not in scorers:
+        raise InputError(f"The study has no scorer `{name}`. {suggest(name, scorers)}")
+    return scorers[name] if name else design.metric
+
+
+def as_reward(scorer: Scorer, value: float) -> float:
+    """A trainer takes higher as better, so a score of the other kind is mirrored within its range, or negated."""
+    return value if scorer.better == "higher" else sum(scorer.scale or ()) - value
+
+
+def rollouts(design: Design, scorer: Scorer) -> Iterator[Rollout]:
+    """A trial that was lost, whole or in part, or has no score, says nothing of the model and is left out."""
+    lock.verify(design)
+    left_out = 0
+    with reading(design) as connection:
+        for arm in {arm.id: arm for arm in reversed(design.arms.values())}.values():
+            for index, record, scores in current_trials(design, arm, connection):
+                score = scores[scorer.label]
+                if record.outcome in LOST or record.has_flag("agent_lost") or score is None or score.value is None:
+                    left_out += 1
+                    continue
+                events = _author(fleet_events(connection, record.id), record.output)
+                reward, whole = as_reward(scorer, score.value), record.outcome == "completed"
+                if made := rollout(events, reward, arm.name, design.items[index].id, whole):
+                    yield made
+    if left_out:
+        log.info("Left out %d trials that were lost, lost an agent or have no score.", left_out)
+
+
+def supervised(found: Iterable[Rollout], least: float | None) -> Iterator[Line]:
+    """Without `least`, those with the highest reward of all, unless none earned anything."""
+    if least is None:
+        found = list(found)
+        rewards = {one.reward for one in found} or {0}
+        least = max(rewards) if len(rewards) > 1 or max(rewards) > 0 else math.inf
+    for one in found:
+        if one.whole and one.reward >= least:
+            yield {"messages": one.prompt + one.completion, "reward": one.reward, "arm": one.arm, "item": one.item}
+
+
+def _groups(found: Iterable[Rollout], key: Callable[[Rollout], object]) -> list[list[Rollout]]:
+    groups: dict[str, list[Rollout]] = {}
+    for one in found:
+        groups.setdefault(digest(key(one)), []).append(one)
+    return sorted(groups.values(), key=lambda group: (group[0].item, group[0].arm))
+
+
+def preferences(found: Iterable[Rollout]) -> Iterator[Line]:
+    """Within an item, the best against the worst, the second best against the second worst, and so on.
+
+    Arms' prompts may differ. A pair has one prompt, that of its better side.
+    """
+    for group in _groups(found, lambda one: one.item):
+        ranked = sorted(group, key=lambda one: -one.reward)
+        for better, worse in zip([one for one in ranked if one.whole], reversed(ranked), strict=False):
+            if better.reward > worse.reward and better.completion != worse.completion:
+                yield {"prompt": better.prompt, "chosen": better.completion, "rejected": worse.completion} | {
+                    "chosen_reward": better.reward,
+                    "rejected_reward": worse.reward,
+                    "item": better.item,
+                }
+
+
+def grouped(found: Iterable[Rollout]) -> Iterator[Line]:
+    """Advantages are taken within a group, so its rollouts share the very same prompt."""
+    for group in _groups(found, lambda one: (one.item, one.prompt)):
+        completions, rewards = [one.completion for one in group], [one.reward for one in group]
+        yield {"prompt": group[0].prompt, "completions": completions, "rewards": rewards, "item": group[0].item}
+
+
+FORMATS = {
+    "sft": "sft",
+    "supervised": "sft",
+    "dpo": "dpo",
+    "pairs": "dpo",
+    "preference": "dpo",
+    "grpo": "grpo",
+    "rollouts": "grpo",
+}
+
+
+def training_lines(format: str, found: Iterable[Rollout], least: float | None) -> Iterator[Line]:
+    if FORMATS[format] == "sft":
+        return supervised(found, least)
+    return preferences(found) if FORMATS[format] == "dpo" else grouped(found)

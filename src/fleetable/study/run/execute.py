@@ -1,0 +1,123 @@
+"""One trial, from its first step to its scores."""
+
+import time
+from typing import NamedTuple
+
+import msgspec
+
+from fleetable.agent.trial import TrialState
+from fleetable.core.errors import FleetableError, describe
+from fleetable.core.messages import as_task
+from fleetable.core.outcomes import LOST, Ended
+from fleetable.fleets.team import Team
+from fleetable.journal.records import TrialRecord, put_score, put_trial, read_recorded, read_trial
+from fleetable.journal.steps import Diverged, TrialLog
+from fleetable.runtime.runtime import Runtime
+from fleetable.scoring.trial import Trial
+from fleetable.study.run.plan import Job
+from fleetable.study.run.stop_on import watched
+from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.data.prompts import opening
+from fleetable.study.spec.design import Design
+
+DIVERGED = "The trial can't go on from its journal"
+
+
+class Ending(NamedTuple):
+    outcome: str
+    error: str
+    output: str
+    seconds: float = 0
+    scores: dict[str, float | None] = {}
+
+
+async def play(state: TrialState, job: Job) -> Ending:
+    """Run the fleet. Raises what must not be recorded as a result: a stop, bad input, or a replay that differs."""
+    settings = job.arm.settings
+    state.arm = job.arm.name
+    team = Team(state, opening(settings.dataset, job.item.row), settings.followups, job.epoch)
+    fleet = watched(settings.fleet.run, settings.stop_on, state)
+    try:
+        outcome, error, output = "completed", "", await team._run(fleet)
+    except Ended as end:
+        outcome, error, output = end.outcome, end.detail, team._answer_so_far()
+    except FleetableError:
+        raise
+    except (Exception, SystemExit) as failure:
+        outcome, error, output = "harness_error", describe(failure), ""
+    if state.log.interruption:
+        raise state.log.interruption
+    return Ending(outcome, error, output.encode(errors="replace").decode(), round(team._seconds, 4))
+
+
+async def execute(
+    runtime: Runtime, design: Design, job: Job, live: dict[str, TrialState], *, has_steps: bool
+) -> Ending:
+    log, record = TrialLog(job.trial, runtime.writer), None
+    if has_steps or job.outcome:
+        with runtime.store.connect() as connection:
+            log.recorded = read_recorded(connection, job.trial)
+            record = read_trial(connection, job.trial)
+    state, ended = TrialState(runtime, log, job.arm.settings, job.item), False
+    live[job.trial] = state
+    try:
+        ending = Ending(record.outcome, record.error, record.output) if record else await _run(state, design, job)
+        if ending.outcome not in LOST:
+            ending = ending._replace(scores=await _score(state, design, job, ending))
+        if state.has_workspace:  # the snapshots are about to go
+            await runtime.writer.commit()
+        ended = ending.outcome not in LOST  # `--retry` takes a lost trial up where it stood
+        return ending
+    finally:
+        del live[job.trial]
+        await state.close(keep=not ended)
+
+
+async def _score(state: TrialState, design: Design, job: Job, ending: Ending) -> dict[str, float | None]:
+    # Every arm's judge sees the control's wording of the task, since an arm's own could give it away.
+    task = as_task(opening(design.arms[CONTROL].settings.dataset, job.item.row))
+    trial, values = Trial(state, ending.output, ending.outcome, task), {}
+    for scorer in job.scorers:
+        if scorer.needs_rival and not _find_rival(trial, design, job):
+            continue  # the run's last pass comes back to it
+        score = await scorer.apply(trial)
+        put_score(state.runtime.writer, job.trial, design.scorer_key(scorer, job.item), score)
+        values[scorer.label] = score.value
+    return values
+
+
+def _find_rival(trial: Trial, design: Design, job: Job) -> bool:
+    control, runtime = design.arms[CONTROL], trial._state.runtime
+    if job.arm.id == control.id:
+        trial._rival = trial
+        return True
+    with runtime.store.connect() as connection:
+        record = read_trial(connection, design.trial_id(control, job.item, job.epoch))
+    if record and record.outcome not in LOST:
+        trial._rival = Trial(
+            TrialState(runtime, TrialLog(record.id, None), control.settings, job.item),
+            record.output,
+            record.outcome,
+            "",
+        )
+    return record is not None
+
+
+async def _run(state: TrialState, design: Design, job: Job) -> Ending:
+    started = time.monotonic()
+    try:
+        ending = await play(state, job)
+    except Diverged as divergence:
+        ending = Ending(
+            "harness_error", f"{DIVERGED}: {divergence}. Code in a fleet must do the same on every run.", ""
+        )
+    tally = state.tally
+    counts = {**tally.counts, **state.accounts, **{f"tokens:{role}": tokens for role, tokens in tally.by_role.items()}}
+    counts["wall_ms"] = round((time.monotonic() - started) * 1000)
+    tokens = msgspec.structs.astuple(tally.spend.usage) if tally.spend.usage else (None,) * 5
+    identity = (job.trial, job.arm.id, design.item_key(job.arm, job.item), job.item.id, job.epoch)
+    accounts = (tally.spend.calls, *tokens, tally.spend.usd, ending.seconds, time.time(), msgspec.json.encode(counts))
+    put_trial(
+        state.runtime.writer, TrialRecord._make((*identity, ending.outcome, ending.error, *accounts, ending.output))
+    )
+    return ending

@@ -1,0 +1,95 @@
+"""What the journal already holds of a study, and so what is left to do."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from fleetable.core.items import Item
+from fleetable.core.outcomes import LOST
+from fleetable.journal.records import read_outcomes
+from fleetable.journal.store import Store
+from fleetable.scoring.scorer import Scorer
+from fleetable.study.spec.arms import Arm
+from fleetable.study.spec.design import Design
+
+
+class Job(NamedTuple):
+    arm: Arm
+    item: Item
+    epoch: int
+    trial: str
+    scorers: Sequence[Scorer]
+    outcome: str | None
+    """Set when the trial has ended, and only its scores are missing."""
+
+
+@dataclass(eq=False)
+class ArmPlan:
+    arm: Arm
+    recorded: dict[str, tuple[str, frozenset[str]]]
+    """Each ended trial's outcome, and the scorers that have seen it."""
+    again: bool = False
+    """Score again what has a score. Not in a sandbox, where a container's own changes are gone by now."""
+    to_run: int = 0
+    to_score: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)
+    lost: dict[str, str] = field(default_factory=dict)
+
+    def summary(self) -> dict[str, int]:
+        return {"reuse": self.outcomes.total() - self.to_score, "rescore": self.to_score, "run": self.to_run}
+
+
+@contextmanager
+def reading(design: Design) -> Iterator[Connection]:
+    """A view of the journal. A study that never ran reads as empty, and gets no folder for it."""
+    store = Store(design.folder.state, create=False)
+    try:
+        with store.connect() as connection:
+            yield connection
+    finally:
+        store.close()
+
+
+def plan_arm(design: Design, arm: Arm, connection: Connection, *, again: bool = False) -> ArmPlan:
+    plan = ArmPlan(arm, read_outcomes(connection, arm.id), again)
+    if not plan.recorded:
+        plan.to_run = len(design.items) * design.settings.epochs
+        return plan
+    for item in design.items:
+        for job in jobs_of(design, plan, item):
+            if job.outcome is None:
+                plan.to_run += 1
+                continue
+            plan.outcomes[job.outcome] += 1
+            plan.to_score += bool(job.scorers)
+            if job.outcome in LOST:
+                plan.lost[job.trial] = job.outcome
+    return plan
+
+
+def jobs_of(design: Design, plan: ArmPlan, item: Item) -> Iterator[Job]:
+    for epoch in range(design.settings.epochs):
+        trial = design.trial_id(plan.arm, item, epoch)
+        outcome, seen = plan.recorded.get(trial, (None, ()))
+        scorers = design.settings.scorers
+        if outcome:
+            scorers = (
+                []
+                if outcome in LOST
+                else [
+                    s for s in scorers if (plan.again and not s.needs_sandbox) or design.scorer_key(s, item) not in seen
+                ]
+            )
+        yield Job(plan.arm, item, epoch, trial, scorers, outcome)
+
+
+def interleaved(design: Design, plans: Sequence[ArmPlan]) -> Iterator[Job]:
+    """Item by item, with the arms taking turns to go first, so that drift and an early stop hit all alike."""
+    for index, item in enumerate(design.items):
+        first = index % len(plans)
+        for jobs in zip(*(jobs_of(design, plan, item) for plan in [*plans[first:], *plans[:first]]), strict=True):
+            yield from (job for job in jobs if job.scorers)

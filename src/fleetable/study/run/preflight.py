@@ -1,0 +1,66 @@
+"""Checks that come before anything is spent."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from fleetable.agent.trial import workspaces_of
+from fleetable.core.errors import InputError
+from fleetable.core.items import Row
+from fleetable.core.outcomes import Ended
+from fleetable.core.templates import render
+from fleetable.models.model import ASSUMED_OUTPUT
+from fleetable.models.prices import tariff_for
+from fleetable.runtime.runtime import Runtime
+from fleetable.sandbox.backend import OPT_OUT
+from fleetable.sandbox.files import remove
+from fleetable.sandbox.workspace import Workspace
+from fleetable.study.spec.arms import Arm
+from fleetable.study.spec.design import Design
+
+log = logging.getLogger(__name__)
+
+
+def check_prices(design: Design, arms: Sequence[Arm]) -> None:
+    limits = design.settings.limits
+    for model in {model.key: model for arm in arms for model in arm.settings.models()}.values():
+        if limits.usd is not None and tariff_for(model) is None:
+            remedy = "Set `model.price`, as in {input: 3, output: 15} USD per million tokens, or cap `limits.tokens` instead."
+            raise design.file.error(
+                ("limits", "usd"), f"`limits.usd` can't be held: {model.name} has no known price. {remedy}"
+            )
+        if (limits.usd is not None or limits.tokens is not None) and model.output_limit is None:
+            log.warning(
+                "%s has no `max_tokens`, so a reply longer than %d tokens could pass the budget.",
+                model.name,
+                ASSUMED_OUTPUT,
+            )
+
+
+async def open_services(runtime: Runtime, design: Design, arms: Sequence[Arm]) -> None:
+    """Find the keys, load local models and try the sandbox."""
+    for arm in arms:
+        settings = arm.settings
+        if any(part.needs_sandbox for part in settings.parts()):
+            await runtime.shared(("sandbox", str(settings.sandbox)), lambda arm=arm: _try_sandbox(design, arm))
+        for model in settings.models():
+            await runtime.model(model)
+
+
+async def _try_sandbox(design: Design, arm: Arm) -> None:
+    image = render(arm.settings.sandbox.image, design.items[0].row)
+    settings = arm.settings.sandbox.model_copy(update={"setup": "", "snapshots": False, "image": image})
+    with tempfile.TemporaryDirectory(prefix="probe-", dir=design.folder.state) as home:
+        workspace = Workspace(settings, design.folder, Path(home) / "probe", Row(), "")
+        try:
+            if (finished := await workspace.shell("true")).status:
+                raise Ended("sandbox_error", finished.text)
+        except Ended as end:
+            raise InputError(f"The sandbox doesn't work here: {end.detail}\nSee docs/sandboxes.md. {OPT_OUT}") from None
+        finally:
+            await workspace.discard()
+
+
+def clear_workspaces(design: Design, trial: str) -> None:
+    remove(workspaces_of(design.folder.state, trial))

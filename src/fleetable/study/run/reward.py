@@ -1,0 +1,110 @@
+"""A study's scorer as a reward function, in the form that TRL's GRPO and RLOO trainers call."""
+
+import asyncio
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fleetable.agent.transcript import TranscriptEvent
+from fleetable.agent.trial import MAIN, TrialState
+from fleetable.core.errors import InputError, shorten, suggest
+from fleetable.core.items import Item, cell_text
+from fleetable.core.messages import Message, as_task, from_chat
+from fleetable.core.tasks import gather, run_blocking
+from fleetable.journal.steps import Step, TrialLog
+from fleetable.models.protocols.reader import split_thinking
+from fleetable.runtime.runtime import Runtime, open_runtime
+from fleetable.scoring.trial import Trial
+from fleetable.study.io.training import as_reward, choose_scorer
+from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.data.prompts import opening
+from fleetable.study.spec.design import Design
+
+Turns = str | Sequence[dict[str, Any]]
+"""Plain text, or a conversation."""
+
+
+class Reward:
+    """It gives None where the scorer gave no score, which TRL leaves out."""
+
+    def __init__(self, design: Design, scorer: str | None = None) -> None:
+        self._design, self._scorer = design, choose_scorer(design, scorer)
+        if self._scorer.needs_rival:
+            raise InputError(f"The scorer `{self._scorer.label}` compares two trials, so it can't reward one.")
+        self._scorer.prepare(design.folder)
+        self._settings = design.arms[CONTROL].settings
+        self._items = {item.id: item for item in design.items}
+        self._by_text: dict[str, list[Item]] = {}
+        for item in design.items:
+            self._by_text.setdefault(self._opening(item)[-1].content, []).append(item)
+        self.__name__ = self._scorer.label  # TRL logs a reward under its function's name
+
+    def dataset(self) -> list[dict[str, Any]]:
+        """The control's prompts, for `datasets.Dataset.from_list`. A trainer hands `item` back with each completion."""
+        system = [Message("system", text)] if (text := self._settings.system_text(self._design.folder)) else []
+        return [
+            {"prompt": [message.chat() for message in (*system, *self._opening(item))], "item": item.id}
+            for item in self._items.values()
+        ]
+
+    def __call__(
+        self,
+        prompts: Sequence[Turns] | None = None,
+        completions: Sequence[Turns] = (),
+        item: Sequence[Any] | None = None,
+        **_: Any,
+    ) -> list[float | None]:
+        if len(item or prompts or ()) != len(completions):
+            raise InputError("A reward needs `item` or `prompts`, with one entry for each of `completions`.")
+        items = [self._named(cell_text(id)) for id in item] if item else [self._asked(one) for one in prompts or ()]
+        return run_blocking(self._score_all(items, completions))
+
+    def _opening(self, item: Item) -> Sequence[Message]:
+        return opening(self._settings.dataset, item.row)
+
+    def _named(self, id: str) -> Item:
+        if id not in self._items:
+            raise InputError(f"The study has no item `{id}`. {suggest(id, self._items)}")
+        return self._items[id]
+
+    def _asked(self, prompt: Turns) -> Item:
+        text = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+        if len(found := self._by_text.get(text, [])) != 1:
+            raise InputError(f"{len(found)} items have the prompt {shorten(text, 60)!r}. Pass their ids as `item`.")
+        return found[0]
+
+    async def _score_all(self, items: list[Item], completions: Sequence[Turns]) -> list[float | None]:
+        """In a journal of its own: training makes millions of these, and none is a trial of the study."""
+        turns = asyncio.Semaphore(self._settings.limits.concurrency)
+
+        async def score(runtime: Runtime, number: int) -> float | None:
+            async with turns:
+                return await self._score(runtime, f"reward-{number}", items[number], completions[number])
+
+        with tempfile.TemporaryDirectory(prefix="fleetable-") as state:
+            folder = self._design.folder
+            folder.state = Path(state)
+            async with open_runtime(folder) as runtime:
+                return await gather([score(runtime, number) for number in range(len(items))])
+
+    async def _score(self, runtime: Runtime, id: str, item: Item, completion: Turns) -> float | None:
+        said = list(map(_message, [{"content": completion}] if isinstance(completion, str) else completion))
+        output = next((message.content for message in reversed(said) if message.role == "assistant"), "")
+        state = TrialState(runtime, TrialLog(id, runtime.writer), self._settings, item)
+        trial = Trial(state, output, "completed", as_task(self._opening(item)))
+        step = Step(id, MAIN, 1, "given", "", "", "done", 0, 0, b"")
+        trial._agents = {MAIN: [TranscriptEvent(step, [*self._opening(item), *said], None)]}
+        try:
+            value = (await self._scorer.apply(trial)).value
+        finally:
+            await state.close(keep=False)
+        return None if value is None else as_reward(self._scorer, value)
+
+
+def _message(turn: dict[str, Any]) -> Message:
+    """As in a trial, a scorer doesn't take reasoning for the answer."""
+    calls = [{"id": f"call_{n}", **call} for n, call in enumerate(turn.get("tool_calls") or ())]
+    return from_chat(
+        {"role": "assistant", **turn, "tool_calls": calls}, split_thinking(cell_text(turn.get("content")))[1]
+    )

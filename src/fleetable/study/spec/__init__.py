@@ -1,0 +1,1 @@
+"""A study as its files define it: the settings, the arms, the data and the lock."""

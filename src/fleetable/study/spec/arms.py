@@ -1,0 +1,153 @@
+"""Arms: the study's settings, with what one small file changes."""
+
+import copy
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from fleetable.core.errors import InputError, suggest
+from fleetable.core.folder import Folder
+from fleetable.core.hashing import digest
+from fleetable.core.settings import Settings, dotted, first_problem
+from fleetable.core.templates import is_template
+from fleetable.core.yamlfile import Location, YamlFile, read_yaml
+from fleetable.models.settings import ModelSettings
+from fleetable.study.spec.settings import MEASURE, PROMPT_KEYS, UNFROZEN, ArmNotes, StudySettings
+
+CONTROL = "control"
+
+S = TypeVar("S", bound=Settings)
+
+_SHORTHAND = {"model": "name", "context": "kind", "fleet": "kind", "sandbox": "kind"}
+"""Sections that may be written as one word, and the key that the word is."""
+_OF_A_VENDOR = ("base_url", "api_key_env", "price", "headers")
+
+
+@dataclass(eq=False)
+class Arm:
+    name: str
+    notes: ArmNotes
+    settings: StudySettings
+    id: str = ""
+    identity: dict[str, Any] = field(default_factory=dict)
+    item_files: list[str] = field(default_factory=list)
+    """Templates that name files of each item's own."""
+
+
+def validate(section: type[S], data: dict[str, Any], file: YamlFile) -> S:
+    try:
+        return section.model_validate(data)
+    except ValidationError as error:
+        raise file.error(*first_problem(error)) from None
+
+
+def check_vary(study: StudySettings, file: YamlFile) -> None:
+    free = [key for key in StudySettings.model_fields if key not in MEASURE]
+    sections = {"model": ModelSettings, "limits": type(study.limits), "sandbox": type(study.sandbox)}
+    for index, key in enumerate(study.vary):
+        top, inner = [*key.split("."), ""][:2]
+        known = PROMPT_KEYS if top == "dataset" else list(sections[top].model_fields) if top in sections else [inner]
+        if top in MEASURE or (top == "dataset" and inner not in known) or (top == "limits" and inner in UNFROZEN):
+            raise file.error(("vary", index), f"`vary`: all arms must share `{key}`, or they could not be compared.")
+        if top not in free or (inner and inner not in known):
+            options = [f"{top}.{name}" for name in known] if top in free else free
+            raise file.error(("vary", index), f"`vary`: unknown key `{key}`. {suggest(key, options)}")
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.=+]+", "-", text.casefold()).strip("-.")[:80] or "arm"
+
+
+def arm_files(root: Path) -> dict[str, Path | None]:
+    """Each arm's file by its name, the control first."""
+    found: dict[str, Path | None] = {}
+    for path in sorted((root / "arms").glob("*")):
+        if path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith((".", "~")):
+            name = CONTROL if path.stem.casefold() == CONTROL else path.stem
+            if name in found:
+                raise InputError(f"two files define the arm `{name}`. Remove one.", path)
+            found[name] = path
+    # Numbers in names sort by value, so that n-4 comes before n-16.
+    order = sorted(
+        found, key=lambda name: [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+    )
+    return {CONTROL: None} | {name: found[name] for name in order}
+
+
+def load_arm(name: str, path: Path | None, study: StudySettings, study_file: YamlFile, folder: Folder) -> Arm:
+    file = read_yaml(path) if path else YamlFile(study_file.path)
+    own = {key: value for key, value in file.data.items() if key in ArmNotes.model_fields}
+    changes = _changes({key: value for key, value in file.data.items() if key not in own}, (), study, file)
+    data = copy.deepcopy(study_file.data)
+    for location, value in changes.items():
+        _set(data, location, value)
+    arm = Arm(name, validate(ArmNotes, own, file), validate(StudySettings, data, file) if changes else study)
+    _check_vendor(arm.settings.model, study.model, changes, file)
+    names = list(arm.settings.trial_files())
+    arm.item_files = [name for name in names if is_template(name)]
+    arm.identity = arm.settings.of_a_trial() | ({"replicate": arm.notes.replicate} if arm.notes.replicate else {})
+    if files := folder.digests(name for name in names if not is_template(name)):
+        arm.identity["files"] = files
+    arm.id = digest(arm.identity)
+    return arm
+
+
+def _changes(data: dict[str, Any], prefix: Location, study: StudySettings, file: YamlFile) -> dict[Location, Any]:
+    """What the arm sets, cut at the keys that `vary` lists. `model.name: x` and `model: {name: x}` are alike."""
+    changes: dict[Location, Any] = {}
+    for key, value in data.items():
+        location = (*prefix, *key.split("."))
+        name = dotted(location)
+        file.lines.setdefault(location, file.lines.get((*prefix, key), 1))
+        section = {_SHORTHAND[name]: value} if isinstance(value, str) and name in _SHORTHAND else value
+        if any(f"{name}.".startswith(f"{allowed}.") for allowed in study.vary):
+            changes[location] = value
+        elif isinstance(section, dict) and section and location[0] in StudySettings.model_fields and len(location) < 4:
+            changes |= _changes(section, location, study, file)
+        elif location[0] not in StudySettings.model_fields:
+            raise file.error(
+                location,
+                f"`{name}`: unknown key. {suggest(name, [*ArmNotes.model_fields, *StudySettings.model_fields])}",
+            )
+        else:
+            allowed = f"`vary` lists only {', '.join(study.vary)}" if study.vary else "`vary` lists nothing"
+            raise file.error(
+                location,
+                f"`{name}` is frozen for all arms: {allowed}. Remove it here, or add it to `vary` in study.yaml.",
+            )
+    return changes
+
+
+def _set(data: dict[str, Any], location: Location, value: Any) -> None:
+    for key in map(str, location[:-1]):
+        if not isinstance(data.get(key), dict):
+            data[key] = {_SHORTHAND[key]: data[key]} if key in _SHORTHAND and data.get(key) else {}
+        data = data[key]
+    data[str(location[-1])] = value
+
+
+def _check_vendor(
+    model: ModelSettings | None, base: ModelSettings | None, changes: dict[Location, Any], file: YamlFile
+) -> None:
+    """Otherwise one vendor's key could go to another's server, or its prices be charged for another's model."""
+    if model and base and model.vendor != base.vendor and ("model",) not in changes:
+        for key in _OF_A_VENDOR:
+            if getattr(base, key) and not any(location[:2] == ("model", key) for location in changes):
+                remedy = f"Add `model.{key}` to `vary` and set it here (null clears it), or vary `model` whole."
+                raise file.error(("model", "name"), f"this arm changes the vendor but inherits `model.{key}`. {remedy}")
+
+
+def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def differences(new: dict[str, Any], old: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Each key that differs, with its old and new value. None is a default."""
+    before, after = flatten(old), flatten(new)
+    return {key: (before.get(key), after.get(key)) for key in after | before if before.get(key) != after.get(key)}

@@ -1,0 +1,67 @@
+"""New studies, from the templates that ship with the package."""
+
+import io
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from fleetable.core.errors import InputError, suggest
+from fleetable.core.files import write_whole
+from fleetable.core.prompts import prompt
+from fleetable.core.yamlfile import YamlFile, read_yaml
+from fleetable.models.settings import ModelSettings
+from fleetable.study.spec.arms import validate
+
+TEMPLATES = Path(__file__).parents[2] / "templates"
+
+
+def templates() -> dict[str, str]:
+    """Each template's question, by its name."""
+    return {path.parent.name: read_yaml(path).data["question"] for path in sorted(TEMPLATES.glob("*/study.yaml"))}
+
+
+def scaffold(target: Path, template: str, model: str | None = None, base_url: str | None = None) -> list[Path]:
+    if template not in templates():
+        raise InputError(f"There is no template `{template}`. {suggest(template, templates())}")
+    source = TEMPLATES / template
+    files = {
+        target / path.relative_to(source): path.read_bytes()
+        for path in sorted(source.rglob("*"))
+        if path.is_file()
+        and not {"__pycache__", ".fleetable", "report", "study.lock"} & set(path.relative_to(source).parts)
+    }
+    if taken := next((path for path in files if path.exists()), None):
+        raise InputError("this file exists, and nothing was written. Name a new folder.", taken)
+    if base_url and not model:
+        raise InputError("--base-url needs --model, as in --model openai/some-model.")
+    if model:
+        files |= {
+            path: _with_model(content, model, base_url) for path, content in files.items() if path.suffix == ".yaml"
+        }
+    if not (guide := target / "AGENTS.md").exists():  # a repository's own is left alone
+        files[guide] = f"{prompt('study/agents')}\n".encode()
+    for path, content in files.items():
+        write_whole(path, content)
+    return list(files)
+
+
+def _with_model(study: bytes, name: str, base_url: str | None) -> bytes:
+    chosen = {"name": name} | ({"base_url": base_url} if base_url else {})
+    validate(ModelSettings, chosen, YamlFile(Path("--model")))
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, 120
+    yaml.indent(sequence=4, offset=2)
+    document = yaml.load(study)
+    for section in (holder["model"] for holder in (document, document.get("auto") or {}) if "model" in holder):
+        section["name"] = name
+        section.pop("base_url", None)
+        if not name.startswith(("local/", "ollama/")):
+            section.pop("tool_mode", None)  # a crutch for tiny models
+        if base_url:
+            section.insert(1, "base_url", base_url)
+        elif not name.startswith(("local/", "ollama/")):
+            # A template is tuned for a tiny model. Hosted ones reason at length, and some refuse a temperature.
+            section["max_tokens"] = 4096
+            section.pop("temperature", None)
+    yaml.dump(document, buffer := io.BytesIO())
+    return buffer.getvalue()

@@ -1,0 +1,83 @@
+"""The keys of study.yaml."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+
+from fleetable.agent.settings import AgentSettings
+from fleetable.core.settings import Settings, at_key, listed
+from fleetable.fleets.fleet import Fleet, Solo
+from fleetable.fleets.followups import Followup
+from fleetable.models.settings import ModelSettings
+from fleetable.scoring.detectors.scorer import Detector
+from fleetable.scoring.scorer import Scorer
+from fleetable.study.spec.data.settings import DatasetSettings
+
+MEASURE = ("question", "vary", "epochs", "margin", "scorers")
+"""Keys that say how arms are compared, and change no trial."""
+UNFROZEN = ("usd", "tokens", "concurrency")
+PROMPT_KEYS = ("input", "messages", "choices")
+"""The keys of `dataset` that shape a prompt, and that an arm may therefore vary."""
+
+
+class StudySettings(AgentSettings):
+    question: str = ""
+    dataset: DatasetSettings
+    vary: Annotated[list[str], BeforeValidator(listed)] = []
+    epochs: int = Field(default=1, ge=1, le=10_000)
+    margin: float | None = Field(default=None, gt=0)
+    followups: list[Followup] = []
+    fleet: Annotated[SerializeAsAny[Fleet], BeforeValidator(Fleet.choose)] = Solo(kind="solo")
+    stop_on: Annotated[
+        list[Annotated[SerializeAsAny[Detector], BeforeValidator(lambda entry: Detector.model_validate(entry))]],
+        BeforeValidator(listed),
+    ] = []
+    """Detectors that end a trial at their first flag. They change it, so they are part of an arm, unlike scorers."""
+    scorers: Annotated[list[Annotated[SerializeAsAny[Scorer], BeforeValidator(Scorer.choose)]], BeforeValidator(listed)]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.model is None and self.fleet.needs_model:
+            raise at_key("model", "is required. Add it, as in `model: {name: openai/some-model}`.")
+        if not self.scorers:
+            raise at_key("scorers", "needs at least one, as in `scorers: [{kind: exact}]`.")
+        if self.stop_on and self.fleet.kind in ("command", "recorded"):
+            raise at_key("stop_on", f"can't watch a `{self.fleet.kind}` fleet, whose loop runs elsewhere. Use `scan`.")
+        labels = [scorer.label for scorer in self.scorers]
+        if twice := {label for label in labels if labels.count(label) > 1}:
+            raise at_key("scorers", f"two are named `{min(twice)}`. Give each a `name`.")
+        return self
+
+    def frozen(self) -> dict[str, Any]:
+        """All that the lock covers."""
+        plain = without_key_names(self.plain())
+        limits = {key: value for key, value in plain.pop("limits", {}).items() if key not in UNFROZEN}
+        return plain | ({"limits": limits} if limits else {})
+
+    def of_a_trial(self) -> dict[str, Any]:
+        """All that can change a trial, apart from its item."""
+        plain = {key: value for key, value in self.frozen().items() if key not in MEASURE}
+        return plain | {"dataset": {key: value for key, value in plain["dataset"].items() if key in PROMPT_KEYS}}
+
+    def trial_files(self) -> Iterator[str]:
+        return self.model_copy(update={"scorers": []}).files()
+
+    def models(self) -> Iterator[ModelSettings]:
+        return (part for part in self.parts() if isinstance(part, ModelSettings))
+
+
+def without_key_names(value: Any) -> Any:
+    """Which variable holds a key can't change a result."""
+    if isinstance(value, dict):
+        return {key: without_key_names(part) for key, part in value.items() if key != "api_key_env"}
+    return [without_key_names(part) for part in value] if isinstance(value, list) else value
+
+
+class ArmNotes(Settings):
+    """The keys of an arm file that every arm may set."""
+
+    note: Annotated[str, BeforeValidator(str)] = ""
+    baseline: Annotated[str, BeforeValidator(str)] = "control"
+    replicate: int = Field(default=0, ge=0)
+    """Another number makes the same settings run afresh: a new control, or a check of the noise."""
