@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from fleetable import InputError, Study
-from fleetable.cli.results import export
+from fleetable.cli.export import export
 from tests.support.server import call, error
 from tests.support.studies import add, sums
 

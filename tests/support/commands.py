@@ -6,7 +6,8 @@ import json
 from unittest import mock
 
 from fleetable import FleetableError
-from fleetable.cli import app, output
+from fleetable.cli import app
+from fleetable.cli.shared import output
 
 
 class Said(str):

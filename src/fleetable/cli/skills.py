@@ -1,15 +1,17 @@
-"""Commands for skills."""
+"""`fleetable skills` checks, routes and makes skills."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fleetable.cli import output, waiting
-from fleetable.cli.authors import MaxTokens, author_from_flags
-from fleetable.cli.options import BaseUrl, Json, KeyVariable, ModelName, PriceFlag, StudyPath, model_from_flags
+from fleetable.cli.shared import output, waiting
+from fleetable.cli.shared.authors import MaxTokens, author_from_flags
+from fleetable.cli.shared.options import BaseUrl, Json, KeyVariable, ModelName, PriceFlag, StudyPath, model_from_flags
 
-app = typer.Typer(no_args_is_help=True, help="Check skills, test their routing, and make new ones from trials.")
+app = typer.Typer(
+    name="skills", no_args_is_help=True, help="Check skills, test their routing, and make new ones from trials."
+)
 
 SkillsFolder = Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder of skills, or one skill.")]
 
@@ -80,7 +82,7 @@ def make(
 ) -> None:
     """Turn a solved trial into a skill, and write the arm that tests it. Exit 1 if no draft is sound."""
     from fleetable.apps.skills.make import compare_on_others, make_skill
-    from fleetable.cli.progress import showing_progress
+    from fleetable.cli.shared.progress import showing_progress
     from fleetable.study.run.runner import RunOptions
     from fleetable.study.spec.design import Design
 

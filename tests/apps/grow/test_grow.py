@@ -8,7 +8,7 @@ from fleetable import Study
 from fleetable.apps.grow import report
 from fleetable.apps.grow.split import split
 from fleetable.apps.grow.versions import read_versions
-from fleetable.cli.authors import author_from_flags
+from fleetable.cli.shared.authors import author_from_flags
 from fleetable.study.spec.design import Design
 from tests.support.commands import command
 from tests.support.server import error

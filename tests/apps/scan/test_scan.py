@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 from fleetable import InputError, Stopped, Study
 from fleetable.apps.scan.logs import read_logs
-from fleetable.cli import output, scanning
+from fleetable.cli import scan as scan_command
+from fleetable.cli.shared import output
 from tests.support.server import call, error, in_order
 from tests.support.studies import cli, shared, sums
 
@@ -23,7 +24,7 @@ def scan(monkeypatch, tmp_path):
     def scan(*arguments, status=0):
         said = []
         monkeypatch.setattr(output, "say_json", lambda value: said.append(json.loads(json.dumps(value))))
-        done = CliRunner().invoke(scanning.app, [*map(str, arguments), "--json"], catch_exceptions=False)
+        done = CliRunner().invoke(scan_command.app, [*map(str, arguments), "--json"], catch_exceptions=False)
         assert done.exit_code == status, done.output
         return said[0] if said else None
 

@@ -1,0 +1,68 @@
+"""`fleetable export` writes a study's trials for other tools."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleetable.cli.shared import output
+from fleetable.cli.shared.options import ScorerName, StudyPath
+from fleetable.cli.shared.training import MinReward, OutFile, write_training
+from fleetable.core.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from fleetable.study.io.training import Rollout
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    study: StudyPath,
+    format: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="jsonl, messages (with each conversation), csv or parquet; for TRL, sft, dpo or grpo."
+        ),
+    ] = "jsonl",
+    out: OutFile = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Add the trials of earlier versions and edited arms.")
+    ] = False,
+    scorer: ScorerName = None,
+    min_reward: MinReward = None,
+) -> None:
+    """Print a line for each trial."""
+    from fleetable.core.files import writing_whole
+    from fleetable.study.io import training
+    from fleetable.study.io.export import FORMATS, WITH_MESSAGES, trial_lines
+    from fleetable.study.spec.design import Design
+
+    if format in training.FORMATS:
+        if everything:
+            raise InputError("Versions can have different scorers, so their rewards can't be mixed. Leave out --all.")
+        return write_training(format, _rollouts(study, scorer), min_reward, out)
+    if format not in FORMATS:
+        raise InputError(f"There is no format `{format}`. {suggest(format, [*FORMATS, *training.FORMATS])}")
+    if everything and format in ("csv", "parquet"):
+        raise InputError("Versions can have different scorers, so --all has no fixed columns. Use jsonl.")
+    if format == "parquet" and not out and output.stdout().isatty():
+        raise InputError("Parquet is not text. Add --out FILE.")
+    lines = trial_lines(Design(study), everything=everything, messages=format in WITH_MESSAGES)
+    with writing_whole(out) if out else nullcontext(output.stdout().buffer) as file:
+        FORMATS[format](lines, file)
+        file.flush()
+    return None
+
+
+def _rollouts(path: Path, scorer: str | None) -> "Iterable[Rollout]":
+    from fleetable.apps.funnel import history, rewards
+    from fleetable.study.io import training
+    from fleetable.study.spec.design import Design
+
+    if history.is_funnel(path) and not (path / "study.lock").exists():  # no study has run beside it
+        return rewards.rollouts(path)
+    design = Design(path)
+    return training.rollouts(design, training.choose_scorer(design, scorer))

@@ -1,0 +1,214 @@
+"""`fleetable funnel` runs a funnel and reads its results."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from fleetable.cli.shared import output, waiting
+from fleetable.cli.shared.options import Encoding, Json, Ray, server_token
+from fleetable.cli.shared.training import MinReward, OutFile, write_training
+from fleetable.core.errors import InputError, suggest
+
+LOG_SECONDS = 15
+
+
+class _RunsByDefault(TyperGroup):
+    """`funnel FOLDER` is `funnel run FOLDER`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if args and args[0] not in (*self.commands, "--help"):
+            second = args[1] if len(args) > 1 and not args[0].startswith("-") else ""
+            args = [second, args[0], *args[2:]] if second in self.commands else ["run", *args]
+        return super().parse_args(ctx, args)
+
+
+app = typer.Typer(
+    name="funnel",
+    cls=_RunsByDefault,
+    no_args_is_help=True,
+    help="Narrow many candidates to a few that are verified. `fleetable funnel FOLDER` runs a funnel.",
+)
+
+FunnelPath = Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder that holds funnel.yaml.")]
+
+
+@app.command()
+def run(
+    folder: FunnelPath = Path(),
+    pilot: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Run a random sample, and forecast the whole campaign.")
+    ] = None,
+    next_round: Annotated[
+        bool, typer.Option("--next-round", help="Start a round that learns from the verdicts so far.")
+    ] = False,
+    round: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The same by its number, which is safe to repeat.")
+    ] = None,
+    reruns: Annotated[
+        int, typer.Option(min=0, max=100, metavar="N", help="Run the agents afresh, and compare the shortlists.")
+    ] = 0,
+    retry: Annotated[bool, typer.Option("--retry", help="Run lost and crashed calls again.")] = False,
+    encoding: Encoding = None,
+    ray: Ray = None,
+    as_json: Json = False,
+) -> None:
+    """Take in new verdicts, run what is missing, and give the accounts."""
+    from fleetable.apps.funnel import run
+
+    with _showing_progress() as watch:
+        options = run.FunnelOptions(retry, round or (0 if next_round else None), reruns, watch, encoding, ray)
+        forecast = waiting.work(run.run_pilot(folder, pilot, options) if pilot else run.run(folder, options), as_json)
+    _say_forecast(forecast, as_json) if forecast else report(folder, as_json)
+
+
+@app.command()
+def report(folder: FunnelPath = Path(), as_json: Json = False) -> None:
+    """Give the accounts and write the page. No stage runs."""
+    from fleetable.apps.funnel import sheet
+    from fleetable.apps.funnel import wording as words
+    from fleetable.apps.funnel.accounts import accounts
+    from fleetable.apps.funnel.report import write_report
+
+    if (found := accounts(folder)) is None:
+        raise InputError("this funnel has not finished a run. Start one with `fleetable funnel`.", folder)
+    page, sheet_path = write_report(folder, found), sheet.sheet_path(folder)
+    if as_json:
+        return output.say_json(found | {"report": str(page), "sheet": str(sheet_path) if sheet_path.exists() else None})
+    if found["question"]:
+        output.say(f"{found['question']}\n", "bold")
+    _say(words.tables(found), found["warnings"])
+    for finding in words.findings(found):
+        output.say(finding)
+    output.say(words.summary(found), "bold")
+    if found["pending"]:
+        output.note(f"Type verdicts and costs into {sheet_path}, and run `fleetable funnel {folder}` again.")
+    return output.note(f"Dossiers: {sheet_path.with_name('dossiers')}\nReport: {page}")
+
+
+@app.command()
+def verdicts(
+    folder: FunnelPath = Path(),
+    sheet: Annotated[
+        Path | None, typer.Argument(metavar="[SHEET]", help="By default the funnel's own, verify/sheet.csv.")
+    ] = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Record verdicts and costs from a sheet, and give the accounts. No stage runs."""
+    from fleetable.apps.funnel.sheet import collect
+
+    output.note(f"Recorded {collect(folder, sheet, encoding):,} verdicts.")
+    report(folder, as_json)
+
+
+@app.command()
+def why(
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Its id, or a part that no other has.")],
+    folder: Annotated[
+        str | None, typer.Argument(metavar="[FOLDER]", help="By default this one, or the only funnel in it.")
+    ] = None,
+    dir: Annotated[Path | None, typer.Option("--dir", "--folder", hidden=True)] = None,
+    as_json: Json = False,
+) -> None:
+    """Say what became of a candidate at each stage."""
+    from fleetable.apps.funnel.history import is_funnel
+    from fleetable.apps.funnel.why import why
+    from fleetable.core.errors import shorten
+    from fleetable.core.items import cell_text
+
+    if folder and not is_funnel(Path(folder)) and is_funnel(Path(candidate)):
+        candidate, folder = folder, candidate
+    below = [] if is_funnel(Path()) else [path.parent for path in Path().glob("*/funnel.yaml")]
+    found = why(Path(folder) if folder else dir or (below[0] if len(below) == 1 else Path()), candidate)
+    if as_json:
+        return output.say_json(found)
+    rows = []
+    for event in found["lineage"]:
+        fields = ", ".join(f"{name}={shorten(cell_text(value), 80)}" for name, value in event["fields"].items())
+        rows.append(
+            [event["stage"], event["what"].replace("_", " "), "\n".join(filter(None, (event["reason"], fields)))]
+        )
+    if verdict := found["verification"]:
+        rows.append(["audit" if found["audited"] else "verify", verdict["verdict"], verdict["note"]])
+    output.say_table("", ["stage", "what", "why"], rows)
+    fate = f"{found['candidate']}: {found['status'].replace('_', ' ')} at `{found['stage']}` in round {found['round']}"
+    return output.say(f"{fate}: {found['reason']}" if found["reason"] else f"{fate}.", "bold")
+
+
+@app.command()
+def serve(
+    folder: FunnelPath = Path(),
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1. 0 picks a free one.")] = 8740,
+) -> None:
+    """Offer the shortlist, and take verdicts, over HTTP."""
+    from fleetable.apps.funnel.server import serve
+
+    token, told = server_token()
+
+    def ready(url: str) -> None:
+        output.say(f"Serving GET {url}/shortlist and POST {url}/verdicts\n{told}")
+
+    waiting.until_stopped(serve(folder, port, token, ready))
+
+
+@app.command()
+def export(
+    folder: FunnelPath = Path(),
+    format: Annotated[str, typer.Option(metavar="NAME", help="sft, dpo or grpo.")] = "sft",
+    out: OutFile = None,
+    min_reward: MinReward = None,
+) -> None:
+    """Print the agents' transcripts with the verifier's verdicts as rewards, for TRL."""
+    from fleetable.apps.funnel.rewards import rollouts
+    from fleetable.study.io.training import FORMATS
+
+    if format not in FORMATS:
+        raise InputError(f"There is no format `{format}`. {suggest(format, FORMATS)}")
+    write_training(format, rollouts(folder), min_reward, out)
+
+
+def _say_forecast(found: dict[str, Any], as_json: bool) -> None:
+    from fleetable.apps.funnel import wording as words
+
+    if as_json:
+        return output.say_json(found)
+    _say(words.forecast_tables(found), found["warnings"])
+    return output.say(words.forecast_summary(found["forecast"]), "bold")
+
+
+def _say(tables: Iterator[Any], warnings: list[str]) -> None:
+    for table in tables:
+        output.say_table(*table)
+    for warning in warnings:
+        output.say(f"Warning: {warning}", "yellow")
+
+
+@contextmanager
+def _showing_progress() -> Iterator[Callable[[list[Any]], None]]:
+    """A live line on a terminal, and a plain one now and then in a log."""
+    from rich.live import Live
+    from rich.text import Text
+
+    console, logged = output.console(errors=True), time.monotonic()
+    live = Live(console=console, transient=True, redirect_stdout=False)
+
+    def watch(accounts: list[Any]) -> None:
+        nonlocal logged
+        line = " > ".join(f"{account.name} {account.passed:,}" for account in accounts if account.entered)
+        line += f"; {sum(a.runs for a in accounts):,} agent runs, {sum(a.tokens or 0 for a in accounts):,} tokens"
+        if console.is_terminal:
+            live.update(Text(line))
+            live.start()
+        elif time.monotonic() - logged > LOG_SECONDS:
+            logged = time.monotonic()
+            output.note(line)
+
+    try:
+        yield watch
+    finally:
+        live.stop()

@@ -1,0 +1,41 @@
+"""`fleetable init` writes a study from a template."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleetable.cli.shared import output
+from fleetable.cli.shared.options import BaseUrl, Json, ModelName
+from fleetable.core.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def init(
+    folder: Annotated[Path | None, typer.Argument(metavar="DIR", help="A new folder.")] = None,
+    template: Annotated[str, typer.Option(metavar="NAME", help="The study to start from.")] = "basic",
+    model: ModelName = None,
+    base_url: BaseUrl = None,
+    list_templates: Annotated[bool, typer.Option("--list", help="List the templates.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a study to start from."""
+    from fleetable.study.spec.scaffold import scaffold, templates
+
+    if list_templates:
+        return (
+            output.say_json(templates())
+            if as_json
+            else output.say_table("", ["template", "question"], templates().items())
+        )
+    if folder is None:
+        raise InputError("Name a folder for the study, as in `fleetable init my-study`.")
+    files = scaffold(folder, template, model, base_url)
+    if as_json:
+        return output.say_json({"study": str(folder), "files": list(map(str, files))})
+    command = "funnel" if folder / "funnel.yaml" in files else "run"
+    return output.say(
+        f"Wrote {folder / 'study.yaml'} and {len(files) - 1} more files. Next: fleetable {command} {folder}"
+    )

@@ -1,0 +1,289 @@
+"""`fleetable judge` leads from reading transcripts to a calibrated judge."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from fleetable.cli.shared import output
+from fleetable.cli.shared.options import (
+    BaseUrl,
+    Encoding,
+    Json,
+    JudgePath,
+    ModelName,
+    Rubric,
+    ScorerName,
+    StudyPath,
+    judge_from_flags,
+    model_from_flags,
+)
+from fleetable.core.errors import InputError
+
+if TYPE_CHECKING:
+    from fleetable.models.settings import ModelSettings
+    from fleetable.study.spec.design import Design
+
+app = typer.Typer(name="judge", no_args_is_help=True, help="Label transcripts, then draft and calibrate a judge.")
+
+MAX_LISTED = 15
+
+Size = Annotated[int, typer.Option("--size", "-n", min=1, help="Trials, spread evenly over the arms.")]
+
+Table = Annotated[Path, typer.Argument(metavar="FILE", help="A table of labels.")]
+
+Id = Annotated[str | None, typer.Option("--id", metavar="COLUMN", help="Names each item.")]
+
+Aliases = Annotated[
+    list[str] | None, typer.Option("--alias", metavar="A=B", help="Read one label as another, as in Tie=0.")
+]
+
+
+@app.command()
+def sample(
+    study: StudyPath,
+    size: Size = 50,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The sheet to write.")] = Path("sample.csv"),
+) -> None:
+    """Write a spreadsheet of trials to label, with no sign of their arms."""
+    from fleetable.core.files import write_whole
+    from fleetable.study.analysis import labels
+    from fleetable.study.spec.design import Design
+
+    if out.exists():
+        raise InputError("this file exists, and may hold labels. Name another with --out.", out)
+    if not (trials := labels.sample(Design(study), size)):
+        raise InputError("there are no trials to sample. Run the study first.", study)
+    write_whole(out, labels.as_sheet(trials))
+    output.say(f"Wrote {len(trials)} trials to {out}. Fill in label (pass or fail) and note, then run:")
+    output.say(f"  fleetable judge label {study} --sheet {out} --rater NAME")
+
+
+@app.command()
+def label(
+    study: StudyPath,
+    rater: Annotated[str, typer.Option(metavar="NAME", help="Who gives the labels.")],
+    by: Annotated[Literal["person", "model"], typer.Option(help="What the rater is.")] = "person",
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A filled-in sample. Without it, label here.")
+    ] = None,
+    size: Size = 50,
+    scorer: ScorerName = None,
+    encoding: Encoding = None,
+) -> None:
+    """Label trials blind to their arm, in the terminal or from a spreadsheet."""
+    from fleetable.study.analysis import labels
+    from fleetable.study.spec.design import Design
+
+    design = Design(study)
+    scorer = scorer or design.metric.label
+    if sheet:
+        labels.add_labels(design, given := labels.from_sheet(design, sheet, encoding), rater, by, scorer)
+        return output.say(f"Added {len(given)} labels to {labels.labels_path(design)}.")
+    if not sys.stdin.isatty():
+        raise InputError("There is no terminal to label in. Use `fleetable judge sample`, and then --sheet.")
+    done = {
+        record["trial"]
+        for record in labels.label_records(design)
+        if (record["rater"], record.get("scorer")) == (rater, scorer)
+    }
+    trials = [trial for trial in labels.sample(design, size) if trial["trial"] not in done]
+    for number, trial in enumerate(trials, 1):
+        output.say(f"\n━━ {number} of {len(trials)}", "bold")
+        for part in filter(trial.get, ("input", "target", "transcript")):
+            output.say(part, "bold cyan")
+            output.say(trial[part])
+        while (key := typer.prompt("[p]ass, [f]ail, [s]kip or [q]uit", err=True).strip().lower()[:1]) not in (
+            "p",
+            "f",
+            "s",
+            "q",
+        ):
+            continue
+        if key == "q":
+            break
+        if key != "s":
+            note = typer.prompt("What went wrong", default="", show_default=False, err=True) if key == "f" else ""
+            labels.add_labels(design, [(trial, key == "p", note)], rater, by, scorer)
+    return output.say(f"Your labels are in {labels.labels_path(design)}.")
+
+
+@app.command()
+def modes(study: StudyPath, model: ModelName = None, base_url: BaseUrl = None, as_json: Json = False) -> None:
+    """Have a model group the raters' notes into failure modes, with counts."""
+    from fleetable.apps.labelling.failure_modes import group_notes
+    from fleetable.core.tasks import run_blocking
+    from fleetable.study.spec.design import Design
+
+    design = Design(study)
+    found = run_blocking(group_notes(design, _model(design, model, base_url)))
+    rows = [[mode["name"], str(mode["trials"]), mode["description"]] for mode in found["modes"]]
+    output.say_json(found) if as_json else output.say_table(
+        f"Grouped by {found['grouped_by']}", ["mode", "trials", "description"], rows
+    )
+
+
+@app.command()
+def draft(
+    study: StudyPath,
+    mode: Annotated[str, typer.Argument(metavar="MODE")],
+    model: ModelName = None,
+    base_url: BaseUrl = None,
+) -> None:
+    """Draft a pass-or-fail judge for one failure mode."""
+    from fleetable.apps.labelling.failure_modes import draft_judge
+    from fleetable.study.spec.design import Design
+
+    design = Design(study)
+    path = draft_judge(design, mode, _model(design, model, base_url))
+    output.say(
+        f"Wrote {path}. Edit it, measure it with `fleetable judge calibrate --judge`, and copy it into `scorers`."
+    )
+
+
+@app.command()
+def agree(
+    file: Table,
+    raters: Annotated[
+        str, typer.Option(metavar="A,B,C", help="The raters' columns. A study's labels.jsonl needs none.")
+    ] = "",
+    level: Annotated[
+        Literal["nominal", "ordinal", "interval", "ratio"], typer.Option(help="The scale, for alpha.")
+    ] = "nominal",
+    id: Id = None,
+    alias: Aliases = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Measure agreement among raters, and list the items in dispute."""
+    from fleetable.judge.agree import agree
+    from fleetable.judge.sheets import read_sheet
+
+    rows = read_sheet(file, _names(f"{raters},{id or ''}"), encoding=encoding)
+    names = _names(raters) or sorted({name for row in rows for name in row.get("raters") or ()})
+    found = agree(rows, names, id=id, level=level, aliases=_aliases(alias))
+    if as_json:
+        return output.say_json(found)
+    lines = [
+        (f"Cohen's kappa, {pair}", value, found["intervals"]["cohen"][pair]) for pair, value in found["cohen"].items()
+    ]
+    lines += [
+        (label, found[key], found["intervals"][key])
+        for key, label in (("fleiss", "Fleiss' kappa"), ("alpha", "Krippendorff's alpha"))
+    ]
+    _say_figures(lines)
+    disputed = [[entry["item"], *(label or "" for label in entry["labels"].values())] for entry in found["disputed"]]
+    if disputed:
+        output.say_table(
+            f"{len(disputed):,} of {found['items']:,} items are in dispute (--json lists all)",
+            ["item", *names],
+            disputed[:MAX_LISTED],
+        )
+    output.say(f"Labels: {', '.join(found['classes'])}.")
+    return output.say(found["summary"], "bold")
+
+
+@app.command()
+def calibrate(
+    file: Table,
+    label: Annotated[
+        str, typer.Option(metavar="COLUMN", help="The true labels. With several columns, their majority.")
+    ],
+    verdict: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Recorded verdicts, in place of running a judge.")
+    ] = None,
+    judge: JudgePath = None,
+    scorer: ScorerName = None,
+    rubric: Rubric = None,
+    model: ModelName = None,
+    base_url: BaseUrl = None,
+    input: Annotated[str, typer.Option("--input", metavar="COLUMN", help="The task.")] = "input",
+    response: Annotated[str, typer.Option("--output", metavar="COLUMN", help="The response to judge.")] = "output",
+    other: Annotated[str | None, typer.Option(metavar="COLUMN", help="The second response of a pair.")] = None,
+    positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The label that is a pass.")] = None,
+    split: Annotated[
+        Literal["all", "dev", "test"], typer.Option(help="Tune a judge on dev, and measure it on test.")
+    ] = "all",
+    join: Annotated[Path | None, typer.Option(metavar="FILE", help="A second table, matched by --id.")] = None,
+    id: Id = None,
+    alias: Aliases = None,
+    encoding: Encoding = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default calibration.json, if there is a judge to pin it to.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a judge against labels, and write a calibration that is pinned to it."""
+    from fleetable.core.files import write_whole
+    from fleetable.core.tasks import run_blocking
+    from fleetable.judge.against_labels import Columns, against_labels
+    from fleetable.judge.sheets import read_sheet
+
+    columns = Columns(_names(label), verdict, id, input, response, other, positive=positive, aliases=_aliases(alias))
+    chosen, folder = judge_from_flags(judge, scorer, rubric, model, base_url, pairwise=bool(other))
+    rows = read_sheet(file, columns.needed(), join=join, id=id, encoding=encoding)
+    found = run_blocking(against_labels(rows, columns, split, chosen, folder))
+    output.say_json(found) if as_json else _say_calibration(found)
+    if target := out or (chosen and folder.root / "calibration.json"):
+        write_whole(
+            target, json.dumps({key: value for key, value in found.items() if key != "confusions"}, indent=2) + "\n"
+        )
+        output.note(f"Wrote {target}. Name it as the judge's `calibration`.")
+
+
+def _model(design: "Design", name: str | None, base_url: str | None) -> "ModelSettings":
+    if name:
+        return model_from_flags(name, base_url, max_tokens=4096)
+    if design.settings.model is None:
+        raise InputError("The study has no model. Name one with --model.")
+    return design.settings.model.model_copy(update={"max_tokens": 4096})
+
+
+def _say_calibration(found: dict[str, Any]) -> None:
+    rates = {"tpr": "true positive rate", "tnr": "true negative rate", "accuracy": "accuracy"}
+    lines = [(name, found[key], found["intervals"][key]) for key, name in rates.items()] + [
+        ("Cohen's kappa", found["kappa"], None)
+    ]
+    _say_figures([*lines, ("same in both orders", found["consistency"], None)] if "consistency" in found else lines)
+    if confusions := [list(entry.values()) for entry in found["confusions"]]:
+        output.say_table(
+            f"{len(confusions):,} confusions (--json lists all)", ["item", "label", "verdict"], confusions[:MAX_LISTED]
+        )
+    lost = (
+        f" {found['lost']} more were lost to the server, and the same command tries them again."
+        if found.get("lost")
+        else ""
+    )
+    output.say(
+        f"{found['correct']:,} of {found['readable']:,} readable verdicts are right, and {found['unreadable']:,} are unreadable.{lost}",
+        "bold",
+    )
+    if not found["usable"]:
+        reason = (
+            "it is not clearly better than chance"
+            if found["positive"]
+            else "the labels are not pass and fail; see --positive"
+        )
+        output.say(f"This judge can't correct a rate: {reason}.", "yellow")
+
+
+def _say_figures(lines: list[Any]) -> None:
+    rows = [
+        [name, "undefined" if value is None else f"{value:.3f}", "[{:.3f}, {:.3f}]".format(*ends) if ends else ""]
+        for name, value, ends in lines
+    ]
+    output.say_table("", ["measure", "value", "95% interval"], rows)
+
+
+def _names(listed: str) -> list[str]:
+    return [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def _aliases(pairs: list[str] | None) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs or ()):
+        raise InputError("--alias takes the form A=B.")
+    return {
+        old.strip().casefold(): new.strip().casefold() for old, _, new in (pair.partition("=") for pair in pairs or ())
+    }

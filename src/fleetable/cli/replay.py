@@ -1,0 +1,31 @@
+"""`fleetable replay` runs trials again from the journal."""
+
+import typer
+
+from fleetable.cli.shared import output
+from fleetable.cli.shared.options import ArmNames, Json, StudyPath
+from fleetable.core.errors import InputError
+
+app = typer.Typer()
+
+MAX_LISTED = 20
+
+
+@app.command()
+def replay(study: StudyPath, arms: ArmNames = None, as_json: Json = False) -> None:
+    """Run trials again from the journal, with no model, and name the first step that differs."""
+    from fleetable.core.tasks import run_blocking
+    from fleetable.study.run import replay
+    from fleetable.study.spec.design import Design
+
+    design = Design(study, arms or [])
+    found = run_blocking(replay.replay(design, design.select(arms or [])))
+    if not found["replayed"]:
+        raise InputError("there are no trials to replay. Run the study first.", study)
+    if as_json:
+        output.say_json(found)
+    else:
+        for entry in found["differences"][:MAX_LISTED]:
+            output.say(f"{entry['arm']}, item {entry['item']}, epoch {entry['epoch']}: {entry['problem']}.")
+        output.say(f"{found['same']:,} of {found['replayed']:,} trials replayed exactly.")
+    raise typer.Exit(1 if found["differences"] else 0)

@@ -1,0 +1,24 @@
+"""`fleetable report` writes a study's page and plots."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from fleetable.cli.shared import output
+from fleetable.cli.shared.options import Json, StudyPath
+
+if TYPE_CHECKING:
+    pass
+
+app = typer.Typer()
+
+
+@app.command()
+def report(study: StudyPath, as_json: Json = False) -> None:
+    """Write the plots and a self-contained page."""
+    from fleetable.report.page import write_report
+    from fleetable.study.analysis.compare import Analysis
+    from fleetable.study.spec.design import Design
+
+    page = write_report(Analysis(Design(study)))
+    output.say_json({"page": str(page)}) if as_json else output.say(str(page))

@@ -1,0 +1,63 @@
+"""`fleetable run` runs the trials that a study lacks."""
+
+from typing import Annotated, Any
+
+import typer
+
+from fleetable.cli.shared import output
+from fleetable.cli.shared.comparison import run_and_report
+from fleetable.cli.shared.options import ArmNames, Holdout, Json, Ray, StudyPath
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    study: StudyPath,
+    arms: ArmNames = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Estimate calls, cost and the smallest detectable effect.")
+    ] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="Run lost trials again, from their last good step.")] = False,
+    sequential: Annotated[bool, typer.Option("--sequential", help="Drop each arm once its verdict is known.")] = False,
+    holdout: Holdout = False,
+    otel: Annotated[bool, typer.Option("--otel", help="Send OpenTelemetry spans to your OTLP endpoint.")] = False,
+    ray: Ray = None,
+    as_json: Json = False,
+) -> None:
+    """Run what is missing, control included, and give the verdict."""
+    if not dry_run:
+        return run_and_report(
+            study, arms or [], as_json, holdout=holdout, retry=retry, otel=otel, ray=ray, sequential=sequential
+        )
+    from fleetable.study.run.estimate import estimate
+    from fleetable.study.spec.design import Design
+
+    design = Design(study, arms or [], holdout=holdout)
+    found = estimate(design, design.select(arms or []))
+    return output.say_json(found) if as_json else _say_estimate(found, design.settings.limits.usd)
+
+
+def _say_estimate(found: dict[str, Any], cap: float | None) -> None:
+    from fleetable.study.analysis.words import money, number
+
+    rows = [
+        [
+            name,
+            *(f"{arm[key]:,}" for key in ("reuse", "rescore", "run", "calls", "tokens")),
+            money(arm["usd"]),
+            arm["basis"],
+        ]
+        for name, arm in found["arms"].items()
+    ]
+    output.say_table("", ["arm", "reuse", "rescore", "run", "calls", "tokens", "cost", "basis"], rows)
+    output.say(
+        f"In all: {found['calls']:,} calls, {found['tokens']:,} tokens, cost {money(found['usd'])}. Judges come on top."
+    )
+    if cap is not None and (found["usd"] or 0) > cap:
+        output.say(f"That is more than `limits.usd`, {money(cap)}, so the run may stop early.", "yellow")
+    output.say(
+        f"Smallest effect detectable with 80% power: {number(found['detectable_effect'])} ({found['effect_basis']})."
+    )
+    if found["items_for_margin"]:
+        output.say(f"An effect as small as the margin would take about {found['items_for_margin']:,} items.")

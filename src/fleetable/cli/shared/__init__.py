@@ -1,0 +1,1 @@
+"""Commands share these flags, printers and progress displays. No module here is a command."""

@@ -1,0 +1,103 @@
+"""A trial in the terminal."""
+
+from typing import Any
+
+import msgspec
+
+from fleetable.agent.roster import Member, roster
+from fleetable.agent.transcript import TranscriptEvent, in_order, owner
+from fleetable.agent.trial import FLEET, OUTSIDE
+from fleetable.cli.shared import output
+from fleetable.core.messages import Message
+from fleetable.study.analysis.words import money, number
+from fleetable.study.io.show import Shown
+
+_STYLES = {"system": "magenta", "user": "cyan", "assistant": "green", "tool": "yellow"}
+
+
+def as_data(shown: Shown) -> dict[str, Any]:
+    def step(event: TranscriptEvent) -> dict[str, Any]:
+        found = {key: getattr(event.step, key) for key in ("seq", "kind", "state", "started", "seconds")}
+        return found | {"inputs": event.inputs, "result": event.result or msgspec.json.decode(event.step.result)}
+
+    record = shown.record
+    return msgspec.to_builtins(
+        {key: record and getattr(record, key) for key in ("outcome", "error", "output")}
+        | {"scores": {name: score._asdict() for name, score in shown.scores.items()}}
+        | {"agents": {agent: list(map(step, events)) for agent, events in shown.agents.items()}}
+    )
+
+
+def say(shown: Shown) -> None:
+    agents: dict[str, list[TranscriptEvent]] = {}
+    for agent, events in shown.agents.items():
+        agents.setdefault(owner(agent), []).extend(events)
+    members = roster(event.step for events in agents.values() for event in events)
+    if is_fleet := sum(not member.name.startswith(OUTSIDE) for member in members) > 1:
+        _say_roster(members)
+    told = {name: list(filter(_is_news, in_order(events))) for name, events in agents.items()}
+    for name in dict.fromkeys([*(member.name for member in members), *agents]):
+        if told[name] and len(agents) > 1:
+            output.say(f"━━ {name}\n", "bold")
+        for event in told[name]:
+            _say_event(event)
+    if left_out := sum(map(len, agents.values())) - sum(map(len, told.values())):
+        output.say(f"Left out: {left_out:,} step{'s' * (left_out != 1)} of bookkeeping, which --json has.\n", "dim")
+    if shown.record and is_fleet:
+        output.say("━━ the fleet's answer\n", "bold")
+        output.say(f"{shown.record.output.rstrip()}\n")
+    if not (record := shown.record):
+        return output.say("The trial has not ended.", "bold")
+    output.say(f"{record.outcome}{f': {record.error}' * bool(record.error)}", "bold")
+    output.say(
+        f"{record.calls} calls, {number(record.usage and record.usage.total)} tokens, cost {money(record.usd)}, {record.seconds:.1f} s"
+    )
+    for name, score in shown.scores.items():
+        output.say(f"{name}: {number(score.value)}  {score.reason}".rstrip())
+    return None
+
+
+def _say_roster(members: list[Member]) -> None:
+    rows = [
+        [m.name, f"{m.calls:,}", f"{m.tools:,}", f"{m.tokens:,}", money(m.usd), f"{m.ended - m.started:.1f}", m.ending]
+        for m in members
+    ]
+    output.say_table("", ["agent", "calls", "tool calls", "tokens", "cost", "seconds", "last turn"], rows)
+
+
+def _is_news(event: TranscriptEvent) -> bool:
+    """What an agent changed, its tool calls already say."""
+    step = event.step
+    if event.inputs or event.speaks or step.state in ("ended", "lost"):
+        return True
+    if step.kind.startswith("change:"):
+        return owner(step.agent) == FLEET
+    return step.agent == owner(step.agent) and not step.kind.startswith(("read:", "wait:"))
+
+
+def _say_event(event: TranscriptEvent) -> None:
+    step = event.step
+    for message in event.inputs:
+        _say_message(message, "")
+    if event.result and step.kind == "compaction":
+        head, resume = event.result.head, event.result.resume
+        output.say(
+            f"step {step.seq}: from here on, the model saw this in place of messages {head + 1} to {resume}", "bold"
+        )
+        output.say("\n".join(message.content for message in event.result.bridge) + "\n", "dim")
+    elif event.result and event.speaks:
+        purpose = step.kind.partition(":")[2]
+        _say_message(event.result.message, f" (step {event.address}{f', {purpose}' * bool(purpose)})")
+    else:
+        output.say(f"step {event.address}, {event.brief(300)}\n", "dim")
+
+
+def _say_message(message: Message, suffix: str) -> None:
+    output.say(f"{message.role}{' error' * message.is_error}{suffix}", f"bold {_STYLES[message.role]}")
+    if message.reasoning:
+        output.say(message.reasoning, "dim italic")
+    if message.content:
+        output.say(message.content.rstrip())
+    for call in message.tool_calls:
+        output.say(f"→ {call.name} {call.arguments}", "yellow")
+    output.say()

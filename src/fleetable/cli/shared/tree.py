@@ -1,0 +1,58 @@
+"""A live tree of one trial's agents and what each has spent."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.live import Live
+from rich.text import Text
+from rich.tree import Tree
+
+from fleetable.agent.trial import TrialState
+from fleetable.cli.shared import output
+from fleetable.cli.shared.progress import LOG_SECONDS
+from fleetable.study.analysis.words import money
+from fleetable.study.run.runner import Progress
+
+MAX_SHOWN = 24
+
+
+@contextmanager
+def showing_tree() -> Iterator[Callable[[Progress], None]]:
+    console, logged = output.console(errors=True), time.monotonic()
+    trial: TrialState | None = None
+
+    def watch(progress: Progress) -> None:
+        nonlocal trial, logged
+        if trial := next(iter(progress.live.values()), trial):
+            live.update(tree := _tree(trial), refresh=console.is_terminal)
+            if not console.is_terminal and time.monotonic() - logged > LOG_SECONDS:
+                logged = time.monotonic()
+                console.print(tree.label)
+
+    live = Live(console=console, auto_refresh=False, redirect_stdout=False)
+    try:
+        with live:  # the last tree stays, in a log too
+            yield watch
+    finally:
+        if trial and not console.is_terminal:
+            console.line()
+
+
+def _tree(trial: TrialState) -> Tree:
+    tally = trial.tally
+    spent = {name: tokens for name, tokens in tally.by_agent.items() if "#" not in name}
+    cost = "price unknown" if tally.spend.usd is None else money(tally.spend.usd)
+    root = Tree(
+        Text(
+            f"{len(spent):,} agents, {tally.spend.calls:,} calls, {tally.tokens:,} tokens, {cost}",
+            "bold",
+        )
+    )
+    nodes = {"": root}
+    for name in list(spent)[:MAX_SHOWN]:
+        parent, _, own = name.rpartition("/")
+        nodes[name] = nodes.get(parent, root).add(Text(f"{own}  ").append(f"{spent[name]:,} tokens", "dim"))
+    if len(spent) > MAX_SHOWN:
+        root.add(Text(f"and {len(spent) - MAX_SHOWN:,} more", "dim"))
+    return root

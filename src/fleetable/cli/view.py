@@ -1,0 +1,46 @@
+"""`fleetable view` opens a study in the browser."""
+
+import gc
+import sys
+import threading
+from typing import Annotated
+from urllib.parse import urlencode
+
+import typer
+
+from fleetable.cli.shared import output, waiting
+from fleetable.cli.shared.options import Json, StudyPath, server_token
+
+app = typer.Typer()
+
+
+@app.command()
+def view(
+    study: StudyPath,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1. 0 picks a free one.")] = 8710,
+    browser: Annotated[
+        bool | None, typer.Option("--open/--no-open", help="Open a browser. By default, only from a terminal.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Open a study in the browser, live while it runs."""
+    import webbrowser
+
+    from fleetable.servers.viewer.server import serve
+
+    token, told = server_token()
+    shown = token if token in told else None  # one from the environment stays out of logs
+
+    def ready(url: str) -> None:
+        gc.freeze()  # or a page that makes many objects would wait while all of the study's are looked over
+        link = f"{url}/?{urlencode({'token': token})}"
+        if as_json:
+            output.say_json({"url": url, "token": shown})
+        else:
+            output.say(f"Viewing {study} at {link if shown else url}\n{told}")
+        if output.stdout().isatty() if browser is None else browser:
+            threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()
+
+    sys.setswitchinterval(0.0005)  # or each row of a page would wait 5 ms for the thread that reads the study again
+    gc.set_threshold(50_000)
+    waiting.until_stopped(serve(study, port, token, ready))
