@@ -45,6 +45,10 @@ class TrialState:
         self.arm = ""
         self.user_said: list[str] = []
         """The user's own words. What one agent tells another is not among them."""
+        self.answer_so_far = ""
+        """What stands as the answer if the fleet ended early. `run_fleet` sets it."""
+        self.seconds = 0.0
+        """The model and tool time on the fleet's longest path. `run_fleet` sets it."""
         self.accounts: dict[str, Any] = {}
         self.after_turn: list[Callable[[Any], Awaitable[None]]] = []
         """Each new agent's `after_turn` starts as this."""

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from fleetable.core.items import fold
 from fleetable.core.similar import Index, alike
+from fleetable.fleets.shared import operation
 
 RESEMBLES = 0.6
 
@@ -24,6 +25,7 @@ class Claims:
         self._held: dict[str, dict[int, Claim]] = {}
         self._index = Index()
 
+    @operation("claim")
     def claim(self, agent: str, task: str) -> tuple[Claim, Claim | None]:
         """The claim as it then stands, and another agent's live one that resembles it."""
         number = self._numbers.setdefault(_key(task), len(self.claims))
@@ -42,10 +44,12 @@ class Claims:
         self.resembling += twin is not None
         return claim, twin
 
+    @operation("deliver")
     def deliver(self, agent: str) -> None:
         for claim in self._held.get(agent, {}).values():
             claim.delivered = True
 
+    @operation("release")
     def release(self, agent: str, task: str | None) -> list[Claim]:
         """One claim, or all of the agent's. One under which work was delivered is done, and can't be taken again."""
         held = self._held.get(agent, {})
@@ -54,6 +58,7 @@ class Claims:
             claim.state = "done" if claim.delivered else "free"
         return ended
 
+    @operation("totals")
     def totals(self) -> dict[str, int]:
         return {"claims": len(self.claims), "claims_refused": self.refused, "claims_resembling": self.resembling}
 

@@ -11,6 +11,7 @@ from fleetable.agent.tools.function import with_traits
 from fleetable.agent.tools.tool import WITHIN_FLEET, ToolError
 from fleetable.core.similar import Index, alike
 from fleetable.fleets.attempts import Attempt
+from fleetable.fleets.shared import operation
 from fleetable.fleets.team import Team
 from fleetable.journal.branch import current
 from fleetable.scoring.findings import FINDINGS, split_findings
@@ -34,17 +35,21 @@ class Register:
         self._index = Index()
         self._decided = 0
 
+    @operation("enter")
     def enter(self, author: str, text: str) -> int:
         self.findings.append(Finding(author, text))
         return len(self.findings)
 
+    @operation("is_next")
     def is_next(self, number: int) -> bool:
         return self._decided == number - 1
 
+    @operation("nearest")
     def nearest(self, text: str, limit: int) -> list[tuple[int, str]]:
         """Among the accepted."""
         return [(number, self.findings[number - 1].text) for number, _ in self._index.nearest(text, limit)]
 
+    @operation("decide")
     def decide(self, number: int, state: str, tokens: int) -> None:
         finding = self.findings[number - 1]
         finding.state, finding.tokens = state, tokens
@@ -53,6 +58,7 @@ class Register:
         while self._decided < len(self.findings) and self.findings[self._decided].state != "open":
             self._decided += 1
 
+    @operation("listed")
     def listed(self) -> list[Finding]:
         return self.findings
 

@@ -59,7 +59,7 @@ class Custom(Fleet):
             raise InputError(f"the fleet {self.kind} should be an `async def`.")
 
     async def run(self, team: "Team") -> str:
-        answer = await team._trial.runtime.folder.function(self.kind, self.group)(team, **self.model_extra or {})
+        answer = await team.folder.function(self.kind, self.group)(team, **self.model_extra or {})
         if not isinstance(answer, str):
             raise TypeError(f"the fleet returned a {type(answer).__name__}, not text")
         return answer

@@ -132,4 +132,7 @@ async def _candidate(team: Team, agent: Agent) -> str:
     async def changes() -> str:
         return await call(describe_changes, agent.workspace.seed, agent.workspace.path, SHOWN)
 
-    return f"{agent.answer}\n\n{await team.record(changes)}".strip() if _has_files(team) else agent.answer
+    if not _has_files(team):
+        return agent.answer
+    described = await team.record(changes, name="changes")
+    return f"{agent.answer}\n\n{described}".strip()

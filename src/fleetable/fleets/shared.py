@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Raw, Struct
@@ -17,10 +17,29 @@ from fleetable.journal.steps import Step
 S = TypeVar("S")
 T = TypeVar("T")
 P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+
 CHANGE = "change:"
+"""This starts the kind of each step that changed shared state. The name of the state follows it."""
+_OPERATION = "__fleetable_operation__"
+
+
+def operation(name: str) -> Callable[[F], F]:
+    """Give a method of shared state the name that the journal stores, so that the method can be renamed later.
+
+    A method without this decorator is stored under its own name.
+    """
+
+    def mark(method: F) -> F:
+        setattr(method, _OPERATION, name)
+        return method
+
+    return mark
 
 
 class Change(Struct):
+    """One change to shared state, as the journal stores it."""
+
     order: int
     method: str
     arguments: list[Any]
@@ -28,36 +47,17 @@ class Change(Struct):
     time: float
 
 
-def recorded_changes(steps: Iterable[Step]) -> dict[str, list[Change]]:
-    """By the name of the state, in the order in which they were made."""
-    found: defaultdict[str, list[Change]] = defaultdict(list)
-    for step in steps:
-        if step.kind.startswith(CHANGE) and step.state == "done":
-            found[step.kind.removeprefix(CHANGE)].append(msgspec.json.decode(step.result, type=Change))
-    return {name: sorted(changes, key=lambda change: change.order) for name, changes in found.items()}
-
-
-def apply(state: object, method: str, arguments: list[Any]) -> Any:
-    """Arguments pass through JSON on the first run too, so that a later one gets the very same."""
-    function = getattr(type(state), method)
-    kinds = _types(function)[0]
-    return function(state, *(msgspec.convert(value, kind) for value, kind in zip(arguments, kinds, strict=False)))
-
-
-def result_type(function: Callable[..., Any]) -> Any:
-    plain = getattr(function, "__func__", function)
-    return get_type_hints(plain).get("return", Any) if inspect.isfunction(plain) else Any
-
-
 class Shared(Generic[S]):
-    """An object whose methods run as steps. They take and give what JSON can hold, and read no clock or randomness.
+    """An object whose methods run as steps. They take and return what JSON can hold, and read no clock or randomness.
 
     A resumed fleet finds every recorded change already made, while its agents still catch up. So the fleet's own code
     looks at the state only through these methods, until all of its tasks have ended.
     """
 
     def __init__(self, name: str, state: S, recorded: Iterable[Change]) -> None:
-        self._name, self._state, self._order = name, state, 0
+        self._name = name
+        self._state = state
+        self._order = 0
         self._waiting: dict[asyncio.Future[float], Callable[[], Any]] = {}
         for change in recorded:
             apply(state, change.method, change.arguments)
@@ -65,45 +65,53 @@ class Shared(Generic[S]):
 
     async def change(self, method: Callable[Concatenate[S, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a method that changes the state. It must not raise after it has changed anything."""
-        arguments, branch = _arguments(method, args, kwargs), current()
+        signature = _signature(method)
+        arguments = _arguments(method, args, kwargs)
+        branch = current()
 
-        async def effect() -> Change:  # with no `await`, so the change commits with its step
-            result = Raw(msgspec.json.encode(apply(self._state, method.__name__, arguments)))
+        async def effect() -> Change:  # It has no `await`, so the change commits with its step.
+            result = Raw(msgspec.json.encode(apply(self._state, signature.name, arguments)))
             self._order += 1
-            for wait, look in self._waiting.items():
-                if not wait.done() and look():
+            for wait, is_ready in self._waiting.items():
+                if not wait.done() and is_ready():
                     wait.set_result(branch.clock)
-            return Change(self._order, method.__name__, arguments, result, time.time())
+            return Change(self._order, signature.name, arguments, result, time.time())
 
-        made = await branch.steps.run(CHANGE + self._name, (method.__name__, arguments), effect, Change)
-        return msgspec.json.decode(made.result, type=_types(method)[1])
+        change = await branch.steps.run(CHANGE + self._name, (signature.name, arguments), effect, Change)
+        return msgspec.json.decode(change.result, type=signature.result)
 
     async def read(self, method: Callable[Concatenate[S, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a method that changes nothing."""
-        return await self._look("read", method, _arguments(method, args, kwargs))
+        return await self._look(method, _arguments(method, args, kwargs), until_true=False)
 
     async def wait(self, method: Callable[Concatenate[S, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """As `read`, once the result is true. The method runs after every change, so keep it quick."""
-        return await self._look("wait", method, _arguments(method, args, kwargs))
+        """Wait until a method that changes nothing has a true result. It runs after every change, so keep it quick."""
+        return await self._look(method, _arguments(method, args, kwargs), until_true=True)
 
-    async def _look(self, how: str, method: Callable[..., Any], arguments: list[Any]) -> Any:
+    async def _look(self, method: Callable[..., Any], arguments: list[Any], *, until_true: bool) -> Any:
+        signature = _signature(method)
         branch = current()
 
+        def look() -> Any:
+            return method(self._state, *arguments)
+
         async def effect() -> tuple[Raw, float]:
-            clock = 0.0  # that of the change that it waited for
-            while not (found := method(self._state, *arguments)) and how == "wait":
-                self._waiting[wait := asyncio.Future()] = lambda: method(self._state, *arguments)
+            changed_at = 0.0
+            found = look()
+            while until_true and not found:
+                wait: asyncio.Future[float] = asyncio.Future()
+                self._waiting[wait] = look
                 try:
-                    clock = await branch.pause(wait)
+                    changed_at = await branch.pause(wait)
                 finally:
                     del self._waiting[wait]
-            return Raw(msgspec.json.encode(found)), clock
+                found = look()
+            return Raw(msgspec.json.encode(found)), changed_at
 
-        seen, clock = await branch.steps.run(
-            f"{how}:{self._name}", (method.__name__, arguments), effect, tuple[Raw, float]
-        )
-        branch.clock = max(branch.clock, clock)
-        return msgspec.json.decode(seen, type=_types(method)[1])
+        kind = f"wait:{self._name}" if until_true else f"read:{self._name}"
+        seen, changed_at = await branch.steps.run(kind, (signature.name, arguments), effect, tuple[Raw, float])
+        branch.clock = max(branch.clock, changed_at)
+        return msgspec.json.decode(seen, type=signature.result)
 
 
 class Count:
@@ -111,9 +119,52 @@ class Count:
 
     last = 0
 
+    @operation("next")
     def next(self) -> int:
         self.last += 1
         return self.last
+
+
+def recorded_changes(steps: Iterable[Step]) -> dict[str, list[Change]]:
+    """Return the changes to each shared state by its name, in the order in which they were made."""
+    found: defaultdict[str, list[Change]] = defaultdict(list)
+    for step in steps:
+        if step.kind.startswith(CHANGE) and step.state == "done":
+            found[step.kind.removeprefix(CHANGE)].append(msgspec.json.decode(step.result, type=Change))
+    return {name: sorted(changes, key=lambda change: change.order) for name, changes in found.items()}
+
+
+def apply(state: object, name: str, arguments: list[Any]) -> Any:
+    """Call the operation of this name. Arguments pass through JSON on the first run too, so every run gets the same."""
+    method = _method_named(type(state), name)
+    types = _signature(method).parameters
+    return method(state, *(msgspec.convert(value, kind) for value, kind in zip(arguments, types, strict=False)))
+
+
+class _Signature(NamedTuple):
+    name: str
+    parameters: list[Any]
+    result: Any
+
+
+@cache
+def _signature(method: Callable[..., Any]) -> _Signature:
+    hints = get_type_hints(method)
+    parameters = list(inspect.signature(method).parameters)[1:]
+    return _Signature(
+        name=getattr(method, _OPERATION, method.__name__),
+        parameters=[hints.get(parameter, Any) for parameter in parameters],
+        result=hints.get("return", Any),
+    )
+
+
+@cache
+def _method_named(state_class: type, name: str) -> Callable[..., Any]:
+    for base in state_class.__mro__:
+        for attribute, method in vars(base).items():
+            if getattr(method, _OPERATION, None) == name:
+                return getattr(state_class, attribute)  # A subclass may override it.
+    return getattr(state_class, name)
 
 
 def _arguments(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
@@ -122,9 +173,3 @@ def _arguments(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
         bound.apply_defaults()
         args = bound.args[1:]
     return msgspec.json.decode(msgspec.json.encode(args))
-
-
-@cache
-def _types(method: Callable[..., Any]) -> tuple[list[Any], Any]:
-    hints = get_type_hints(method)
-    return [hints.get(name, Any) for name in list(inspect.signature(method).parameters)[1:]], hints.get("return", Any)

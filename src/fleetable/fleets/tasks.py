@@ -1,7 +1,7 @@
 """Concurrent work in a fleet. Each task has its step keys before it starts, so timing can't change them."""
 
 import asyncio
-from collections.abc import Coroutine, Generator, Sequence
+from collections.abc import Coroutine, Generator, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from fleetable.core.errors import FleetableError
@@ -17,9 +17,9 @@ class Task(Generic[T]):
     def __init__(self, work: Coroutine[Any, Any, T], log: TrialLog) -> None:
         parent = current()
         self._branch = Branch(parent.steps.branch(), parent.clock)
-        self._failure: BaseException | None = None
-        self._running = asyncio.create_task(self._run(work, log))
-        self._running.add_done_callback(lambda _: work.close())  # it may never have started
+        self.failure: BaseException | None = None
+        self.future = asyncio.create_task(self._run(work, log))
+        self.future.add_done_callback(lambda _: work.close())  # The work may never have started.
 
     def cancel(self) -> None:
         """Stop it, and all that it started, at their next step. A model call in flight finishes, and is counted."""
@@ -29,11 +29,11 @@ class Task(Generic[T]):
         return self._join().__await__()
 
     async def _join(self) -> T:
-        result: Any = await asyncio.shield(self._running)
+        result: Any = await asyncio.shield(self.future)
         joiner = current()
         joiner.clock = max(joiner.clock, self._branch.clock)
-        if self._failure:
-            raise self._failure
+        if self.failure:
+            raise self.failure
         return result
 
     async def _run(self, work: Coroutine[Any, Any, T], log: TrialLog) -> T | None:
@@ -41,7 +41,7 @@ class Task(Generic[T]):
             try:
                 return await work
             except (Exception, SystemExit, Cancelled) as failure:
-                self._failure = failure
+                self.failure = failure
                 if isinstance(failure, FleetableError | Diverged):
                     log.interruption = log.interruption or failure
                 if log.interruption:
@@ -49,44 +49,63 @@ class Task(Generic[T]):
                 return None
 
 
-async def join_all(tasks: Sequence[Task[T]], log: TrialLog) -> list[T]:
-    """One failure cancels the rest, which may be waiting for it. The first in the order given is raised."""
-    failed = False
+class TaskGroup:
+    """All the tasks of one fleet. None of them outlives it."""
 
-    def ended(task: Task[T]) -> None:
-        nonlocal failed
-        if task._failure and not failed and not log.interruption:
-            failed = True
-            for other in tasks:
-                other.cancel()
+    def __init__(self, log: TrialLog) -> None:
+        self._log = log
+        self._running: set[asyncio.Task[Any]] = set()
 
-    for task in tasks:
-        task._running.add_done_callback(lambda _, task=task: ended(task))
-    if tasks:
-        await asyncio.wait([task._running for task in tasks])
-    return [await task for task in sorted(tasks, key=lambda t: not t._failure or isinstance(t._failure, Cancelled))]
+    def spawn(self, work: Coroutine[Any, Any, T]) -> Task[T]:
+        task = Task(work, self._log)
+        self._running.add(task.future)
+        task.future.add_done_callback(self._running.discard)
+        return task
 
+    async def gather(self, works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+        """One failure cancels the rest, which may be waiting for it. The first failure in the order given is raised."""
+        tasks = [self.spawn(work) for work in works]
+        cancelled = False
 
-async def first_to_end(tasks: Sequence[Task[Any]]) -> int:
-    async def watch() -> int:
-        await asyncio.wait([task._running for task in tasks], return_when=asyncio.FIRST_COMPLETED)
-        if interruption := steps.log.interruption:
-            raise interruption
-        return next(index for index, task in enumerate(tasks) if task._running.done())
+        def cancel_others_on_failure(task: Task[T]) -> None:
+            nonlocal cancelled
+            if task.failure and not cancelled and not self._log.interruption:
+                cancelled = True
+                for other in tasks:
+                    other.cancel()
 
-    steps = current().steps
-    return await steps.run("first", len(tasks), watch, int)
-
-
-async def wind_up(root: Branch, tasks: set[asyncio.Task[Any]], log: TrialLog, *, at_once: bool) -> None:
-    """Nothing outlives its fleet. Work that a later run will take up is not recorded as cancelled."""
-    try:
-        if not at_once:
-            root.end_waits(log.interruption) if log.interruption else root.cancel()
-            while tasks:
-                await asyncio.wait(tasks)
-    finally:
         for task in tasks:
-            task.cancel()
+            task.future.add_done_callback(lambda _, task=task: cancel_others_on_failure(task))
         if tasks:
-            await asyncio.wait(tasks)
+            await asyncio.wait([task.future for task in tasks])
+        for task in tasks:
+            if task.failure and not isinstance(task.failure, Cancelled):
+                await task
+        return [await task for task in tasks]
+
+    async def first(self, tasks: Sequence[Task[T]]) -> Task[T]:
+        """Wait for one task to end. The winner is recorded, so a resumed fleet finds the same one."""
+
+        async def index_of_winner() -> int:
+            await asyncio.wait([task.future for task in tasks], return_when=asyncio.FIRST_COMPLETED)
+            if self._log.interruption:
+                raise self._log.interruption
+            return next(index for index, task in enumerate(tasks) if task.future.done())
+
+        return tasks[await current().steps.run("first", len(tasks), index_of_winner, int)]
+
+    async def close(self, root: Branch, *, at_once: bool) -> None:
+        """End what still runs. Work that a later run will take up is not recorded as cancelled."""
+        try:
+            if self._running and not at_once:
+                if self._log.interruption:
+                    root.end_waits(self._log.interruption)
+                else:
+                    root.cancel()
+                while self._running:
+                    await asyncio.wait(self._running)
+        finally:
+            for future in self._running:
+                future.cancel()
+            if self._running:
+                await asyncio.wait(self._running)

@@ -1,11 +1,12 @@
 """What a fleet works with."""
 
 import asyncio
+import inspect
 import re
 import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
@@ -15,21 +16,25 @@ from fleetable.agent.loop import Agent
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.function import fleet_tool
 from fleetable.agent.tools.source import ToolSource
+from fleetable.agent.transcript import owner
 from fleetable.agent.trial import ACCOUNT, FLEET, MAIN, TrialState
+from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.items import Row
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip
 from fleetable.core.threads import call
+from fleetable.core.usage import Spend
 from fleetable.fleets.board import Board
 from fleetable.fleets.followups import Followup, user_turns
-from fleetable.fleets.shared import Shared, recorded_changes, result_type
-from fleetable.fleets.tasks import Task, first_to_end, join_all, wind_up
+from fleetable.fleets.shared import Shared, recorded_changes
+from fleetable.fleets.tasks import Task, TaskGroup
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.branch import CURRENT, Branch, Cancelled, current
 from fleetable.journal.steps import Steps
 from fleetable.models.settings import ModelSettings
+from fleetable.sandbox.workspace import Workspace
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -42,14 +47,15 @@ class Team:
     """All that it does is recorded, so a fleet that is otherwise deterministic resumes and replays."""
 
     def __init__(
-        self, trial: TrialState, opening: Sequence[Message], followups: Sequence[Followup], epoch: int
+        self, trial: TrialState, tasks: TaskGroup, opening: Sequence[Message], followups: Sequence[Followup], epoch: int
     ) -> None:
-        self._trial, self._followups = trial, followups
+        self._trial = trial
+        self._tasks = tasks
+        self._followups = followups
         self._names: set[str] = set()
         self._speaker: Agent | None = None
-        self._answer, self._seconds = "", 0.0
+        self._draft = ""
         self._changes = recorded_changes(trial.log.recorded.values())
-        self._running: set[asyncio.Task[Any]] = set()
         self.opening = opening
         """The item as messages: its chat history, if it has one, and then its input."""
         self.epoch = epoch
@@ -67,6 +73,15 @@ class Team:
     def settings(self) -> AgentSettings:
         """The arm's."""
         return self._trial.settings
+
+    @property
+    def folder(self) -> Folder:
+        """The study's folder, in which the paths in a fleet's settings start."""
+        return self._trial.runtime.folder
+
+    def workspace(self, name: str = MAIN) -> Workspace:
+        """A sandboxed folder of this trial's, which starts as the arm's `workspace`. The default is the scored one."""
+        return self._trial.workspace(name)
 
     @cached_property
     def board(self) -> Board:
@@ -145,37 +160,36 @@ class Team:
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> Task[T]:
         """Start work beside the caller's. What still runs when the fleet returns is cancelled."""
-        task = Task(work, self._trial.log)
-        self._running.add(task._running)
-        task._running.add_done_callback(self._running.discard)
-        return task
+        return self._tasks.spawn(work)
 
     async def gather(self, works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         """Run all at once, and give their results in order. If one fails, the rest are cancelled."""
-        return await join_all([self.spawn(work) for work in works], self._trial.log)
+        return await self._tasks.gather(works)
 
     async def first(self, tasks: Sequence[Task[T]]) -> Task[T]:
         """Wait for one of these to end. The others run on."""
-        return tasks[await first_to_end(tasks)]
+        return await self._tasks.first(tasks)
 
     def share(self, name: str, state: S) -> Shared[S]:
         """Make an object, as it stands at the start, into state that concurrent work can change and wait for."""
         return Shared(name, state, self._changes.pop(name, ()))
 
-    async def record(self, function: Callable[..., Any], /, *args: Any) -> Any:
+    async def record(self, function: Callable[..., Any], /, *args: Any, name: str | None = None) -> Any:
         """Call a plain or async function once, however often the trial resumes: a clock, a request, a file's text.
 
-        Its arguments and result must fit JSON. A call that a crash cut short runs again.
+        Its arguments and result must fit JSON. A call that a crash cut short runs again. The journal stores the step
+        under `name`, by default the function's own. With a name, the function can be renamed while trials are under way.
         """
 
         async def effect() -> tuple[msgspec.Raw, float]:
             started = time.monotonic()
             return msgspec.Raw(msgspec.json.encode(await call(function, *args))), time.monotonic() - started
 
-        branch, name = current(), getattr(function, "__name__", "call").strip("_<>")
+        branch = current()
+        name = name or getattr(function, "__name__", "call").strip("_<>")
         result, seconds = await branch.steps.run(f"record:{name}", args, effect, tuple[msgspec.Raw, float])
         branch.clock += seconds
-        return msgspec.json.decode(result, type=result_type(function))
+        return msgspec.json.decode(result, type=_result_type(function))
 
     async def check(self, command: str, *, of: Agent | None = None, text: str = "") -> tuple[bool, str]:
         """Run a command on a throwaway copy of an agent's workspace, or else of the one that trials start from.
@@ -190,15 +204,30 @@ class Team:
                 finished = await copy.shell(f"{export}\n{command}")
             return not finished.status, clip(f"{finished.text.strip()}\n{finished.killed}".strip(), CHECK_OUTPUT)
 
-        return await self.record(check, command, text)
+        return await self.record(check, command, text, name="check")
 
     async def adopt(self, agent: Agent) -> None:
         """Make this agent's workspace the one that is scored."""
-        await self.record(self._trial.choose_workspace, agent.workspace_name)
+        await self.record(self._trial.choose_workspace, agent.workspace_name, name="choose_workspace")
 
     def draft(self, answer: str) -> None:
         """What stands as the answer if the fleet raises `Ended`. Until then, that is its first agent's latest reply."""
-        self._answer, self._speaker = answer, None
+        self._draft = answer
+        self._speaker = None
+
+    @property
+    def answer_so_far(self) -> str:
+        """The latest draft, or else the latest reply of the agent that speaks for the fleet."""
+        return self._speaker.answer if self._speaker else self._draft
+
+    def spend_of(self, agent: Agent) -> Spend:
+        """What an agent that has finished cost, with the calls that auto mode's classifier made for it."""
+        by_agent = self._trial.tally.spend_by_agent
+        names = [name for name in by_agent if owner(name) == agent.name] if agent.settings.auto else [agent.name]
+        spend = Spend()
+        for name in names:
+            spend.add(by_agent[name].usage, by_agent[name].usd)
+        return spend
 
     async def spent(self) -> int:
         """The tokens that the whole trial has used so far."""
@@ -223,24 +252,31 @@ class Team:
         self._names.add(name)
         return name
 
-    async def _run(self, fleet: Callable[["Team"], Coroutine[Any, Any, str]]) -> str:
-        log, at_once = self._trial.log, False
-        CURRENT.set(None)
-        with Branch(Steps(log, FLEET)).entered() as root:
-            try:
-                return await fleet(self)
-            except Cancelled:
-                raise RuntimeError("the fleet awaited a task that was cancelled") from None
-            except asyncio.CancelledError:
-                at_once = True
-                raise
-            finally:
-                self._seconds = root.clock
-                if self._running:
-                    await wind_up(root, self._running, log, at_once=at_once)
 
-    def _answer_so_far(self) -> str:
-        return self._speaker.answer if self._speaker else self._answer
+async def run_fleet(
+    fleet: Callable[[Team], Coroutine[Any, Any, T]],
+    trial: TrialState,
+    opening: Sequence[Message] = (),
+    followups: Sequence[Followup] = (),
+    epoch: int = 0,
+) -> T:
+    """Give a fleet its team, and run it to its end. However it ends, `trial` has its answer so far and its seconds."""
+    tasks = TaskGroup(trial.log)
+    team = Team(trial, tasks, opening, followups, epoch)
+    at_once = False
+    CURRENT.set(None)  # A fleet that another fleet's tool starts is no branch of that fleet.
+    with Branch(Steps(trial.log, FLEET)).entered() as root:
+        try:
+            return await fleet(team)
+        except Cancelled:
+            raise RuntimeError("the fleet awaited a task that was cancelled") from None
+        except asyncio.CancelledError:
+            at_once = True
+            raise
+        finally:
+            trial.seconds = root.clock
+            await tasks.close(root, at_once=at_once)
+            trial.answer_so_far = team.answer_so_far
 
 
 async def _answer(agent: Agent, messages: Sequence[str | Message]) -> Ended | None:
@@ -252,3 +288,10 @@ async def _answer(agent: Agent, messages: Sequence[str | Message]) -> Ended | No
             raise
         return end
     return None
+
+
+def _result_type(function: Callable[..., Any]) -> Any:
+    plain = getattr(function, "__func__", function)
+    if not inspect.isfunction(plain):
+        return Any
+    return get_type_hints(plain).get("return", Any)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from fleetable.agent.loop import Agent
-from fleetable.agent.trial import workspaces_of
+from fleetable.agent.trial import TrialState, workspaces_of
 from fleetable.apps.coworker.jobs import ITSELF, Job, Post, ThreadMessage
 from fleetable.apps.coworker.shipping import Commit, Shipping, Start
 from fleetable.apps.coworker.tools import Tools, read_memory
@@ -17,8 +17,8 @@ from fleetable.core.hashing import digest
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.threads import call
-from fleetable.fleets.standalone import open_team
-from fleetable.fleets.team import Team
+from fleetable.fleets.standalone import open_trial
+from fleetable.fleets.team import Team, run_fleet
 from fleetable.journal.budget import Cost
 from fleetable.journal.steps import Diverged
 from fleetable.runtime.runtime import open_runtime
@@ -68,27 +68,29 @@ async def _play(desk: "Coworker", job: Job, *, anew: bool) -> None:
         update={"principal": job.principal, "workspace": str(seed) * bool(desk.remotes)}
     )
     async with open_runtime(folder, **desk.caps.for_ledger()) as runtime:  # pyright: ignore[reportArgumentType]
-        team = open_team(runtime, trial, settings, anew=anew)
-        playing = _Round(desk, job, team, seed)
+        state = open_trial(runtime, trial, settings, anew=anew)
+        playing = _Round(desk, job, state, seed)
         try:
-            playing.finish(await team._run(playing.work))
+            playing.finish(await run_fleet(playing.work, state))
         finally:
             await runtime.writer.commit()
             playing.account()
-            await team._trial.close(keep=job.trial == trial)
+            await state.close(keep=job.trial == trial)
             if job.trial != trial:
                 await call(remove, home)
 
 
 class _Round:
-    def __init__(self, desk: "Coworker", job: Job, team: Team, seed: Path) -> None:
-        self._desk, self._job, self._team, self._state, self._number = desk, job, team, team._trial, job.round
-        self._shipping, self._tools = Shipping(desk, job, team, seed), Tools(desk, job, team)
+    def __init__(self, desk: "Coworker", job: Job, state: TrialState, seed: Path) -> None:
+        self._desk, self._job, self._state, self._seed, self._number = desk, job, state, seed, job.round
         self._heard: dict[str, ThreadMessage] = {}
 
     async def work(self, team: Team) -> str:
+        self._team = team
+        self._shipping = Shipping(self._desk, self._job, team, self._seed)
+        self._tools = Tools(self._desk, self._job, team, self._state.runtime)
         self._job.doing = "Reading the thread"
-        opening = await team.record(self._open)
+        opening = await team.record(self._open, name="open")
         agent = team.agent(brief=self._brief(opening.memory), offer=self._tools.offered())
         agent.after_turn.append(self._between_turns)
         self._state.user_said = []
@@ -146,7 +148,7 @@ class _Round:
         async def news() -> list[ThreadMessage]:
             return [said for said in self._job.in_order() if said.id not in self._heard]
 
-        if text := self._take_in(await self._team.record(news)):
+        if text := self._take_in(await self._team.record(news, name="news")):
             agent.hear(text)
         return bool(text)
 

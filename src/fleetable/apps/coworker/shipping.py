@@ -80,7 +80,7 @@ class Shipping:
             self._desk.save(self._job)
             return list(filter(None, found))
 
-        return await self._team.record(commit, agent.answer) if starts else []
+        return await self._team.record(commit, agent.answer, name="commit") if starts else []
 
     async def check(self, agent: Agent, commits: list[Commit]) -> str:
         """Gives what failed."""
@@ -111,7 +111,7 @@ class Shipping:
                         await remote.forge.comment(change.number, job.trial, as_prose(answer))
 
         if commits or asked_on:
-            await self._team.record(publish, commits, answer)
+            await self._team.record(publish, commits, answer, name="publish")
 
     def _subfolder(self, name: str) -> str:
         return name if len(self._desk.remotes) > 1 else ""

@@ -13,15 +13,17 @@ from fleetable.apps.driver.driver import Driver, brief
 from fleetable.core.errors import FleetableError, suggest
 from fleetable.core.files import write_whole
 from fleetable.core.hashing import digest
+from fleetable.core.messages import Message
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt
 from fleetable.core.threads import call
 from fleetable.fleets.lead import Lead
-from fleetable.fleets.standalone import open_team
-from fleetable.fleets.team import Team
+from fleetable.fleets.standalone import open_trial
+from fleetable.fleets.team import Team, run_fleet
 from fleetable.journal.budget import Cost
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
+from fleetable.runtime.runtime import Runtime
 from fleetable.study.analysis.compare import Analysis
 from fleetable.study.run.runner import Progress
 
@@ -39,8 +41,8 @@ def read_memory(store: Store) -> dict[str, str]:
 
 
 class Tools:
-    def __init__(self, desk: "Coworker", job: Job, team: Team) -> None:
-        self._desk, self._job, self._team = desk, job, team
+    def __init__(self, desk: "Coworker", job: Job, team: Team, runtime: Runtime) -> None:
+        self._desk, self._job, self._team, self._runtime = desk, job, team, runtime
         self._costs = job.costs.setdefault(job.round, {})
         self._studies = {Path(name).name: desk.folder.root / Path(name).expanduser() for name in desk.settings.studies}
         self._sources = [source for source in desk.settings.tools if not source.needs_sandbox]
@@ -73,17 +75,18 @@ class Tools:
 
         async def research() -> str:
             self._job.doing = f"Researching: {question}"
-            outer, id = self._team._trial, f"{self._job.trial}-{digest(question)[:8]}"
+            id = f"{self._job.trial}-{digest(question)[:8]}"
             own = {"system": prompt("fleets/research"), "tools": self._sources, "workspace": ""}
-            team = open_team(outer.runtime, id, outer.settings.model_copy(update=own), question)
+            trial = open_trial(self._runtime, id, self._team.settings.model_copy(update=own))
+            lead = Lead(kind="lead", cite=True)
             try:
-                report = await asyncio.create_task(team._run(Lead(kind="lead", cite=True).run))
+                report = await asyncio.create_task(run_fleet(lead.run, trial, [Message("user", question)]))
             except Ended as end:
                 if end.outcome in LOST:
                     raise
-                raise ToolError(f"The research didn't finish ({end}). {team._answer_so_far()}") from None
+                raise ToolError(f"The research didn't finish ({end}). {trial.answer_so_far}") from None
             finally:
-                self._costs[id] = Cost(team._trial.tally.tokens, team._trial.tally.spend.usd)
+                self._costs[id] = Cost(trial.tally.tokens, trial.tally.spend.usd)
             self._desk.post(self._job, f"research {id}", Post(report, "answer"))
             return report
 
@@ -116,7 +119,7 @@ class Tools:
             job.doing, now = f"Running {arm}: {progress.done:,} of {progress.total:,} trials", progress.spent
             if now != charged:
                 usd = None if now.usd is None else now.usd - (charged.usd or 0)
-                self._team._trial.runtime.ledger.settle(Cost(), Cost(now.tokens - charged.tokens, usd))
+                self._runtime.ledger.settle(Cost(), Cost(now.tokens - charged.tokens, usd))
                 self._costs[key] = charged = now
 
         caps: Any = {name: (getattr(spent, name) or 0) + left for name, left in desk.caps.left().items()}
@@ -149,7 +152,7 @@ class Tools:
             except ToolError as error:
                 return None, str(error)
 
-        result, problem = await self._team.record(tool)
+        result, problem = await self._team.record(tool, name="tool")
         if problem:
             raise ToolError(problem)
         return result

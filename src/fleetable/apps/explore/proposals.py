@@ -14,8 +14,8 @@ from fleetable.core.errors import InputError, Stopped, shorten
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt
 from fleetable.core.threads import call
-from fleetable.fleets.standalone import open_team
-from fleetable.fleets.team import Team
+from fleetable.fleets.standalone import open_trial
+from fleetable.fleets.team import Team, run_fleet
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.runtime import Runtime
 from fleetable.study.spec.arms import file_name
@@ -58,18 +58,18 @@ async def attempt(
     runtime: Runtime, driver: Driver, model: ModelSettings, trial: str, number: int, briefing: Briefing
 ) -> Attempt:
     """It is a trial in the study's own journal, so it resumes, and spends from the study's budget."""
-    team = open_team(runtime, trial, AgentSettings(model=model, limits=Limits(turns=READING_TURNS)))
+    state = open_trial(runtime, trial, AgentSettings(model=model, limits=Limits(turns=READING_TURNS)))
     found = Attempt(number)
 
     async def work(team: Team) -> str:
         def briefed() -> Briefing:
             return briefing
 
-        await _Explorer(team, driver, await team.record(briefed), found).work()
+        await _Explorer(team, driver, await team.record(briefed, name="briefed"), found).work()
         return ""
 
     try:
-        await team._run(work)
+        await run_fleet(work, state)
     except Ended as end:
         if end.outcome in LOST:
             raise Stopped(f"{model.name} failed ({end}). Fix that, and the same command goes on.") from None
@@ -143,7 +143,7 @@ class _Explorer:
             except InputError as error:
                 return None, error.problem
 
-        result, problem = await self._team.record(study, method, arguments)
+        result, problem = await self._team.record(study, method, arguments, name="study")
         if problem:
             raise ToolError(problem)
         return result

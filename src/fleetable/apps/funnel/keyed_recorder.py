@@ -16,7 +16,7 @@ from fleetable.core.errors import FleetableError, Stopped
 from fleetable.core.items import Item, Row
 from fleetable.core.tasks import gather
 from fleetable.core.threads import call
-from fleetable.fleets.team import Team
+from fleetable.fleets.team import run_fleet
 from fleetable.journal.records import read_recorded, set_lost_aside
 from fleetable.journal.steps import Diverged, Step, TrialLog
 from fleetable.runtime.runtime import Runtime
@@ -87,9 +87,9 @@ class KeyedRecorder(CallRecorder):
     async def _play(self, id: str, work: Work[T], recorded: dict[tuple[str, int], Step]) -> T:
         runtime = self._runtime
         state = TrialState(runtime, TrialLog(id, runtime.writer, recorded), self.settings, Item(id, id, self.item, 0))
-        team, ended = Team(state, [], [], 0), False
+        ended = False
         try:
-            result: Any = await team._run(work)  # pyright: ignore[reportArgumentType]
+            result = await run_fleet(work, state)
             ended = True
             return result
         finally:

@@ -103,7 +103,7 @@ class Swarm(Fleet):
         made = await attempt(team, agent, self._act(team, desk, agent))
         await desk.leave(agent)
         agent.history.clear()  # the journal has it, and a thousand would stay in memory until the last has ended
-        return made, current().clock - started, await team.record(desk.unsubmitted, name)
+        return made, current().clock - started, await team.record(desk.unsubmitted, name, name="unsubmitted")
 
     async def _act(self, team: Team, desk: WorkerTools, agent: Agent) -> None:
         if self.worker:
@@ -123,7 +123,7 @@ async def _account(
         await final.discard()
         await final.prepare()
 
-    await team.record(check_out_for_scoring)
+    await team.record(check_out_for_scoring, name="check_out_for_scoring")
     await current().steps.keep(LANDINGS, None, merger.heads)
     await desk.account()
     figures = totals | {

@@ -41,10 +41,10 @@ class Merger:
         queue, branch = self._site.queue, current()
         while await queue.wait(MergeQueue.is_due) and (batch := await queue.read(MergeQueue.oldest, BATCH)):
             started, head = branch.clock, self.heads[-1][1]
-            chain, verdicts = await self._site.team.record(self._merge, head, batch)
+            chain, verdicts = await self._site.team.record(self._merge, head, batch, name="merge")
             passing, culprit = await self._bisect(chain)
             if passing:
-                await self._site.team.record(self._move_branch, head := passing[-1].detail)
+                await self._site.team.record(self._move_branch, head := passing[-1].detail, name="move_branch")
                 self.heads.append((branch.clock, head))
                 self.merged.append((round(branch.clock, 2), self.merged[-1][1] + len(passing)))
             # What came after the culprit stays in the queue, and is merged again without it.
@@ -78,7 +78,7 @@ class Merger:
 
     async def _checked(self, commit: str) -> Checked:
         self.checks += 1
-        return await self._site.team.record(self._check, commit)
+        return await self._site.team.record(self._check, commit, name="check")
 
     async def _check(self, commit: str) -> Checked:
         """On a copy, so that nothing that one check leaves behind can sway the next."""

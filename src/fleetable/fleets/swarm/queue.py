@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from fleetable.fleets.shared import operation
+
 State = Literal["merged", "conflict", "rejected", "duplicate"]
 
 
@@ -31,6 +33,7 @@ class MergeQueue:
         self._waiting: dict[int, Submission] = {}
         self._closed = False
 
+    @operation("submit")
     def submit(self, submission: Submission, refusal: str) -> int:
         self.submissions.append(submission)
         submission.number = number = len(self.submissions)
@@ -40,15 +43,19 @@ class MergeQueue:
             self._waiting[number] = submission
         return number
 
+    @operation("close")
     def close(self) -> None:
         self._closed = True
 
+    @operation("is_due")
     def is_due(self) -> bool:
         return bool(self._waiting) or self._closed
 
+    @operation("oldest")
     def oldest(self, limit: int) -> list[Submission]:
         return list(self._waiting.values())[:limit]
 
+    @operation("settle")
     def settle(self, head: str, verdicts: list[MergeResult]) -> None:
         """The head moves and its authors are told, in one step."""
         self.head = head
@@ -56,9 +63,11 @@ class MergeQueue:
             self.verdicts[verdict.number] = verdict
             del self._waiting[verdict.number]
 
+    @operation("verdict")
     def verdict(self, number: int) -> MergeResult | None:
         return self.verdicts.get(number)
 
+    @operation("totals")
     def totals(self) -> dict[str, int]:
         states = Counter(verdict.state for verdict in self.verdicts.values())
         merged = [

@@ -44,7 +44,7 @@ class SwarmRepo:
             await repository.run("update-ref", "refs/heads/main", start)
             return start, printable(await repository.run("ls-tree", "-r", "-z", "--name-only", start)).split("\0")
 
-        return cls(team, repository, *await team.record(begin))
+        return cls(team, repository, *await team.record(begin, name="begin"))
 
     def head(self) -> str:
         """For effects alone, since it runs ahead of a fleet that is catching up."""

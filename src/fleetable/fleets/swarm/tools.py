@@ -41,23 +41,23 @@ class WorkerTools(Peers):
         """Take a task, named in a few words, so that no peer does it too. Your files are brought up to date."""
         granted = await super().claim(agent, task)
         async with self._checkouts[agent.name].lock:
-            return granted + _markers(await self.team.record(self._refresh, agent.name))
+            return granted + _markers(await self.team.record(self._refresh, agent.name, name="refresh"))
 
     @with_traits(WITHIN_FLEET)
     async def submit(self, agent: Agent, summary: str) -> str:
         """Commit your files with this message, and wait for the merge queue. Your files are then brought up to date."""
         team, name, summary = self.team, agent.name, shorten(summary.strip(), 4000) or "Change files"
         async with self._checkouts[name].lock:
-            work, refusal = await team.record(self._commit, name, summary)
+            work, refusal = await team.record(self._commit, name, summary, name="commit")
             if work is None:
                 if refusal:
                     raise ToolError(refusal)
-                await team.record(self._update, name, None)
+                await team.record(self._update, name, None, name="update")
                 return "You have changed nothing. Your files are up to date."
             refusal = refusal or await self._reviewed(summary, work)
             verdict = await self._queued(Submission(name, summary, work.commit, work.paths), refusal)
             kept = verdict.state in ("merged", "duplicate")
-            conflicts = await team.record(self._update, name, None if kept else work)
+            conflicts = await team.record(self._update, name, None if kept else work, name="update")
         if not kept:
             why = verdict.detail or "It conflicts with work that landed first."
             raise ToolError(
@@ -91,7 +91,9 @@ class WorkerTools(Peers):
         reviewer = team.agent(
             f"reviewer-{await self._reviews.change(Count.next)}", system="", tools=[], coordinates=True
         )
-        question = prompt("fleets/swarm_review", goal=team.task, summary=summary, diff=await team.record(diff))
+        question = prompt(
+            "fleets/swarm_review", goal=team.task, summary=summary, diff=await team.record(diff, name="diff")
+        )
         try:
             verdict, reasons = await ask_verdict(team, reviewer, question, ("APPROVE", "REJECT"))
         except Undecided:  # nothing has happened yet, so the swarm need not stop

@@ -82,7 +82,7 @@ class Stage:
 
         for move in made:
             move.arguments = as_json(move.arguments)
-        await self._team.record(moves, made)
+        await self._team.record(moves, made, name="moves")
 
     def _account(self) -> None:
         """The shares are of the models' moves, if there are any, so that scripts don't dilute them."""

@@ -9,7 +9,7 @@ from fleetable.agent.trial import TrialState
 from fleetable.core.errors import FleetableError, describe
 from fleetable.core.messages import as_task
 from fleetable.core.outcomes import LOST, Ended
-from fleetable.fleets.team import Team
+from fleetable.fleets.team import run_fleet
 from fleetable.journal.records import TrialRecord, put_score, put_trial, read_recorded, read_trial
 from fleetable.journal.steps import Diverged, TrialLog
 from fleetable.runtime.runtime import Runtime
@@ -35,19 +35,20 @@ async def play(state: TrialState, job: Job) -> Ending:
     """Run the fleet. Raises what must not be recorded as a result: a stop, bad input, or a replay that differs."""
     settings = job.arm.settings
     state.arm = job.arm.name
-    team = Team(state, opening(settings.dataset, job.item.row), settings.followups, job.epoch)
+    messages = opening(settings.dataset, job.item.row)
     fleet = watched(settings.fleet.run, settings.stop_on, state)
     try:
-        outcome, error, output = "completed", "", await team._run(fleet)
+        output = await run_fleet(fleet, state, messages, settings.followups, job.epoch)
+        outcome, error = "completed", ""
     except Ended as end:
-        outcome, error, output = end.outcome, end.detail, team._answer_so_far()
+        outcome, error, output = end.outcome, end.detail, state.answer_so_far
     except FleetableError:
         raise
     except (Exception, SystemExit) as failure:
         outcome, error, output = "harness_error", describe(failure), ""
     if state.log.interruption:
         raise state.log.interruption
-    return Ending(outcome, error, output.encode(errors="replace").decode(), round(team._seconds, 4))
+    return Ending(outcome, error, output.encode(errors="replace").decode(), round(state.seconds, 4))
 
 
 async def execute(

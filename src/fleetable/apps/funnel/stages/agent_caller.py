@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from fleetable.agent.settings import AgentSettings
-from fleetable.agent.transcript import owner
 from fleetable.apps.funnel.candidate import Failed
 from fleetable.apps.funnel.settings import Stage
 from fleetable.apps.funnel.stages.accounts import StageAccount, StageBudget
@@ -103,7 +102,7 @@ class AgentCaller:
                     return AgentReply(agent.answer, key, cut=True)
                 raise
             finally:
-                spend = _spend_of(agent.name, team)
+                spend = team.spend_of(agent)
 
         try:
             async with self._turns:
@@ -120,11 +119,3 @@ class AgentCaller:
         if not self._desk.is_paid(key):
             self._account.add(spend)
             self._purse.pay(Cost(spend.usage.total, spend.usd) if spend.usage else self.worst(size))
-
-
-def _spend_of(agent: str, team: Team) -> Spend:
-    """With the calls of auto mode's classifier, which are kept under names of their own."""
-    by_agent, spend = team._trial.tally.spend_by_agent, Spend()
-    for name in [name for name in by_agent if owner(name) == agent] if team.settings.auto else [agent]:
-        spend.add(by_agent[name].usage, by_agent[name].usd)
-    return spend

@@ -44,7 +44,7 @@ class TrialRecorder(CallRecorder):
     """All calls are steps of one trial, which pays for them all."""
 
     def __init__(self, team: Team) -> None:
-        super().__init__(team._trial.runtime.folder, team.settings, team.item)
+        super().__init__(team.folder, team.settings, team.item)
         self._team = team
 
     async def gather(self, works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

@@ -115,7 +115,7 @@ class Scripted:
                     return await call_anywhere(self._function, self._desk.folder, given)
                 return await self._run(team, key, given)
 
-            return await team.record(script, key)
+            return await team.record(script, key, name="script")
 
         try:
             async with self._turns:
@@ -127,7 +127,7 @@ class Scripted:
 
     async def _run(self, team: Team, key: str, given: list[bytes]) -> list[Answer]:
         files = [self._desk.folder.path(render(name, self._desk.item)) for name in self._script.paths]
-        copy = await team._trial.workspace(f"stage-{key}-start").copy(f"stage-{key}", {"": files})
+        copy = await team.workspace(f"stage-{key}-start").copy(f"stage-{key}", {"": files})
         try:
             script = _SHELL.format(self._script.command)
             finished = await copy.run([*copy.backend.shell, script], b"\n".join([*given, b""]))
