@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fleetable.core.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from fleetable.agent.loop import Agent
     from fleetable.agent.tools.function import tool

@@ -1,6 +1,7 @@
 """Running coroutines."""
 
 import asyncio
+import contextvars
 import threading
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import Future
@@ -35,7 +36,7 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         except BaseException as error:
             result.set_exception(error)
 
-    threading.Thread(target=work, name="fleetable", daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), name="fleetable", daemon=True).start()
     try:
         return result.result()
     except KeyboardInterrupt:

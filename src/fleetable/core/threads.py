@@ -1,6 +1,7 @@
 """Calls to users' functions, which may block."""
 
 import asyncio
+import contextvars
 import inspect
 import threading
 from collections.abc import Callable
@@ -26,6 +27,6 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=work, daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
     result = await asyncio.wrap_future(future)
     return await result if inspect.isawaitable(result) else result

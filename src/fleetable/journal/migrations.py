@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sqlalchemy import Column, Connection, MetaData, Table, func, select
+from sqlalchemy import Column, Connection, Index, Integer, MetaData, Table, column, func, select, table
 
 from fleetable.journal.schema import FORMAT, Key, formats
 
@@ -13,7 +13,23 @@ def _add_leases(connection: Connection) -> None:
     )
 
 
-_TO: dict[int, Callable[[Connection], None]] = {2: _add_leases}
+def _add_provenance(connection: Connection) -> None:
+    Table(
+        "provenance",
+        MetaData(),
+        Column("trial", Key, primary_key=True),
+        Column("arm", Key, nullable=False),
+        Column("fleetable", Key, nullable=False),
+        Column("prompts", Integer, nullable=False),
+        Column("plugins", Key, nullable=False),
+        Index("provenance_by_arm", "arm"),
+    ).create(connection)
+    # All work in an older journal began under prompt version 1, and goes on under it.
+    marks = table("marks", column("kind"), column("key"), column("value"))
+    connection.execute(marks.insert(), {"kind": "prompts", "key": "journal", "value": b"1"})
+
+
+_TO: dict[int, Callable[[Connection], None]] = {2: _add_leases, 3: _add_provenance}
 
 
 def read_format(connection: Connection) -> int | None:

@@ -14,7 +14,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-FORMAT = 2
+FORMAT = 3
 Key = Text().with_variant(Text(collation="C"), "postgresql")
 """Sorted by bytes in both databases."""
 
@@ -84,6 +84,18 @@ trials = Table(
     Column("counts", LargeBinary, nullable=False),
     Column("output", AnyText, nullable=False),
     Index("trials_by_arm", "arm", "id"),
+)
+
+# A row appears when the trial begins. `plugins` is a JSON object of names and versions.
+provenance = Table(
+    "provenance",
+    metadata,
+    Column("trial", Key, primary_key=True),
+    Column("arm", Key, nullable=False),
+    Column("fleetable", Key, nullable=False),
+    Column("prompts", Integer, nullable=False),
+    Column("plugins", Key, nullable=False),
+    Index("provenance_by_arm", "arm"),
 )
 
 scores = Table(

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from fleetable.agent.tools.tool import Tool, ToolError, Traits
 from fleetable.core.errors import InputError, describe
 from fleetable.core.messages import ToolSpec
+from fleetable.core.prompts import form_in_force
 from fleetable.core.threads import call
 
 if TYPE_CHECKING:
@@ -38,14 +39,19 @@ def with_traits(traits: Traits) -> Callable[[F], F]:
     return mark
 
 
-@cache
 def from_function(function: Callable[..., Any]) -> Tool:
     """A parameter annotated `fleetable.Agent` is hidden from the model, and gets the calling agent."""
+    return _cached_tool(form_in_force(function))
+
+
+@cache
+def _cached_tool(function: Callable[..., Any]) -> Tool:
     return _bound(function, _describe(function), getattr(function, _TRAITS, Traits()))
 
 
 def method_tool(function: Callable[..., Any]) -> Tool:
     """Each trial makes its own closures and bound methods, so they are described once for their code."""
+    function = form_in_force(function)
     key = (
         function.__code__,
         function.__name__,

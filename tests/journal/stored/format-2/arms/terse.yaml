@@ -1,0 +1,3 @@
+{
+ "system": "Be terse."
+}
