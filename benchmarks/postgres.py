@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from fleetable.core.folder import Folder
-from fleetable.journal.budget import Cost
+from fleetable.journal.budget import Budget, Cost
 from fleetable.journal.steps import Steps, TrialLog
 from fleetable.runtime.runtime import open_runtime
 from tests.support.postgres import Postgres
@@ -18,7 +18,7 @@ SECONDS = 8
 
 async def turns(folder, agents, together):
     """Each writes what an agent's turn does: a reservation, a reply, the settlement, and a tool's result of 1 KB."""
-    async with open_runtime(Folder(Path(folder)), tokens=10**15) as runtime:
+    async with open_runtime(Folder(Path(folder)), Budget(tokens=10**15)) as runtime:
 
         async def agent(number):
             steps, count = Steps(TrialLog(f"{os.getpid()}-{number}", runtime.writer), "main"), 0

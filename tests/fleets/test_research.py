@@ -37,7 +37,7 @@ def test_research_cites_only_what_was_read_and_the_same_command_pays_nothing_twi
     stopped = cli(*command, "--tokens", "1", cwd=corpus, status=3)
     assert ("Raise --tokens," in stopped.stderr, "has no --max-tokens" in stopped.stderr) == (True, True)
     unpriced = cli(*command, "--usd", "1", cwd=corpus, status=2).stderr
-    assert "Error: --usd can't be held: openai/m has no known price. Set --price, as in 3,15 USD" in unpriced
+    assert "Error: --usd can't be enforced: openai/m has no known price. Set --price, as in 3,15 USD" in unpriced
     done = cli(*command, cwd=corpus)
     assert "worker-1" in done.stderr
     body, sources = done.stdout.split("\n\n## Sources")

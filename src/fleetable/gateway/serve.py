@@ -1,22 +1,21 @@
 """The gateway as a server of its own."""
 
 import asyncio
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 
 from fleetable.agent.context.cliff import Cliff
 from fleetable.agent.settings import Limits
 from fleetable.agent.trial import MAIN
-from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.loopback import serving
 from fleetable.gateway.server import Gateway
-from fleetable.journal.steps import Steps, TrialLog
+from fleetable.journal.budget import Budget
+from fleetable.journal.steps import Steps
 from fleetable.models.calls import Request
-from fleetable.models.prices import tariff_for
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.client import ModelClient
+from fleetable.runtime.jobs import new_job
 from fleetable.runtime.runtime import open_runtime
 from fleetable.runtime.tally import Tally
 
@@ -33,17 +32,13 @@ async def serve(
     token: str,
     ready: Callable[[str], None],
 ) -> None:
-    if limits.usd is not None and tariff_for(model) is None:
-        raise InputError(
-            f"--usd can't be held: {model.name} has no known price. Give --price, or cap --tokens instead."
-        )
-    async with open_runtime(Folder(folder), usd=limits.usd, tokens=limits.tokens) as runtime:
+    async with open_runtime(Folder(folder), Budget.of(limits), [model]) as runtime:
         await runtime.model(model)
 
-        def open_line(_: Request) -> ModelClient:
-            steps = Steps(TrialLog(PREFIX + uuid.uuid4().hex, runtime.writer), MAIN)
+        def open_client(_: Request) -> ModelClient:
+            steps = Steps(new_job(runtime, PREFIX), MAIN)
             return ModelClient(runtime, steps, model, Tally(), limits.retries)
 
-        async with serving(Gateway(model, token, open_line, context).runner(), port) as url:
+        async with serving(Gateway(model, token, open_client, context).runner(), port) as url:
             ready(url)
             await asyncio.Event().wait()

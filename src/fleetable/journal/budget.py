@@ -1,12 +1,13 @@
-"""The top of the budget: a ledger that all runs of a study share."""
+"""Costs, the budgets that cap them, and the ledger that holds a budget across all runs of a study."""
 
 import asyncio
 import time
 import uuid
 from collections import deque
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from sqlalchemy import Connection, select
 
@@ -16,7 +17,10 @@ from fleetable.journal.schema import runs
 from fleetable.journal.store import Store
 from fleetable.journal.writer import Writer
 
+Amount = TypeVar("Amount", int, float)
+
 NANOS = 1_000_000_000
+"""Money is summed in billionths of a dollar, so that the order of calls can't change a total."""
 POLL_SECONDS = 0.2
 _ADMIT_AT_ONCE = 512
 
@@ -26,6 +30,8 @@ _CHARGED = "SELECT sum(spent_tokens + held_tokens), sum(spent_nanos + held_nanos
 
 
 class Cost(NamedTuple):
+    """Tokens and money. `usd` is None when a price is unknown."""
+
     tokens: int = 0
     usd: float | None = 0.0
 
@@ -35,6 +41,61 @@ class Cost(NamedTuple):
 
     def plus(self, other: "Cost") -> "Cost":
         return Cost(self.tokens + other.tokens, None if self.usd is None or other.usd is None else self.usd + other.usd)
+
+    def minus(self, other: "Cost") -> "Cost":
+        return Cost(self.tokens - other.tokens, None if self.usd is None else (self.nanos - other.nanos) / NANOS)
+
+
+class HasCaps(Protocol):
+    """Settings that name a budget, such as a study's `limits`."""
+
+    @property
+    def usd(self) -> float | None: ...
+
+    @property
+    def tokens(self) -> int | None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Caps on all that one journal is charged, over all its runs. None means that there is no cap."""
+
+    usd: float | None = None
+    tokens: int | None = None
+
+    @classmethod
+    def of(cls, limits: HasCaps) -> "Budget":
+        return cls(usd=limits.usd, tokens=limits.tokens)
+
+    def scope(self, caps: HasCaps, since: Cost = Cost()) -> "Budget":
+        """Give a smaller budget, for work that may spend `caps` on top of `since`. It never passes this one."""
+        return Budget(
+            usd=_narrowed(self.usd, caps.usd, since.usd or 0), tokens=_narrowed(self.tokens, caps.tokens, since.tokens)
+        )
+
+    def minus(self, cost: Cost) -> "Budget":
+        """Give what is left of this budget once `cost` is spent or set aside."""
+        return Budget(
+            usd=None if self.usd is None else max(0, self.usd - (cost.usd or 0)),
+            tokens=None if self.tokens is None else max(0, self.tokens - cost.tokens),
+        )
+
+    def exceeded_by(self, tokens: int, nanos: int) -> Literal["usd", "tokens"] | None:
+        """Name the cap that this total would pass, if there is one."""
+        if self.usd is not None and nanos > round(self.usd * NANOS):
+            return "usd"
+        if self.tokens is not None and tokens > self.tokens:
+            return "tokens"
+        return None
+
+
+UNLIMITED = Budget()
+
+
+def _narrowed(outer: Amount | None, inner: Amount | None, spent: Amount) -> Amount | None:
+    if inner is None:
+        return outer
+    return spent + inner if outer is None else min(outer, spent + inner)
 
 
 def charged(connection: Connection) -> Cost:
@@ -70,11 +131,11 @@ class Ledger:
     A reservation is granted inside a transaction, so the caps hold across processes and crashes.
     """
 
-    def __init__(self, writer: Writer, *, usd: float | None = None, tokens: int | None = None) -> None:
+    def __init__(self, writer: Writer, budget: Budget) -> None:
+        self.budget = budget
         self.spent = Cost()
         self._writer = writer
-        self._usd, self._tokens = usd, tokens
-        self._capped = usd is not None or tokens is not None
+        self._capped = budget != UNLIMITED
         self.id = uuid.uuid4().hex
         self._alive = writer.store.lock(_lock_of(self.id))
         self._waiting: deque[tuple[Cost, asyncio.Future[None]]] = deque()
@@ -162,27 +223,18 @@ class Ledger:
         grants = []
         for ask in asks:
             tokens, nanos = tokens + ask.tokens, nanos + ask.nanos
-            if self._exceeded(tokens, nanos):
+            if self.budget.exceeded_by(tokens, nanos):
                 break
             grants.append((0, 0, ask.tokens, ask.nanos, 0))
         if grants:
             self._add(connection, grants)
         elif not in_flight(self._writer.store, connection).tokens:
-            return self._explain(self._exceeded(tokens, nanos), used, asks[0])
+            return self._explain(self.budget.exceeded_by(tokens, nanos), used, asks[0])
         return len(grants)
 
-    def _exceeded(self, tokens: int, nanos: int) -> str:
-        if self._usd is not None and nanos > round(self._usd * NANOS):
-            return "usd"
-        return "tokens" if self._tokens is not None and tokens > self._tokens else ""
-
-    def _explain(self, cap: str, used: Cost, ask: Cost) -> Stopped:
+    def _explain(self, cap: str | None, used: Cost, ask: Cost) -> Stopped:
         if cap == "usd":
-            state = (
-                f"${used.nanos / NANOS:.4g} of ${self._usd:g} is charged, and the next call could cost ${ask.usd:.4g}"
-            )
+            state = f"${used.nanos / NANOS:.4g} of ${self.budget.usd:g} is charged, and the next call could cost ${ask.usd:.4g}"
         else:
-            state = (
-                f"{used.tokens:,} of {self._tokens:,} tokens are charged, and the next call could use {ask.tokens:,}"
-            )
+            state = f"{used.tokens:,} of {self.budget.tokens:,} tokens are charged, and the next call could use {ask.tokens:,}"
         return BudgetSpent(f"The budget is spent: {state}. Raise `limits.{cap}`, and the same command goes on.")

@@ -7,6 +7,7 @@ from typing import Any
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row, cell_text
+from fleetable.journal.budget import UNLIMITED, Budget
 from fleetable.judge.batch import judge_all
 from fleetable.judge.calibration import calibrate, split_of
 from fleetable.judge.judge import INCONSISTENT, Case, Judge
@@ -36,7 +37,7 @@ class Columns:
 
 
 async def against_labels(
-    rows: Sequence[Row], columns: Columns, split: str, judge: Judge | None, folder: Folder
+    rows: Sequence[Row], columns: Columns, split: str, judge: Judge | None, folder: Folder, budget: Budget = UNLIMITED
 ) -> dict[str, Any]:
     ids = [cell_text(row.get(columns.id or "id")) or f"line {row['@line']}" for row in rows]
     labelled = [
@@ -57,7 +58,7 @@ async def against_labels(
             "Give --verdict COLUMN, or a judge of one criterion to run. A pairwise judge, and only that, takes --other COLUMN."
         )
     labels = [_pass_or_fail(id, label, columns) for id, label in zip(ids, labels, strict=True)]
-    async with open_runtime(folder) as runtime:
+    async with open_runtime(folder, budget, [judge.model]) as runtime:
         found = await judge_all(runtime, judge, [_case(row, columns, judge) for row in rows])
     kept = [index for index, verdict in enumerate(found) if not verdict.failed]  # a server's failure is not the judge's
     verdicts = [None if (value := found[index].value) is None else PASS if value > 0.5 else FAIL for index in kept]

@@ -5,33 +5,23 @@ from collections.abc import Sequence
 from fleetable.core.errors import FleetableError, Stopped
 from fleetable.core.hashing import digest
 from fleetable.core.tasks import gather
-from fleetable.journal.records import read_recorded, set_lost_aside
-from fleetable.journal.steps import Steps, TrialLog
 from fleetable.judge.judge import Case, Judge, Verdict
-from fleetable.runtime.client import ModelClient
+from fleetable.runtime.jobs import open_client
 from fleetable.runtime.runtime import Runtime
-from fleetable.runtime.tally import Tally
 
 AT_ONCE = 16
-RETRIES = 4
 
 
 async def judge_all(runtime: Runtime, judge: Judge, cases: Sequence[Case]) -> list[Verdict]:
     pin = judge.pin(runtime.folder)
     ids = [f"judged-{digest(pin, judge.model.key, case)}" for case in cases]
-    with runtime.store.connect() as connection:
-        set_lost_aside(connection, set(ids))
     verdicts: dict[str, Verdict] = {}
     waiting = iter(dict(zip(ids, cases, strict=True)).items())
 
     async def work() -> None:
         for id, case in waiting:
-            with runtime.store.connect() as connection:
-                log = TrialLog(id, runtime.writer, read_recorded(connection, id))
             try:
-                verdicts[id] = await judge.decide(
-                    ModelClient(runtime, Steps(log, "judge"), judge.model, Tally(), RETRIES), case
-                )
+                verdicts[id] = await judge.decide(open_client(runtime, id, judge.model, "judge"), case)
             except FleetableError as error:
                 runtime.ledger.stop(error)
                 raise

@@ -6,6 +6,7 @@ from pathlib import Path
 from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
 from fleetable.core.tasks import gather
+from fleetable.journal.budget import UNLIMITED, Budget
 from fleetable.knowledge import conflicts
 from fleetable.knowledge.base import KnowledgeBase, opened
 from fleetable.knowledge.facts import Fact
@@ -31,9 +32,9 @@ def add_all(
     return added
 
 
-async def check_with(model: ModelSettings, folder: Path, facts: Sequence[Fact]) -> int:
+async def check_with(model: ModelSettings, folder: Path, facts: Sequence[Fact], budget: Budget = UNLIMITED) -> int:
     """One call for each fact that has neighbours and that no model has checked. Gives the number with no verdict."""
-    from fleetable.runtime.once import line_for
+    from fleetable.runtime.jobs import job_id, open_client
     from fleetable.runtime.runtime import open_runtime
 
     waiting, unread = (fact for fact in facts if fact.checked_by in ("", conflicts.RULES) and not fact.removals), []
@@ -44,13 +45,14 @@ async def check_with(model: ModelSettings, folder: Path, facts: Sequence[Fact]) 
                 near = conflicts.neighbours(base, fact)
             if not near:
                 continue
-            line = await line_for(runtime, model, "knowledge", [known.text for known in (fact, *near)])
-            if (found := await conflicts.ask_model(line, fact, near)) is None:
+            id = job_id("knowledge", model, [known.text for known in (fact, *near)])
+            client = open_client(runtime, id, model, "knowledge")
+            if (found := await conflicts.ask_model(client, fact, near)) is None:
                 unread.append(fact)
                 continue
             with opened(folder / FILE, write=True) as base:
                 conflicts.settle(base, fact, found, model.name)
 
-    async with open_runtime(Folder(Path.cwd(), folder / ".fleetable")) as runtime:
+    async with open_runtime(Folder(Path.cwd(), folder / ".fleetable"), budget, [model]) as runtime:
         await gather([work() for _ in range(AT_ONCE)])
     return len(unread)

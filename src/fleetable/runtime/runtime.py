@@ -3,15 +3,19 @@
 import asyncio
 import gc
 import resource
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import aiohttp
+from sqlalchemy import URL
 
 from fleetable.core.folder import Folder
 from fleetable.core.threads import call
-from fleetable.journal.budget import Ledger
+from fleetable.journal import location
+from fleetable.journal.budget import Budget, Ledger
 from fleetable.journal.store import Store
 from fleetable.journal.writer import Writer
 from fleetable.models.endpoint import Endpoint, api_key
@@ -19,11 +23,14 @@ from fleetable.models.limiter import Limiter
 from fleetable.models.model import Model
 from fleetable.models.prices import tariff_for
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.prices import check_prices
 
 T = TypeVar("T")
 
 
 class Runtime:
+    """Every model call goes through one of these. `open_runtime` makes it."""
+
     def __init__(self, folder: Folder, writer: Writer, ledger: Ledger, http: aiohttp.ClientSession) -> None:
         self.folder = folder
         self.store = writer.store
@@ -46,6 +53,7 @@ class Runtime:
         return await self.shared((settings.key, settings.api_key_env), lambda: self._open(settings))
 
     async def _open(self, settings: ModelSettings) -> Model:
+        check_prices(self.ledger.budget, [settings])
         if settings.vendor == "local":
             from fleetable.models.local.server import serve
 
@@ -62,15 +70,20 @@ class Runtime:
 
 @asynccontextmanager
 async def open_runtime(
-    folder: Folder, *, usd: float | None = None, tokens: int | None = None
+    folder: Folder, budget: Budget, models: Iterable[ModelSettings] = (), *, store_url: URL | None = None
 ) -> AsyncIterator[Runtime]:
+    """Open the folder's journal under a budget.
+
+    The prices of `models` are checked at once, and those of any other model before its first call.
+    """
+    check_prices(budget, models)
     _allow_many_connections()
     async with AsyncExitStack() as stack:
         stack.enter_context(_collecting_seldom())
-        store = Store(folder.state)
+        store = Store(folder.state, url=store_url)
         stack.callback(store.close)
         writer = Writer(store)
-        ledger = Ledger(writer, usd=usd, tokens=tokens)
+        ledger = Ledger(writer, budget)
         stack.callback(ledger.leave)
         stack.push_async_callback(writer.close)
         stack.push_async_callback(ledger.close)
@@ -81,13 +94,22 @@ async def open_runtime(
         yield runtime
 
 
+@asynccontextmanager
+async def open_temporary_runtime(budget: Budget, models: Iterable[ModelSettings] = ()) -> AsyncIterator[Runtime]:
+    """Open a runtime for a test that must ask afresh. Its journal is a SQLite file that is deleted at the end."""
+    with tempfile.TemporaryDirectory(prefix="fleetable-") as name:
+        state = Path(name)
+        url = location.parse("sqlite", state)
+        async with open_runtime(Folder(Path.cwd(), state), budget, models, store_url=url) as runtime:
+            yield runtime
+
+
 def _allow_many_connections() -> None:
     """Each call in flight holds a descriptor, and the usual soft limit is 1,024 or less."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
     with suppress(ValueError, OSError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)), hard)
-        )
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 @contextmanager

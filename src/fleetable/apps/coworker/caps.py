@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sqlalchemy import Connection
 
 from fleetable.agent.settings import Limits
-from fleetable.journal.budget import Cost, charged, in_flight
+from fleetable.journal.budget import UNLIMITED, Budget, Cost, charged, in_flight
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
 from fleetable.study.analysis.words import money
@@ -25,11 +25,16 @@ def amount(cost: Cost) -> str:
 class Caps:
     def __init__(self, store: Store, limits: Limits, *, monthly: bool) -> None:
         self._store, self._monthly = store, monthly
+        self._caps = Budget.of(limits)
         self._limits = {key: cap for key in ("tokens", "usd") if (cap := getattr(limits, key)) is not None}
 
-    def for_ledger(self) -> dict[str, float]:
+    def budget(self) -> Budget:
+        """Give the period's caps as a scope of all that the journal has been charged."""
         start, _ = self._read()
-        return {key: (getattr(start, key) or 0) + cap for key, cap in self._limits.items()}
+        return UNLIMITED.scope(self._caps, since=start)
+
+    def for_ledger(self) -> dict[str, Budget]:
+        return {"budget": self.budget()}
 
     def left(self) -> dict[str, float]:
         start, now = self._read()

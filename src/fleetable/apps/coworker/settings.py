@@ -17,7 +17,7 @@ from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.secrets import without_credentials
 from fleetable.core.settings import Settings, VariableName, at_key, listed
-from fleetable.models.prices import tariff_for
+from fleetable.runtime.prices import check_prices
 from fleetable.study.spec.design import find_study
 
 POLICIES = Path(__file__).parent / "policies"
@@ -144,7 +144,5 @@ class CoworkerSettings(AgentSettings):
             repo.token()
             if repo.is_local:
                 folder.path(repo.url)
-        if self.model and self.limits.usd is not None and tariff_for(self.model) is None:
-            raise InputError(
-                f"A cap on money can't be held: {self.model.name} has no known price. Give one, or cap tokens."
-            )
+        if self.model:
+            check_prices(self.limits, [self.model])

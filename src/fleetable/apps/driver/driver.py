@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from fleetable.core.messages import as_task, as_text
 from fleetable.core.prompts import clip
 from fleetable.core.threads import call
 from fleetable.core.yamlfile import read_yaml, write_yaml
-from fleetable.journal.budget import Cost, charged
+from fleetable.journal.budget import Budget, Cost, charged
 from fleetable.study.analysis.compare import Analysis
 from fleetable.study.analysis.results import current_trials
 from fleetable.study.io.show import show
@@ -113,7 +114,7 @@ class Driver:
         """Lost trials run again. `tokens` and `usd` can lower the study's own caps, never raise them."""
         design = await call(self.design, arm, holdout=holdout)
         limits = design.settings.limits
-        caps = {"tokens": lowest(limits.tokens, tokens), "usd": lowest(limits.usd, usd)}
+        caps = asdict(Budget.of(limits).scope(Budget(tokens=tokens, usd=usd)))
         design.settings = design.settings.model_copy(update={"limits": limits.model_copy(update=caps)})
         await runner.run(design, design.select([arm]), runner.RunOptions(retry=True, watch=watch))
 
@@ -177,10 +178,6 @@ def brief(comparison: dict[str, Any]) -> dict[str, Any]:
         for name, arm in comparison["arms"].items()
     }
     return {key: comparison[key] for key in _OF_A_STUDY} | {"arms": arms}
-
-
-def lowest(*caps: Any) -> Any:
-    return min((cap for cap in caps if cap is not None), default=None)
 
 
 def _admit(design: Design, name: str, draft: Path) -> None:

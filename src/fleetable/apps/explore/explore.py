@@ -8,18 +8,18 @@ from typing import Any
 
 import msgspec
 
-from fleetable.apps.driver.driver import Driver, lowest
+from fleetable.apps.driver.driver import Driver
 from fleetable.apps.explore.digest import as_markdown
 from fleetable.apps.explore.proposals import Attempt, Briefing, as_lines, attempt
 from fleetable.core.errors import BudgetSpent, InputError, Stopped
 from fleetable.core.files import write_whole
 from fleetable.core.hashing import digest
 from fleetable.core.tasks import gather
-from fleetable.journal.budget import NANOS, Cost, charged
+from fleetable.journal.budget import Budget, Cost, charged
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
-from fleetable.models.prices import tariff_for
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.prices import check_prices
 from fleetable.runtime.runtime import open_runtime
 from fleetable.study.analysis.compare import Analysis
 from fleetable.study.analysis.words import total_tokens
@@ -71,16 +71,15 @@ async def explore(path: Path, search: Search) -> dict[str, Any]:
 def _check(driver: Driver, search: Search) -> ModelSettings:
     design = driver.design()
     settings, model = design.settings, search.model or design.settings.model
-    priced = (search.usd is None and settings.limits.usd is None) or not model or tariff_for(model)
     needs = {
         "a key in `vary`, such as `system`": settings.vary,
         "`dataset.holdout`, such as 0.3, to confirm the result on": settings.dataset.holdout,
         "a model for the agents: give --model": model,
-        "a price for the agents' model, to hold a cap on money: give --price": priced,
     }
     if absent := [need for need, met in needs.items() if not met]:
         raise InputError(f"to explore, the study needs {'; and '.join(absent)}.", design.file.path)
     assert model
+    check_prices(Budget.of(settings.limits).scope(search), [model])
     # The study's own limit on replies is set for its items, not for writing a prompt.
     return search.model or model.model_copy(update={"max_tokens": max(model.max_tokens or 4096, 1024)})
 
@@ -89,26 +88,26 @@ class _Exploration:
     def __init__(self, driver: Driver, store: Store, search: Search, model: ModelSettings) -> None:
         self._driver, self._store, self._search, self._model = driver, store, search, model
         design = driver.design()
-        self._limits = design.settings.limits
         self._held_out = len(driver.design(holdout=True).items) * design.settings.epochs
         self._kind = f"explore:{FORMAT}:{lock.verify(design, create=True).version}:{design.arms[CONTROL].id}"
         with store.connect() as connection:
             self._marks, spent = read_marks(connection, self._kind), charged(connection)
         # One budget over all its runs, without what the study spent between them. Only a crash leaves a `start`.
-        start = self._marks.get("start") or self._mark("start", _less(spent, Cost(*self._marks.get("spent", ()))))
+        start = self._marks.get("start") or self._mark("start", spent.minus(Cost(*self._marks.get("spent", ()))))
         self._start = Cost(*start)
+        self._budget = Budget.of(design.settings.limits).scope(search, since=self._start)
         self._attempts = msgspec.convert(self._marks.get("attempts", []), list[Attempt])
 
     async def run(self) -> dict[str, Any]:
         try:
             found = await self._explore()
         finally:
-            spent = self._mark("spent", _less(self._driver.spent(), self._start))
+            spent = self._mark("spent", self._driver.spent().minus(self._start))
             self._mark("start", None)
         return found | {"spent": spent._asdict()}
 
     async def _explore(self) -> dict[str, Any]:
-        await self._run_arm(CONTROL, self._caps())
+        await self._run_arm(CONTROL, self._budget)
         if loss := self._loss(CONTROL):
             raise Stopped(f"No trial of the control has a score. {loss}\nFix that, and the same command goes on.")
         ended = "all arms were tried"
@@ -149,7 +148,7 @@ class _Exploration:
 
         comparison = self._driver.compare()
         briefings = {number: self._briefing(comparison, number) for number in numbers}
-        async with open_runtime(self._driver.design().folder, **self._caps(self._confirmation_cost())) as runtime:
+        async with open_runtime(self._driver.design().folder, self._search_budget()) as runtime:
             await gather([one(number, briefing) for number, briefing in briefings.items()])
 
     def _trial(self, number: int) -> str:
@@ -177,7 +176,7 @@ class _Exploration:
     async def _test(self, one: Attempt, arm: str) -> None:
         log.info("Running %s: %s", arm, one.hypothesis)
         try:
-            await self._run_arm(arm, self._caps(self._confirmation_cost()))
+            await self._run_arm(arm, self._search_budget())
         except InputError as error:
             one.error = str(error)
         except Stopped as stop:
@@ -192,8 +191,8 @@ class _Exploration:
         unscored = first and next(iter(first["scores"].values())) is None  # those with a score come first
         return f"{first['outcome']}: {first['reason']}" if first and unscored else None
 
-    async def _run_arm(self, arm: str, caps: dict[str, Any], *, holdout: bool = False) -> None:
-        await self._driver.run(arm, **caps, holdout=holdout, watch=self._search.watch)
+    async def _run_arm(self, arm: str, budget: Budget, *, holdout: bool = False) -> None:
+        await self._driver.run(arm, tokens=budget.tokens, usd=budget.usd, holdout=holdout, watch=self._search.watch)
         if hit := self._outage(arm, holdout=holdout):
             remedy = "Once it is back" + ", or that arm's file is deleted" * (hit != CONTROL)
             raise Stopped(f"The server kept failing on trials of {hit}. {remedy}, the same command goes on.")
@@ -217,7 +216,7 @@ class _Exploration:
         design = self._driver.design(best, holdout=True)
         if (key := f"holdout:{design.arm(best).id}") not in self._marks:
             log.info("Confirming %s on the holdout.", best)
-            await self._run_arm(best, self._caps(), holdout=True)
+            await self._run_arm(best, self._budget, holdout=True)
             found = Analysis(design).comparison
             arm = found["arms"][best]
             self._mark(key, arm["vs_control"] | {"summary": arm["summary"], "looks": found["holdout"]["looks"]})
@@ -232,13 +231,8 @@ class _Exploration:
             trials * max((arm["usd"] or 0) / arm["trials"] for arm in ran),
         )
 
-    def _caps(self, kept: Cost = Cost()) -> dict[str, Any]:
-        caps = {}
-        for key in ("tokens", "usd"):
-            own = getattr(self._search, key)
-            cap = lowest(getattr(self._limits, key), None if own is None else (getattr(self._start, key) or 0) + own)
-            caps[key] = None if cap is None else max(0, cap - getattr(kept, key))
-        return caps
+    def _search_budget(self) -> Budget:
+        return self._budget.minus(self._confirmation_cost())
 
     def _mark(self, key: str, value: Any) -> Any:
         self._store.write(lambda connection: put_marks(connection, self._kind, {key: value}))
@@ -248,10 +242,6 @@ class _Exploration:
 
 def _is_outage(outcomes: dict[str, int]) -> bool:
     return outcomes.get("retries_exhausted", 0) > OUTAGE * sum(outcomes.values())
-
-
-def _less(cost: Cost, other: Cost) -> Cost:
-    return Cost(cost.tokens - other.tokens, None if cost.usd is None else (cost.nanos - other.nanos) / NANOS)
 
 
 def _entry(one: Attempt, arm: dict[str, Any] | None) -> dict[str, Any]:

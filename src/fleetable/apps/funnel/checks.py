@@ -12,7 +12,8 @@ from fleetable.apps.funnel.stages.scripts import GROUP
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.templates import columns, is_template
-from fleetable.models.prices import tariff_for
+from fleetable.journal.budget import UNLIMITED
+from fleetable.runtime.prices import UnknownPrice, check_prices
 
 log = logging.getLogger(__name__)
 
@@ -70,12 +71,14 @@ def _check_agents(stage: Stage, folder: Folder, settings: AgentSettings, hidden:
     by_name([tool for source in tools for tool in source.check(folder, settings)])
     if tools and stage.budget and not stage.run_tokens:
         raise refuse("agents with tools can take many turns, so its `budget` needs `run_tokens`, a cap on one run.")
-    capped = settings.limits.usd is not None or (stage.budget and stage.budget.usd is not None)
-    for model in filter(None, (model_of(stage, settings), stage.supervisor and stage.supervisor.model)):
-        if capped and tariff_for(model) is None:
-            raise refuse(
-                f"a cap in USD can't be held: {model.name} has no known price. Set `model.price`, or cap tokens."
-            )
+    models = [model_of(stage, settings)]
+    if stage.supervisor and stage.supervisor.model:
+        models.append(stage.supervisor.model)
+    try:
+        check_prices(settings.limits, models)
+        check_prices(stage.budget or UNLIMITED, models, section="budget")
+    except UnknownPrice as error:
+        raise refuse(error.problem) from None
 
 
 def _check_budgets(stages: list[Stage], settings: AgentSettings) -> None:

@@ -25,6 +25,7 @@ from fleetable.core.hashing import digest
 from fleetable.core.remote import ELSEWHERE
 from fleetable.core.threads import call
 from fleetable.core.yamlfile import read_yaml
+from fleetable.journal.budget import Budget
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.study.spec.arms import validate
@@ -77,7 +78,7 @@ async def _opened(path: Path, options: FunnelOptions) -> AsyncIterator["_Runner"
     file = read_yaml(folder.root / FILE)
     plan = validate(FunnelFile, file.data, file)
     check_plan(plan, folder, plan)
-    async with open_runtime(folder, usd=plan.limits.usd, tokens=plan.limits.tokens) as runtime:
+    async with open_runtime(folder, Budget.of(plan.limits)) as runtime:
         if (lock := runtime.store.try_lock("funnel")) is None:
             raise Stopped("Another process is running this funnel. When it has ended, the same command goes on.")
         runtime.cleanup.callback(lock.release)

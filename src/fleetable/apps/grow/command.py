@@ -8,13 +8,13 @@ from typing import Any
 
 from fleetable.apps.grow import growth, outputs
 from fleetable.apps.grow.contest import FIRST_RERUN
-from fleetable.apps.grow.optimiser import check_price
 from fleetable.apps.grow.split import narrowed, split
 from fleetable.apps.grow.versions import read_versions
 from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.records import read_trials
+from fleetable.runtime.prices import check_prices
 from fleetable.study.analysis.compare import Analysis
 from fleetable.study.run import preflight, runner
 from fleetable.study.run.plan import reading
@@ -88,7 +88,7 @@ def _check(design: Design, plan: growth.GrowthPlan, sizes: Sequence[str]) -> Non
     }
     if absent := [need for need, met in needs.items() if not met]:
         raise InputError(f"to grow a harness, the study needs {'; and '.join(absent)}.", design.file.path)
-    check_price(design, plan.optimiser)
+    check_prices(settings.limits, [plan.optimiser])
     if control.settings.sandbox.kind == "none":
         log.warning("`sandbox: none` lets the optimiser's code run on this machine, with no protection.")
     if not settings.dataset.holdout:

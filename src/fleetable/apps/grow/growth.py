@@ -28,6 +28,7 @@ from fleetable.core.hashing import digest
 from fleetable.core.messages import as_text
 from fleetable.core.prompts import clip
 from fleetable.fleets.harness.fleet import Harness, read_harness
+from fleetable.journal.budget import Budget
 from fleetable.models.calls import Reply
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.runtime import Runtime, open_runtime
@@ -74,7 +75,7 @@ def basis_of(design: Design) -> str:
 @asynccontextmanager
 async def _opened(design: Design, watch: Callable[[Progress], None] | None) -> AsyncIterator["Growth"]:
     limits, progress = design.settings.limits, Progress()
-    async with open_runtime(design.folder, usd=limits.usd, tokens=limits.tokens) as runtime:
+    async with open_runtime(design.folder, Budget.of(limits)) as runtime:
         if not (held := runtime.store.try_lock("grow")):
             raise Stopped("Another process is growing this study's harness. When it ends, the same command goes on.")
         runtime.cleanup.callback(held.release)

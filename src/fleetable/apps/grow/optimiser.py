@@ -10,15 +10,14 @@ from fleetable.apps.grow.cheats import targets
 from fleetable.apps.grow.edit import MAX_CHANGED, Rejected, editable
 from fleetable.apps.grow.trials import Result
 from fleetable.apps.grow.versions import Version
-from fleetable.core.errors import InputError, Stopped, shorten
+from fleetable.core.errors import Stopped, shorten
 from fleetable.core.items import Item
 from fleetable.core.messages import Message, as_task
 from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip, prompt
 from fleetable.models.calls import Reply
-from fleetable.models.prices import tariff_for
 from fleetable.models.settings import ModelSettings
-from fleetable.runtime.once import line_for
+from fleetable.runtime.jobs import job_id, open_client
 from fleetable.runtime.runtime import Runtime
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.data.prompts import opening
@@ -60,11 +59,6 @@ def entered(window: Sequence[Case]) -> set[str]:
     return {name for case in window for name in case.result.trace.functions}
 
 
-def check_price(design: Design, model: ModelSettings) -> None:
-    if design.settings.limits.usd is not None and tariff_for(model) is None:
-        raise InputError(f"The cap in USD can't be held: {model.name} has no known price. Name it, with --price.")
-
-
 async def ask_once(
     runtime: Runtime,
     model: ModelSettings,
@@ -73,10 +67,10 @@ async def ask_once(
     schema: dict[str, Any] | None = None,
     if_long: str = "Choose a --model with a longer context",
 ) -> Reply:
-    line = await line_for(runtime, model, "optimiser", (text, number))
-    line.steps.say(message := Message("user", text))
+    client = open_client(runtime, job_id("optimiser", model, (text, number)), model, "optimiser")
+    client.steps.say(message := Message("user", text))
     try:
-        return await line.call([message], schema=schema)
+        return await client.call([message], schema=schema)
     except Ended as end:
         remedy = if_long if end.outcome == "context_overflow" else "Fix that"
         raise Stopped(f"{model.name} gave no reply: {end}\n{remedy}, and the same command goes on.") from None

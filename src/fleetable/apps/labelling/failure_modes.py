@@ -8,19 +8,16 @@ import msgspec
 
 from fleetable.core.errors import InputError, Stopped, shorten, suggest
 from fleetable.core.files import read_text, write_whole
-from fleetable.core.hashing import digest
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import prompt
 from fleetable.core.replies import read_json
 from fleetable.core.yamlfile import write_yaml
-from fleetable.journal.records import read_recorded, set_lost_aside
-from fleetable.journal.steps import Steps, TrialLog
+from fleetable.journal.budget import Budget
 from fleetable.judge.calibration import split_of
 from fleetable.models.settings import ModelSettings
-from fleetable.runtime.client import ModelClient
+from fleetable.runtime.jobs import job_id, open_client
 from fleetable.runtime.runtime import open_runtime
-from fleetable.runtime.tally import Tally
 from fleetable.study.analysis.labels import label_records
 from fleetable.study.spec.arms import file_name
 from fleetable.study.spec.design import Design
@@ -73,15 +70,12 @@ async def group_notes(design: Design, model: ModelSettings) -> dict[str, Any]:
 
 
 async def _ask(design: Design, model: ModelSettings, text: str) -> list[_Mode]:
-    id, limits = f"modes-{digest(model.key, text)}", design.settings.limits
+    id, limits = job_id("modes", model, text), design.settings.limits
     (_,), parts = msgspec.json.schema_components([_Modes])
-    async with open_runtime(design.folder, usd=limits.usd, tokens=limits.tokens) as runtime:
-        with runtime.store.connect() as connection:
-            set_lost_aside(connection, [id])
-            log = TrialLog(id, runtime.writer, read_recorded(connection, id))
+    async with open_runtime(design.folder, Budget.of(limits), [model]) as runtime:
         try:
-            line = ModelClient(runtime, Steps(log, "analyst"), model, Tally(), limits.retries)
-            reply = await line.call(
+            client = open_client(runtime, id, model, "analyst", limits.retries)
+            reply = await client.call(
                 [Message("user", text)], schema=parts["_Modes"] | {"$defs": {"_Mode": parts["_Mode"]}}
             )
             return msgspec.convert(read_json(reply.message.content), _Modes).modes

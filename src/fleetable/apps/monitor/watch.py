@@ -16,6 +16,7 @@ from fleetable.apps.monitor.sources import Output
 from fleetable.core.errors import InputError, Stopped
 from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
+from fleetable.journal.budget import Budget
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.judge import calibration
 from fleetable.judge.batch import judge_all
@@ -48,7 +49,7 @@ class Watch:
             raise InputError("A monitor needs a pass-or-fail judge of one criterion.")
         judge.prepare(folder)
         kind = f"monitor:{judge.pin(folder)}"  # another judge starts another series
-        async with open_runtime(folder, tokens=self.tokens) as runtime:
+        async with open_runtime(folder, Budget(tokens=self.tokens), [judge.model]) as runtime:
             with runtime.store.lock("monitor"):
                 new, lost = await self._judge_new(runtime, kind, outputs)
                 with runtime.store.connect() as connection:

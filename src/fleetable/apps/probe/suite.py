@@ -1,30 +1,27 @@
 """All checks on each stack, and the settings that follow from them."""
 
 import logging
-import tempfile
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, get_args
 
 from fleetable.apps.probe.checks import Checks, Finding, stack_fault
 from fleetable.core.errors import Stopped
-from fleetable.core.folder import Folder
 from fleetable.core.outcomes import Ended
+from fleetable.journal.budget import UNLIMITED, Budget
 from fleetable.models.settings import ModelSettings
 from fleetable.models.tool_modes import ToolMode
-from fleetable.runtime.runtime import Runtime, open_runtime
+from fleetable.runtime.runtime import Runtime, open_temporary_runtime
 
 log = logging.getLogger(__name__)
 
 MODES: tuple[str, ...] = get_args(ToolMode)
 
 
-async def probe(models: Sequence[ModelSettings], long_prompt: int) -> list[dict[str, Any]]:
+async def probe(models: Sequence[ModelSettings], long_prompt: int, budget: Budget = UNLIMITED) -> list[dict[str, Any]]:
     """One stack after another, since local ones share the machine."""
-    with tempfile.TemporaryDirectory() as state:
-        async with open_runtime(Folder(Path.cwd(), state=Path(state))) as runtime:
-            return [await _probe_one(runtime, model, long_prompt) for model in models]
+    async with open_temporary_runtime(budget, models) as runtime:
+        return [await _probe_one(runtime, model, long_prompt) for model in models]
 
 
 def _plan(checks: Checks, long_prompt: int) -> dict[str, Callable[[], Awaitable[Finding]]]:

@@ -11,6 +11,7 @@ from fleetable.apps.scan.accuracy import Accuracy, rate
 from fleetable.apps.scan.logs import NO_LOGS, Log
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
+from fleetable.journal.budget import Budget
 from fleetable.judge.batch import judge_all
 from fleetable.judge.judge import Verdict
 from fleetable.runtime.runtime import open_runtime
@@ -47,7 +48,7 @@ class Scan:
                     return []
                 # Opened only now, since a scan that asks no model writes nothing.
                 runtime = runtime or await stack.enter_async_context(
-                    open_runtime(folder, usd=limits.usd, tokens=limits.tokens)
+                    open_runtime(folder, Budget.of(limits), [reader.model])
                 )
                 return await judge_all(runtime, reader, [reader.case(g.task, g.turns, g.reference) for g in logs])
 

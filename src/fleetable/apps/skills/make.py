@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from fleetable.agent.transcript import read_conversations
 from fleetable.apps.grow.cheats import normal
-from fleetable.apps.grow.optimiser import ask_once, check_price
+from fleetable.apps.grow.optimiser import ask_once
 from fleetable.apps.grow.split import narrowed, unit
 from fleetable.apps.grow.trials import like, sign_of
 from fleetable.core.errors import InputError, shorten, suggest
@@ -23,11 +23,13 @@ from fleetable.core.messages import as_task, as_text
 from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.yamlfile import read_yaml, write_yaml
+from fleetable.journal.budget import Budget
 from fleetable.journal.records import TrialRecord
 from fleetable.knowledge import resolver
 from fleetable.knowledge.lint import MAX_NAME, is_name, lint
 from fleetable.knowledge.skills import MANIFEST, load_library, read_library
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.prices import check_prices
 from fleetable.runtime.runtime import open_runtime
 from fleetable.sandbox.workspace import Workspace
 from fleetable.study.analysis.compare import Analysis, Comparison
@@ -89,14 +91,14 @@ async def make_skill(
         raise InputError("to test a skill, the study needs `skills` in `vary`.", design.file.path)
     if name and not is_name(name):
         raise InputError(f"A skill's name takes up to {MAX_NAME} lower-case letters, digits and single dashes.")
-    check_price(design, model)
+    check_prices(design.settings.limits, [model])
     item, record = _solved_trial(design, arm, item_id)
     with reading(design) as connection:
         transcript = "\n\n".join(map(as_text, read_conversations(connection, record.id).values()))
     wording = _WORDING[any(getattr(source, "name", "") == "bash" for source in arm.settings.tools)]
     found: dict[str, Any] = {"item": item.id, "trial": record.id, "skill": None, "faults": []}
     limits, feedback = design.settings.limits, ""
-    async with open_runtime(design.folder, usd=limits.usd, tokens=limits.tokens) as runtime:
+    async with open_runtime(design.folder, Budget.of(limits)) as runtime:
         for attempt in range(ATTEMPTS):
             text = prompt("grow/skill", transcript=clip(transcript, TRANSCRIPT), faults=feedback, **wording)
             said = (await ask_once(runtime, model, text, attempt, _SCHEMA)).message.content

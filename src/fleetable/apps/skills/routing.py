@@ -1,8 +1,6 @@
 """Routing tests: does each of the resolver's example requests lead to its skill?"""
 
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,16 +8,16 @@ import msgspec
 from fleetable.agent.tools.function import from_function
 from fleetable.agent.tools.skills import USE_SKILL, describe, use_skill
 from fleetable.core.errors import InputError, Stopped
-from fleetable.core.folder import Folder
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import Ended
 from fleetable.core.similar import Index
 from fleetable.core.tasks import gather
+from fleetable.journal.budget import UNLIMITED
 from fleetable.knowledge.resolver import RESOLVER
 from fleetable.knowledge.skills import SkillLibrary
 from fleetable.models.settings import ModelSettings
-from fleetable.runtime.once import line_for
-from fleetable.runtime.runtime import open_runtime
+from fleetable.runtime.jobs import job_id, open_client
+from fleetable.runtime.runtime import open_temporary_runtime
 
 
 async def route(library: SkillLibrary, model: ModelSettings | None) -> list[dict[str, Any]]:
@@ -50,9 +48,9 @@ async def _by_model(library: SkillLibrary, model: ModelSettings, requests: Seque
     system, tools = Message("system", describe(library)), [from_function(use_skill).spec]
 
     async def first_choice(number: int, request: str) -> str | None:
-        line = await line_for(runtime, model, "routing", (number, request))
+        client = open_client(runtime, job_id("routing", model, (number, request)), model, "routing")
         try:
-            reply = await line.call([system, Message("user", request)], tools)
+            reply = await client.call([system, Message("user", request)], tools)
         except Ended as end:
             raise Stopped(f"{model.name} gave no reply: {end}") from None
         for call in (call for call in reply.message.tool_calls if call.name == USE_SKILL):
@@ -63,6 +61,5 @@ async def _by_model(library: SkillLibrary, model: ModelSettings, requests: Seque
             return skill.name if (skill := library.find(name)) else name
         return None
 
-    with tempfile.TemporaryDirectory(prefix="fleetable-") as state:
-        async with open_runtime(Folder(Path.cwd(), Path(state))) as runtime:
-            return await gather([first_choice(number, request) for number, request in enumerate(requests)])
+    async with open_temporary_runtime(UNLIMITED, [model]) as runtime:
+        return await gather([first_choice(number, request) for number, request in enumerate(requests)])

@@ -17,6 +17,7 @@ from fleetable.core.errors import FleetableError, shorten
 from fleetable.core.folder import Folder
 from fleetable.core.items import cell_text
 from fleetable.core.outcomes import Ended
+from fleetable.journal.budget import Budget
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.servers.proxy.http import serve_http
 
@@ -91,7 +92,7 @@ async def serve(
     *,
     accept: bool,
 ) -> None:
-    async with open_runtime(folder) as runtime:
+    async with open_runtime(folder, Budget(tokens=0)) as runtime:  # a proxy calls no model
         connection = Connection(upstream, folder)
         runtime.cleanup.push_async_callback(connection.close)
         listed = [entry for entry in await connection.tools(accept=accept) if not entry.withheld]

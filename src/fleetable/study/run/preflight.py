@@ -11,7 +11,7 @@ from fleetable.core.items import Row
 from fleetable.core.outcomes import Ended
 from fleetable.core.templates import render
 from fleetable.models.model import ASSUMED_OUTPUT
-from fleetable.models.prices import tariff_for
+from fleetable.runtime import prices
 from fleetable.runtime.runtime import Runtime
 from fleetable.sandbox.backend import OPT_OUT
 from fleetable.sandbox.files import remove
@@ -24,12 +24,12 @@ log = logging.getLogger(__name__)
 
 def check_prices(design: Design, arms: Sequence[Arm]) -> None:
     limits = design.settings.limits
-    for model in {model.key: model for arm in arms for model in arm.settings.models()}.values():
-        if limits.usd is not None and tariff_for(model) is None:
-            remedy = "Set `model.price`, as in {input: 3, output: 15} USD per million tokens, or cap `limits.tokens` instead."
-            raise design.file.error(
-                ("limits", "usd"), f"`limits.usd` can't be held: {model.name} has no known price. {remedy}"
-            )
+    models = {model.key: model for arm in arms for model in arm.settings.models()}.values()
+    try:
+        prices.check_prices(limits, models)
+    except prices.UnknownPrice as error:
+        raise design.file.error(("limits", "usd"), error.problem) from None
+    for model in models:
         if (limits.usd is not None or limits.tokens is not None) and model.output_limit is None:
             log.warning(
                 "%s has no `max_tokens`, so a reply longer than %d tokens could pass the budget.",

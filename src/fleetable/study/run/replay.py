@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from fleetable.agent.trial import SCORING, TrialState
+from fleetable.journal.budget import Budget
 from fleetable.journal.records import TrialRecord, arms_tried, read_recorded, read_trials
 from fleetable.journal.steps import Diverged, TrialLog
 from fleetable.runtime.runtime import Runtime, open_runtime
@@ -20,7 +21,7 @@ async def replay(design: Design, arms: Sequence[Arm]) -> dict[str, Any]:
     design.check(arms)
     items = {item.id: item for item in design.items}
     replayed, differences = 0, []
-    async with open_runtime(design.folder) as runtime:
+    async with open_runtime(design.folder, Budget(tokens=0)) as runtime:  # a replay calls no model
         with runtime.store.connect() as connection:
             for arm in arms:
                 for record in _latest(connection, design, arm):

@@ -1,9 +1,7 @@
 """A study's scorer as a reward function, in the form that TRL's GRPO and RLOO trainers call."""
 
 import asyncio
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from fleetable.agent.transcript import TranscriptEvent
@@ -12,8 +10,10 @@ from fleetable.core.errors import InputError, shorten, suggest
 from fleetable.core.items import Item, cell_text
 from fleetable.core.messages import Message, as_task, from_chat
 from fleetable.core.tasks import gather, run_blocking
-from fleetable.journal.steps import Step, TrialLog
+from fleetable.journal.budget import Budget
+from fleetable.journal.steps import Step
 from fleetable.models.protocols.reader import split_thinking
+from fleetable.runtime.jobs import new_job
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.scoring.trial import Trial
 from fleetable.study.io.training import as_reward, choose_scorer
@@ -75,25 +75,23 @@ class Reward:
         return found[0]
 
     async def _score_all(self, items: list[Item], completions: Sequence[Turns]) -> list[float | None]:
-        """In a journal of its own: training makes millions of these, and none is a trial of the study."""
+        """A judge's calls go to the study's journal and count against its budget, though none is a trial."""
         turns = asyncio.Semaphore(self._settings.limits.concurrency)
 
         async def score(runtime: Runtime, number: int) -> float | None:
             async with turns:
-                return await self._score(runtime, f"reward-{number}", items[number], completions[number])
+                return await self._score(runtime, items[number], completions[number])
 
-        with tempfile.TemporaryDirectory(prefix="fleetable-") as state:
-            folder = self._design.folder
-            folder.state = Path(state)
-            async with open_runtime(folder) as runtime:
-                return await gather([score(runtime, number) for number in range(len(items))])
+        budget = Budget.of(self._design.settings.limits)
+        async with open_runtime(self._design.folder, budget) as runtime:
+            return await gather([score(runtime, number) for number in range(len(items))])
 
-    async def _score(self, runtime: Runtime, id: str, item: Item, completion: Turns) -> float | None:
+    async def _score(self, runtime: Runtime, item: Item, completion: Turns) -> float | None:
         said = list(map(_message, [{"content": completion}] if isinstance(completion, str) else completion))
         output = next((message.content for message in reversed(said) if message.role == "assistant"), "")
-        state = TrialState(runtime, TrialLog(id, runtime.writer), self._settings, item)
+        state = TrialState(runtime, new_job(runtime, "reward-"), self._settings, item)
         trial = Trial(state, output, "completed", as_task(self._opening(item)))
-        step = Step(id, MAIN, 1, "given", "", "", "done", 0, 0, b"")
+        step = Step(state.log.trial, MAIN, 1, "given", "", "", "done", 0, 0, b"")
         trial._agents = {MAIN: [TranscriptEvent(step, [*self._opening(item), *said], None)]}
         try:
             value = (await self._scorer.apply(trial)).value

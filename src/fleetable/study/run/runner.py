@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fleetable.agent.trial import TrialState
 from fleetable.core.errors import FleetableError, Stopped
 from fleetable.core.outcomes import LOST
-from fleetable.journal.budget import Cost
+from fleetable.journal.budget import Budget, Cost
 from fleetable.journal.marks import put_marks
 from fleetable.journal.records import forget_null_scores, put_arm, read_trial, reopen, unfinished
 from fleetable.runtime.runtime import Runtime, open_runtime
@@ -80,7 +80,7 @@ async def run(design: Design, arms: Sequence[Arm], options: RunOptions) -> None:
     if options.sequential:
         stopping.check(design, arms)
     version = lock.verify(design, create=True).version + ":holdout" * design.holdout
-    async with open_runtime(design.folder, usd=limits.usd, tokens=limits.tokens) as runtime:
+    async with open_runtime(design.folder, Budget.of(limits)) as runtime:
         runner = _Runner(runtime, design, version, options)
         if options.otel:
             runner.spans = runtime.cleanup.enter_context(tracing())

@@ -12,7 +12,7 @@ from fleetable.apps.funnel.settings import AUDIT, SOURCE, FunnelPlan, StageLimit
 from fleetable.core.errors import shorten
 from fleetable.core.hashing import digest
 from fleetable.core.usage import Spend
-from fleetable.journal.budget import NANOS, Cost
+from fleetable.journal.budget import NANOS, UNLIMITED, Budget, Cost
 
 T = TypeVar("T")
 MAX_REASON = 1000
@@ -54,10 +54,11 @@ class StageAccount(Struct, omit_defaults=True):
 
 
 class StageBudget:
-    """A stage's budget. Work starts in waves whose worst case fits, so timing can't change what is funded."""
+    """A stage's scope of the budget. Work starts in waves whose worst case fits, so timing can't change what is funded."""
 
-    def __init__(self, budget: StageLimits | None) -> None:
-        self._budget, self._tokens, self._nanos = budget, 0, 0
+    def __init__(self, limits: StageLimits | None) -> None:
+        self._budget = Budget.of(limits) if limits else UNLIMITED
+        self._tokens = self._nanos = 0
 
     def pay(self, cost: Cost) -> None:
         self._tokens, self._nanos = self._tokens + cost.tokens, self._nanos + cost.nanos
@@ -66,8 +67,8 @@ class StageBudget:
         """Take from the queue what can start now, and what never can."""
         wave, unfunded, tokens, nanos = [], [], self._tokens, self._nanos
         while queue and len(wave) < most:
-            cost = worst(queue[0]) if self._budget else Cost()
-            if self._fits(tokens + cost.tokens, nanos + cost.nanos):
+            cost = Cost() if self._budget is UNLIMITED else worst(queue[0])
+            if not self._budget.exceeded_by(tokens + cost.tokens, nanos + cost.nanos):
                 tokens, nanos = tokens + cost.tokens, nanos + cost.nanos
                 wave.append(queue.popleft())
             elif wave:
@@ -75,12 +76,6 @@ class StageBudget:
             else:
                 unfunded.append(queue.popleft())
         return wave, unfunded
-
-    def _fits(self, tokens: int, nanos: int) -> bool:
-        budget = self._budget or StageLimits()
-        return (budget.tokens is None or tokens <= budget.tokens) and (
-            budget.usd is None or nanos <= round(budget.usd * NANOS)
-        )
 
 
 class CampaignAccounts:

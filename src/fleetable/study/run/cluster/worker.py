@@ -14,7 +14,7 @@ from fleetable.core.items import Item
 from fleetable.core.outcomes import Ended
 from fleetable.core.threads import call
 from fleetable.journal import location
-from fleetable.journal.budget import Cost
+from fleetable.journal.budget import Budget, Cost
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.sandbox.files import remove
 from fleetable.sandbox.mirror import Change, Mirror
@@ -67,7 +67,7 @@ class Worker:
         os.environ[location.VARIABLE] = start.store
         self._design = Design(study, start.arms, holdout=start.holdout)
         limits = self._design.settings.limits
-        opening = open_runtime(self._design.folder, usd=limits.usd, tokens=limits.tokens)
+        opening = open_runtime(self._design.folder, Budget.of(limits))
         self._runtime = await self._stack.enter_async_context(opening)
         self._runtime.writer.leases = start.lease
 
