@@ -30,7 +30,6 @@ from fleetable.fleets.board import Board
 from fleetable.fleets.followups import Followup, user_turns
 from fleetable.fleets.shared import Shared, recorded_changes
 from fleetable.fleets.tasks import Task, TaskGroup
-from fleetable.journal.allowance import Allowance
 from fleetable.journal.branch import CURRENT, Branch, Cancelled, current
 from fleetable.journal.steps import Steps
 from fleetable.models.settings import ModelSettings
@@ -135,7 +134,7 @@ class Team:
             trial,
             name,
             above.model_copy(update=own) if own else above,
-            allowance=allowance if tokens is None else Allowance(tokens, allowance, trial.tally.used_earlier(name)),
+            allowance=allowance.scope(tokens, trial.tally.used_earlier(name)),
             workspace=name.replace("/", "+") if private else parent.workspace_name if parent else MAIN,
             tools=[fleet_tool(function) for function in offer],
             parent=identity,

@@ -1,6 +1,7 @@
 """The gateway as a server of its own."""
 
 import asyncio
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 
@@ -36,7 +37,7 @@ async def serve(
         await runtime.model(model)
 
         def open_client(_: Request) -> ModelClient:
-            steps = Steps(new_job(runtime, PREFIX), MAIN)
+            steps = Steps(new_job(runtime, PREFIX + uuid.uuid4().hex), MAIN)
             return ModelClient(runtime, steps, model, Tally(), limits.retries)
 
         async with serving(Gateway(model, token, open_client, context).runner(), port) as url:

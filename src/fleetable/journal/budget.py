@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 from sqlalchemy import Connection, select
 
 from fleetable.core.errors import BudgetSpent, Stopped
+from fleetable.core.setting_names import setting_name
 from fleetable.journal.rows import direct, insert_new
 from fleetable.journal.schema import runs
 from fleetable.journal.store import Store
@@ -237,4 +238,5 @@ class Ledger:
             state = f"${used.nanos / NANOS:.4g} of ${self.budget.usd:g} is charged, and the next call could cost ${ask.usd:.4g}"
         else:
             state = f"{used.tokens:,} of {self.budget.tokens:,} tokens are charged, and the next call could use {ask.tokens:,}"
-        return BudgetSpent(f"The budget is spent: {state}. Raise `limits.{cap}`, and the same command goes on.")
+        name = setting_name(f"limits.{cap}")
+        return BudgetSpent(f"The budget is spent: {state}. Raise {name}, and the same command goes on.")

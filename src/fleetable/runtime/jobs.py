@@ -1,7 +1,5 @@
 """The one way to open a journalled job: a trial, a verdict, a funnel's call or any other work with recorded steps."""
 
-import uuid
-
 from fleetable.core.hashing import digest
 from fleetable.journal.records import read_recorded, set_lost_aside
 from fleetable.journal.steps import Steps, TrialLog
@@ -31,9 +29,9 @@ def open_job(runtime: Runtime, id: str, *, retry: bool = True, anew: bool = Fals
     return TrialLog(id, runtime.writer, kept)
 
 
-def new_job(runtime: Runtime, prefix: str) -> TrialLog:
-    """Start a job that is recorded and never resumed. Its id is `prefix` and a random ending."""
-    return TrialLog(prefix + uuid.uuid4().hex, runtime.writer)
+def new_job(runtime: Runtime, id: str) -> TrialLog:
+    """Start a job that is known to have no steps yet. That saves a look in the journal."""
+    return TrialLog(id, runtime.writer)
 
 
 def job_id(kind: str, model: ModelSettings, subject: object) -> str:

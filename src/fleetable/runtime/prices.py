@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from fleetable.core.errors import InputError
+from fleetable.core.setting_names import setting_example, setting_name
 from fleetable.journal.budget import HasCaps
 from fleetable.models.prices import tariff_for
 from fleetable.models.settings import ModelSettings
@@ -18,7 +19,9 @@ def check_prices(budget: HasCaps, models: Iterable[ModelSettings], section: str 
         return
     for model in models:
         if tariff_for(model) is None:
+            usd, tokens = setting_name(f"{section}.usd"), setting_name(f"{section}.tokens")
+            example = setting_example("model.price", "{input: 3, output: 15}")
             raise UnknownPrice(
-                f"`{section}.usd` can't be enforced: {model.name} has no known price. Set `model.price`, "
-                f"as in {{input: 3, output: 15}} USD per million tokens, or cap `{section}.tokens` instead."
+                f"{usd} can't be enforced: {model.name} has no known price. Set {setting_name('model.price')}, "
+                f"as in {example} USD per million tokens, or cap {tokens} instead."
             )

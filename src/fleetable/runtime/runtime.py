@@ -7,9 +7,8 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import aiohttp
 from sqlalchemy import URL
 
 from fleetable.core.folder import Folder
@@ -25,13 +24,16 @@ from fleetable.models.prices import tariff_for
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.prices import check_prices
 
+if TYPE_CHECKING:
+    import aiohttp
+
 T = TypeVar("T")
 
 
 class Runtime:
     """Every model call goes through one of these. `open_runtime` makes it."""
 
-    def __init__(self, folder: Folder, writer: Writer, ledger: Ledger, http: aiohttp.ClientSession) -> None:
+    def __init__(self, folder: Folder, writer: Writer, ledger: Ledger, http: "aiohttp.ClientSession") -> None:
         self.folder = folder
         self.store = writer.store
         self.writer = writer
@@ -76,6 +78,8 @@ async def open_runtime(
 
     The prices of `models` are checked at once, and those of any other model before its first call.
     """
+    import aiohttp  # slow to import, and commands that only read never need it
+
     check_prices(budget, models)
     _allow_many_connections()
     async with AsyncExitStack() as stack:

@@ -26,27 +26,24 @@ class Caps:
     def __init__(self, store: Store, limits: Limits, *, monthly: bool) -> None:
         self._store, self._monthly = store, monthly
         self._caps = Budget.of(limits)
-        self._limits = {key: cap for key in ("tokens", "usd") if (cap := getattr(limits, key)) is not None}
 
     def budget(self) -> Budget:
         """Give the period's caps as a scope of all that the journal has been charged."""
         start, _ = self._read()
         return UNLIMITED.scope(self._caps, since=start)
 
-    def for_ledger(self) -> dict[str, Budget]:
-        return {"budget": self.budget()}
-
-    def left(self) -> dict[str, float]:
+    def left(self) -> Budget:
         start, now = self._read()
-        return {
-            key: max(0, cap - (getattr(now, key) or 0) + (getattr(start, key) or 0))
-            for key, cap in self._limits.items()
-        }
+        return self._caps.minus(now.minus(start))
 
     def new_alerts(self) -> Iterator[tuple[str, str]]:
         """Each with an id. It counts as given once the caller has taken it."""
-        for key, left in self.left().items() if self._monthly else ():
-            cap = self._limits[key]
+        if not self._monthly:
+            return
+        rest = self.left()
+        for key, cap, left in (("tokens", self._caps.tokens, rest.tokens), ("usd", self._caps.usd, rest.usd)):
+            if cap is None or left is None:
+                continue
             for share in (share for share in ALERTS if cap - left >= share * cap):
                 with self._store.connect() as connection:
                     given = read_marks(connection, "alerts")

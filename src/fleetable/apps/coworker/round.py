@@ -67,7 +67,7 @@ async def _play(desk: "Coworker", job: Job, *, anew: bool) -> None:
     settings = desk.settings.model_copy(
         update={"principal": job.principal, "workspace": str(seed) * bool(desk.remotes)}
     )
-    async with open_runtime(folder, **desk.caps.for_ledger()) as runtime:  # pyright: ignore[reportArgumentType]
+    async with open_runtime(folder, desk.caps.budget()) as runtime:
         state = open_trial(runtime, trial, settings, anew=anew)
         playing = _Round(desk, job, state, seed)
         try:

@@ -20,7 +20,7 @@ from fleetable.core.threads import call
 from fleetable.fleets.lead import Lead
 from fleetable.fleets.standalone import open_trial
 from fleetable.fleets.team import Team, run_fleet
-from fleetable.journal.budget import Cost
+from fleetable.journal.budget import UNLIMITED, Cost
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
 from fleetable.runtime.runtime import Runtime
@@ -122,8 +122,7 @@ class Tools:
                 self._runtime.ledger.settle(Cost(), Cost(now.tokens - charged.tokens, usd))
                 self._costs[key] = charged = now
 
-        caps: Any = {name: (getattr(spent, name) or 0) + left for name, left in desk.caps.left().items()}
-        await driver.run(arm, **caps, watch=watch)
+        await driver.run(arm, UNLIMITED.scope(desk.caps.left(), since=spent), watch=watch)
         design = await call(driver.design, arm)
         comparison = await call(lambda: Analysis(design).comparison)
         result, id = brief(comparison)["arms"][design.arm(arm).name], f"plot {digest(job.trial, str(driver.root), arm)}"

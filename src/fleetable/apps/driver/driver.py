@@ -17,7 +17,7 @@ from fleetable.core.messages import as_task, as_text
 from fleetable.core.prompts import clip
 from fleetable.core.threads import call
 from fleetable.core.yamlfile import read_yaml, write_yaml
-from fleetable.journal.budget import Budget, Cost, charged
+from fleetable.journal.budget import UNLIMITED, Budget, Cost, charged
 from fleetable.study.analysis.compare import Analysis
 from fleetable.study.analysis.results import current_trials
 from fleetable.study.io.show import show
@@ -105,16 +105,15 @@ class Driver:
     async def run(
         self,
         arm: str,
+        budget: Budget = UNLIMITED,
         *,
-        tokens: int | None = None,
-        usd: float | None = None,
         holdout: bool = False,
         watch: Callable[[runner.Progress], None] | None = None,
     ) -> None:
-        """Lost trials run again. `tokens` and `usd` can lower the study's own caps, never raise them."""
+        """Lost trials run again. `budget` can lower the study's own caps, and never raises them."""
         design = await call(self.design, arm, holdout=holdout)
         limits = design.settings.limits
-        caps = asdict(Budget.of(limits).scope(Budget(tokens=tokens, usd=usd)))
+        caps = asdict(Budget.of(limits).scope(budget))
         design.settings = design.settings.model_copy(update={"limits": limits.model_copy(update=caps)})
         await runner.run(design, design.select([arm]), runner.RunOptions(retry=True, watch=watch))
 

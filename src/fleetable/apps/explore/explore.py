@@ -192,7 +192,7 @@ class _Exploration:
         return f"{first['outcome']}: {first['reason']}" if first and unscored else None
 
     async def _run_arm(self, arm: str, budget: Budget, *, holdout: bool = False) -> None:
-        await self._driver.run(arm, tokens=budget.tokens, usd=budget.usd, holdout=holdout, watch=self._search.watch)
+        await self._driver.run(arm, budget, holdout=holdout, watch=self._search.watch)
         if hit := self._outage(arm, holdout=holdout):
             remedy = "Once it is back" + ", or that arm's file is deleted" * (hit != CONTROL)
             raise Stopped(f"The server kept failing on trials of {hit}. {remedy}, the same command goes on.")

@@ -17,8 +17,9 @@ from fleetable.core.items import Item, Row
 from fleetable.core.tasks import gather
 from fleetable.core.threads import call
 from fleetable.fleets.team import run_fleet
-from fleetable.journal.records import read_recorded, set_lost_aside
-from fleetable.journal.steps import Diverged, Step, TrialLog
+from fleetable.journal.records import set_lost_aside
+from fleetable.journal.steps import Diverged, TrialLog
+from fleetable.runtime.jobs import open_job
 from fleetable.runtime.runtime import Runtime
 from fleetable.sandbox.files import remove
 
@@ -52,15 +53,16 @@ class KeyedRecorder(CallRecorder):
         self.used.add(key)
         id = PREFIX + key
         try:
-            recorded = await self._recorded(id)
-            may_retry = self._retry and bool(recorded)
+            await asyncio.sleep(0)  # a recorded call never waits, and the writer and the progress line need their turn
+            log = open_job(self._runtime, id, retry=self._retry)
+            may_retry = self._retry and bool(log.recorded)
             with suppress(Diverged):  # something that its key can't cover has changed, such as a server's tools
-                result = await self._play(id, work, recorded)
+                result = await self._play(log, work)
                 if not (may_retry and spoilt and spoilt(result)):
                     return result
-            await self._runtime.writer.call(lambda connection: set_lost_aside(connection, [id], whole=True))
+            log = open_job(self._runtime, id, anew=True)
             await call(remove, workspaces_of(self.folder.state, id))
-            return await self._play(id, work, {})
+            return await self._play(log, work)
         except FleetableError as error:
             self._failure = self._failure or error
             self._runtime.ledger.stop(Stopped(str(error)))
@@ -74,19 +76,9 @@ class KeyedRecorder(CallRecorder):
     def is_paid(self, key: str) -> bool:
         return key in self.paid
 
-    async def _recorded(self, id: str) -> dict[tuple[str, int], Step]:
-        runtime = self._runtime
-        await asyncio.sleep(0)  # a recorded call never waits, and the writer and the progress line need their turn
-        with runtime.store.connect() as connection:
-            recorded = read_recorded(connection, id)
-        if self._retry and any(step.state == "lost" for step in recorded.values()):
-            await runtime.writer.call(lambda connection: set_lost_aside(connection, [id]))
-            recorded = {key: step for key, step in recorded.items() if step.state not in ("lost", "cancelled")}
-        return recorded
-
-    async def _play(self, id: str, work: Work[T], recorded: dict[tuple[str, int], Step]) -> T:
-        runtime = self._runtime
-        state = TrialState(runtime, TrialLog(id, runtime.writer, recorded), self.settings, Item(id, id, self.item, 0))
+    async def _play(self, log: TrialLog, work: Work[T]) -> T:
+        id = log.trial
+        state = TrialState(self._runtime, log, self.settings, Item(id, id, self.item, 0))
         ended = False
         try:
             result = await run_fleet(work, state)

@@ -10,8 +10,9 @@ from fleetable.core.errors import FleetableError, describe
 from fleetable.core.messages import as_task
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.fleets.team import run_fleet
-from fleetable.journal.records import TrialRecord, put_score, put_trial, read_recorded, read_trial
+from fleetable.journal.records import TrialRecord, put_score, put_trial, read_trial
 from fleetable.journal.steps import Diverged, TrialLog
+from fleetable.runtime.jobs import new_job, open_job
 from fleetable.runtime.runtime import Runtime
 from fleetable.scoring.trial import Trial
 from fleetable.study.run.plan import Job
@@ -54,10 +55,10 @@ async def play(state: TrialState, job: Job) -> Ending:
 async def execute(
     runtime: Runtime, design: Design, job: Job, live: dict[str, TrialState], *, has_steps: bool
 ) -> Ending:
-    log, record = TrialLog(job.trial, runtime.writer), None
+    log, record = new_job(runtime, job.trial), None
     if has_steps or job.outcome:
+        log = open_job(runtime, job.trial, retry=False)
         with runtime.store.connect() as connection:
-            log.recorded = read_recorded(connection, job.trial)
             record = read_trial(connection, job.trial)
     state, ended = TrialState(runtime, log, job.arm.settings, job.item), False
     live[job.trial] = state

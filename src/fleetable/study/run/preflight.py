@@ -9,6 +9,7 @@ from fleetable.agent.trial import workspaces_of
 from fleetable.core.errors import InputError
 from fleetable.core.items import Row
 from fleetable.core.outcomes import Ended
+from fleetable.core.setting_names import setting_name
 from fleetable.core.templates import render
 from fleetable.models.model import ASSUMED_OUTPUT
 from fleetable.runtime import prices
@@ -32,8 +33,9 @@ def check_prices(design: Design, arms: Sequence[Arm]) -> None:
     for model in models:
         if (limits.usd is not None or limits.tokens is not None) and model.output_limit is None:
             log.warning(
-                "%s has no `max_tokens`, so a reply longer than %d tokens could pass the budget.",
+                "%s has no %s, so a reply longer than %d tokens could pass the budget.",
                 model.name,
+                setting_name("model.max_tokens", "max_tokens"),
                 ASSUMED_OUTPUT,
             )
 

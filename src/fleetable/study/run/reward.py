@@ -1,6 +1,7 @@
 """A study's scorer as a reward function, in the form that TRL's GRPO and RLOO trainers call."""
 
 import asyncio
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,7 +90,7 @@ class Reward:
     async def _score(self, runtime: Runtime, item: Item, completion: Turns) -> float | None:
         said = list(map(_message, [{"content": completion}] if isinstance(completion, str) else completion))
         output = next((message.content for message in reversed(said) if message.role == "assistant"), "")
-        state = TrialState(runtime, new_job(runtime, "reward-"), self._settings, item)
+        state = TrialState(runtime, new_job(runtime, f"reward-{uuid.uuid4().hex}"), self._settings, item)
         trial = Trial(state, output, "completed", as_task(self._opening(item)))
         step = Step(state.log.trial, MAIN, 1, "given", "", "", "done", 0, 0, b"")
         trial._agents = {MAIN: [TranscriptEvent(step, [*self._opening(item), *said], None)]}
