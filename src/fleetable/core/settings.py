@@ -10,6 +10,7 @@ from pydantic_core import PydanticCustomError
 
 from fleetable.core.errors import shorten, suggest
 from fleetable.core.folder import is_reference
+from fleetable.core.registry import Registry
 from fleetable.core.templates import CHECK
 from fleetable.core.yamlfile import Location
 
@@ -44,6 +45,10 @@ class Settings(BaseModel):
         yield self
         for section in self._sections():
             yield from section.parts()
+
+    def plugins(self) -> Iterator[tuple[Registry, str]]:
+        """The plug-ins that this section itself names, each with the registry that finds it."""
+        return iter(())
 
     def templates(self) -> Iterator[str]:
         """The values here that are filled from each item."""
