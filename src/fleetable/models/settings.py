@@ -9,6 +9,7 @@ from pydantic import Field, PlainValidator, field_validator, model_validator
 from fleetable.core.errors import suggest
 from fleetable.core.hashing import digest
 from fleetable.core.secrets import Hidden, without_credentials
+from fleetable.core.setting_names import setting_name
 from fleetable.core.settings import Settings, VariableName, at_key
 from fleetable.models.providers import PROVIDERS, Provider
 
@@ -72,7 +73,7 @@ class ModelSettings(Settings):
         if not model:
             raise ValueError(f"should be VENDOR/MODEL, as in openai/{name}. Vendors: {', '.join(PROVIDERS)}.")
         if vendor not in PROVIDERS:
-            remedy = f"For any OpenAI-compatible server, write openai/{name} and set `base_url`."
+            remedy = f"For any OpenAI-compatible server, write openai/{name} and set {setting_name('base_url')}."
             raise ValueError(f"unknown vendor `{vendor}`. {suggest(vendor, PROVIDERS)} {remedy}")
         return name
 

@@ -5,13 +5,14 @@ import json
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from fleetable.apps.coworker import task
 from fleetable.apps.coworker.settings import CoworkerSettings
 from fleetable.core.errors import InputError, Stopped
+from fleetable.core.folder import Folder
+from fleetable.models.settings import ModelSettings
 from tests.support.commands import command
 from tests.support.forges import commit, git
 from tests.support.server import call, in_order
@@ -32,7 +33,8 @@ def work(tmp_path, repo, server):
         server.script = script
         repos = repos or [{"url": str(repo), "checks": list(checks)}]
         chosen = CoworkerSettings.model_validate({"model": server.model(max_tokens=9), "repos": repos, **settings})
-        return await task.run_task(tmp_path / "job", tmp_path, "Renew a.txt", chosen, reply=reply)
+        job = await task.run_job(Folder(tmp_path, tmp_path / "job/.fleetable"), chosen, "Renew a.txt", reply=reply)
+        return task.task_result(job, tmp_path / "job").as_json()
 
     return run
 
@@ -155,15 +157,36 @@ async def test_a_base_that_is_not_there_is_bad_input(work, repo):
         await work(in_order("Done."), repos=[{"url": str(repo), "base": "trunk"}])
 
 
-def test_bad_input_is_named(repo, tmp_path):
-    for path, remote, why in [(tmp_path, None, "not a git repository"), (repo, "origin", "the remote `origin`")]:
+async def test_a_task_runs_from_python_and_a_second_call_repeats_nothing(repo, server, tmp_path):
+    server.script = in_order(WRITE, "Done.")
+    model = ModelSettings.model_validate(server.model())
+    options = task.TaskOptions(
+        task="Renew a.txt", repo=str(repo), model=model, checks=["grep new a.txt"], folder=tmp_path / "job"
+    )
+    result = await task.run_task(options)
+    assert (result.answer, result.problem, result.pull_request["state"]) == ("Done.", None, "pushed")
+    assert git(repo, "show", f"{result.branch}:a.txt") == "new"
+    assert ((await task.run_task(options)).branch, server.count) == (result.branch, 2)
+
+
+async def test_bad_options_are_named_as_python_spells_them(repo, tmp_path):
+    (config := tmp_path / "c.yaml").write_text("model: openai/m")
+    for options, why in [
+        ({"repo": str(tmp_path)}, "not a git repository with a commit. Name one with `repo`"),
+        ({"remote": "origin"}, "the remote `origin`"),
+        ({}, "Name a model with `model`"),
+        ({"config": config, "merge": True}, "`merge` needs a pull request"),
+    ]:
         with pytest.raises(InputError, match=why):
-            asyncio.run(task.locate(str(path), remote))
-    with pytest.raises(InputError, match="--model"):
-        task.settings_for(None, None, {"url": "."}, {}, merge=False)
-    Path(config := tmp_path / "c.yaml").write_text("model: openai/m")
-    with pytest.raises(InputError, match="--merge needs a pull request"):
-        task.settings_for(config, None, {"url": "."}, {}, merge=True)
+            await task.run_task(task.TaskOptions(**{"task": "Renew a.txt", "repo": str(repo)} | options))
+
+
+def test_the_command_names_a_flag_as_a_flag_and_a_key_of_the_file_as_a_key(repo, tmp_path):
+    (config := tmp_path / "c.yaml").write_text("model: openai/m\nlimits: {usd: -1}")
+    line = ["task", "Renew a.txt", "--repo", repo]
+    assert "Name a model with --model" in command(*line, status=2)
+    assert "--merge needs a pull request" in command(*line, "--config", config, "--merge", status=2)
+    assert "c.yaml:2: `limits.usd`: should be" in command(*line, "--config", config, status=2)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from fleetable.apps.coworker import task
+from fleetable.core.folder import Folder
 from tests.support.commands import command
 from tests.support.forges import running_gitea
 from tests.support.server import call
@@ -30,6 +31,13 @@ def forge(tmp_path_factory):
 def gitea(forge, monkeypatch):
     monkeypatch.setenv("FLEETABLE_FORGE_TOKEN", forge.token)
     return forge
+
+
+def say_hello(repo, config, **more):
+    named = {key: value for key, value in repo.items() if key != "url"}
+    return task.TaskOptions(
+        task="Say hello", repo=repo["url"], config=config, folder=config.parent / "job", **named, **more
+    )
 
 
 def greeter(seen):
@@ -158,9 +166,8 @@ async def test_a_task_with_no_slack_resolves_a_conflict_and_merges(gitea, server
 
     server.script = script
     (config := tmp_path / "task.yaml").write_text(json.dumps({"model": server.model(), "poll_seconds": 0.3}))
-    settings = task.settings_for(config, None, repo, {}, merge=True)
-    found = await task.run_task(tmp_path / "job", tmp_path, "Say hello", settings, watch=True)
-    assert (found["pull_request"]["state"], found["rounds"]) == ("merged", 2)
+    found = await task.run_task(say_hello(repo, config, merge=True))
+    assert (found.pull_request["state"], found.rounds) == ("merged", 2)
     assert "Conflict markers are left" in server.requests[4].last
     assert base64.b64decode(gitea.api("GET", f"{path}/contents/greeting.txt?ref=main")["content"]) == b"hello\nhi\n"
 
@@ -183,8 +190,11 @@ async def test_only_members_are_heard_and_a_late_reply_that_it_could_not_meet_ho
     (config := tmp_path / "task.yaml").write_text(json.dumps({"model": server.model(), "poll_seconds": 0.01}))
 
     async def work(merge):
-        settings = task.settings_for(config, None, repo | {"checks": "grep hello greeting.txt"}, {}, merge=merge)
-        return await task.run_task(tmp_path / "job", tmp_path, "Say hello", settings)
+        """Looks once, where `merge` alone would go on watching."""
+        options = say_hello(repo, config, checks=["grep hello greeting.txt"], merge=merge)
+        folder = Folder(tmp_path, tmp_path / "job/.fleetable")
+        job = await task.run_job(folder, await task.settings_for(options), options.task)
+        return task.task_result(job, tmp_path / "job").as_json()
 
     await work(merge=False)
     gitea.api("POST", f"{path}/issues/1/comments", body="Have a look.")

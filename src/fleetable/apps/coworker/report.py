@@ -1,14 +1,14 @@
-"""How many of the coworker's pull requests were merged, and what each cost."""
+"""The coworker reports how many of its pull requests were merged, and what each cost."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from sqlalchemy import Connection
 
 from fleetable.agent.transcript import read_conversations
 from fleetable.apps.coworker.caps import amount
-from fleetable.apps.coworker.jobs import Change, Job, read_jobs
+from fleetable.apps.coworker.jobs import Change, Job, State, read_jobs
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.messages import Message
 from fleetable.journal.budget import Cost
@@ -16,13 +16,43 @@ from fleetable.journal.records import trials_like
 from fleetable.journal.store import Store
 
 
-def stored_jobs(states: Iterable[Path]) -> list[Job]:
-    return [job for connection in _journals(states) for job in read_jobs(connection).values()]
+class PullRequestSummary(TypedDict):
+    """On a plain remote, a pushed branch stands for a pull request."""
+
+    repo: str
+    branch: str
+    base: str
+    state: State
+    title: str
+    number: int | None
+    commit: str
+    url: str | None
+    waiting: str | None
+    job: str
+    thread: str | None
+    tokens: int
+    usd: float | None
 
 
-def conversations(states: list[Path], id: str) -> dict[str, list[Message]]:
-    """Of each agent, in each of a job's rounds."""
-    for connection in _journals(states):
+class MergeReport(TypedDict):
+    """The totals include work that led to no pull request."""
+
+    opened: int
+    merged: int
+    closed: int
+    tokens: int
+    usd: float | None
+    usd_per_merged: float | None
+    pull_requests: list[PullRequestSummary]
+
+
+def stored_jobs(journals: Iterable[Path]) -> list[Job]:
+    return [job for connection in _connections(journals) for job in read_jobs(connection).values()]
+
+
+def conversations(journals: list[Path], id: str) -> dict[str, list[Message]]:
+    """Return the conversation of each agent in each of a job's rounds."""
+    for connection in _connections(journals):
         if id in read_jobs(connection):
             trials = sorted(trials_like(connection, f"{id}-"), key=lambda trial: (len(trial), trial))
             return {
@@ -30,12 +60,12 @@ def conversations(states: list[Path], id: str) -> dict[str, list[Message]]:
                 for trial in trials
                 for agent, messages in read_conversations(connection, trial).items()
             }
-    raise InputError(f"There is no job `{id}`. {suggest(id, [job.id for job in stored_jobs(states)])}")
+    raise InputError(f"There is no job `{id}`. {suggest(id, [job.id for job in stored_jobs(journals)])}")
 
 
-def _journals(states: Iterable[Path]) -> Iterator[Connection]:
-    for state in sorted(states):
-        store = Store(state, create=False)
+def _connections(journals: Iterable[Path]) -> Iterator[Connection]:
+    for journal in sorted(journals):
+        store = Store(journal, create=False)
         try:
             with store.connect() as connection:
                 yield connection
@@ -43,22 +73,28 @@ def _journals(states: Iterable[Path]) -> Iterator[Connection]:
             store.close()
 
 
-def entry(job: Job, change: Change) -> dict[str, Any]:
-    own = {key: getattr(change, key) for key in ("repo", "branch", "base", "state", "title", "number")}
-    return own | {
-        "commit": change.draft or change.start,
-        "url": change.url or None,
-        "waiting": change.waiting or None,
-        "job": job.id,
-        "thread": job.link or None,
-        **job.cost(change)._asdict(),
-    }
+def summarise_change(job: Job, change: Change) -> PullRequestSummary:
+    cost = job.cost(change)
+    return PullRequestSummary(
+        repo=change.repo,
+        branch=change.branch,
+        base=change.base,
+        state=change.state,
+        title=change.title,
+        number=change.number,
+        commit=change.draft or change.start,
+        url=change.url or None,
+        waiting=change.waiting or None,
+        job=job.id,
+        thread=job.link or None,
+        tokens=cost.tokens,
+        usd=cost.usd,
+    )
 
 
-def report(jobs: Iterable[Job]) -> dict[str, Any]:
-    """On a plain remote, a pushed branch stands for a pull request. The totals include work that led to none."""
+def report(jobs: Iterable[Job]) -> MergeReport:
     jobs = list(jobs)
-    pulls = [entry(job, change) for job in jobs for change in job.changes if change.state != "draft"]
+    pulls = [summarise_change(job, change) for job in jobs for change in job.changes if change.state != "draft"]
     costs = [job.cost() for job in jobs]
     usd = None if any(cost.usd is None for cost in costs) else sum(cost.usd or 0 for cost in costs)
     merged = sum(pull["state"] == "merged" for pull in pulls)
@@ -73,12 +109,12 @@ def report(jobs: Iterable[Job]) -> dict[str, Any]:
     }
 
 
-def summary(found: dict[str, Any]) -> str:
+def summary(found: MergeReport) -> str:
     total = amount(Cost(found["tokens"], found["usd"]))
     first = f"{found['merged']} of {found['opened']} pull requests were merged. All work took {total}."
     return "\n".join([first, *map(in_words, found["pull_requests"])])
 
 
-def in_words(pull: dict[str, Any]) -> str:
+def in_words(pull: PullRequestSummary) -> str:
     name = pull["url"] or f"{pull['repo']}, branch {pull['branch']}"
     return f"{name} ({pull['state']}; {amount(Cost(pull['tokens'], pull['usd']))}): {pull['title']}"

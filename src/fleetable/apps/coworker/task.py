@@ -1,9 +1,11 @@
-"""One job with no Slack: a task on a repository, from the command line."""
+"""`run_task` gives the coworker one job on one repository, without Slack."""
 
 import asyncio
 import logging
 import uuid
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,18 @@ from fleetable.apps.coworker.coworker import Coworker, open_desk
 from fleetable.apps.coworker.forge import connect
 from fleetable.apps.coworker.jobs import MAX_MESSAGE, Job, ThreadMessage, put_job, read_jobs
 from fleetable.apps.coworker.remote import Remote
-from fleetable.apps.coworker.report import entry
-from fleetable.apps.coworker.settings import POLICIES, Author, CoworkerSettings, Repo
+from fleetable.apps.coworker.report import PullRequestSummary, summarise_change
+from fleetable.apps.coworker.settings import POLICIES, Author, CoworkerSettings, Repo, is_address
 from fleetable.core.errors import FleetableError, InputError, Stopped
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
+from fleetable.core.setting_names import named_by_flags, setting_name
+from fleetable.core.settings import validated
 from fleetable.core.yamlfile import YamlFile, read_yaml
 from fleetable.journal.store import Store
 from fleetable.models.settings import ModelSettings
 from fleetable.sandbox.git import GitError, git
-from fleetable.study.run.oneoff import default_folder
+from fleetable.study.run.oneoff import JobLimits, default_folder, jobs_folder
 from fleetable.study.spec.arms import validate
 
 log = logging.getLogger(__name__)
@@ -28,101 +32,192 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 0.2
 
 
-async def locate(repo: str, remote: str | None) -> str:
-    """The top of the repository that a path is in, or the address of one of its remotes."""
-    if ":" in repo.partition("/")[0] and not remote:
-        return repo
-    path = Path(repo).expanduser().resolve()
-    try:
-        if remote:
-            url = await git("-C", path, "remote", "get-url", "--", remote)
-            return url if ":" in url.partition("/")[0] else str(path / url)
-        up = await git("-C", path, "rev-parse", "--show-cdup")
-        await git("-C", path, "rev-parse", "--verify", "HEAD")
-    except GitError:
-        needs = f"the remote `{remote}`" if remote else "a commit"
-        raise InputError(f"this is not a git repository with {needs}. Name one with --repo.", path) from None
-    return str((path / up).resolve())
+@dataclass(frozen=True, kw_only=True)
+class TaskOptions:
+    """An option that is given takes the place of the same key in `config`."""
+
+    task: str
+    repo: str = "."
+    """The repository is given by a folder within it, or by its URL."""
+    model: ModelSettings | None = None
+    checks: Sequence[str] = ()
+    """These commands must pass before anything is pushed."""
+    remote: str | None = None
+    """With the name of one of the folder's remotes, the work goes there and not to the folder."""
+    base: str | None = None
+    api: str | None = None
+    token_env: str | None = None
+    merge: bool = False
+    watch: bool = False
+    """Whether to answer reviews and checks until the pull request is merged or closed. `merge` implies it."""
+    reply: str | None = None
+    """This text adds to a task that has run before."""
+    config: Path | None = None
+    """This YAML file holds more of a channel's keys, such as `sandbox` and `policy`."""
+    limits: JobLimits = JobLimits()
+    folder: Path | None = None
+    """The journal goes here. By default the folder is named after the task and the options."""
 
 
-def settings_for(
-    config: Path | None, model: ModelSettings | None, repo: dict[str, Any], limits: dict[str, Any], *, merge: bool
-) -> CoworkerSettings:
-    """Flags go over the file's keys. One that was not given is None."""
-    file = read_yaml(config) if config else YamlFile(Path("fleetable task"))
-    if not model and "model" not in file.data:
-        raise InputError("Name a model with --model, as in --model anthropic/claude-sonnet-4-5.")
-    if "repos" in file.data or (merge and "policy" in file.data):
-        key = "repos" if "repos" in file.data else "policy"
-        raise file.error((key,), f"`{key}` is given by {'--repo' if key == 'repos' else '--merge'} here. Remove it.")
-    own = {"model": model, "repos": [repo], "policy": str(POLICIES / "merge.cedar") if merge else None}
-    if isinstance(stated := file.data.get("limits") or {}, dict):
-        own["limits"] = stated | {key: value for key, value in limits.items() if value is not None}
-    settings = validate(CoworkerSettings, file.data | {key: value for key, value in own.items() if value}, file)
-    if merge and not settings.repos[0].forge:
-        raise InputError("--merge needs a pull request, and so a forge. Give --remote or --api.")
-    return settings
+@dataclass(frozen=True)
+class TaskResult:
+    job: str
+    answer: str
+    problem: str | None
+    """This says why the last round did not end well, if it didn't."""
+    branch: str | None
+    pull_request: PullRequestSummary | None
+    rounds: int
+    tokens: int
+    usd: float | None
+    folder: Path
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"folder": str(self.folder)}
 
 
-def home_of(task: str, settings: CoworkerSettings) -> Path:
-    """The same command finds the same folder, also with a higher cap or with --merge."""
-    return default_folder("task", task, {key: value for key, value in settings.plain().items() if key != "policy"})
-
-
-def homes() -> list[Path]:
-    return list(default_folder("task", "", {}).parent.glob("*"))
-
-
-async def run_task(
-    home: Path, root: Path, task: str, settings: CoworkerSettings, *, reply: str | None = None, watch: bool = False
-) -> dict[str, Any]:
-    """The same task in the same folder goes on from where it stood, and then looks at its pull request again."""
-    if not 0 < len(task.strip()) <= MAX_MESSAGE or len(reply or "") > MAX_MESSAGE:
+async def run_task(options: TaskOptions) -> TaskResult:
+    """Do the task. The same task in the same folder goes on from where it stood, and looks at its pull request again."""
+    if not 0 < len(options.task.strip()) <= MAX_MESSAGE or len(options.reply or "") > MAX_MESSAGE:
         raise InputError(f"Say what you want done, in up to {MAX_MESSAGE:,} characters.")
-    folder = Folder(root.absolute(), home.absolute() / ".fleetable")
+    settings = await settings_for(options)
+    home = options.folder or _default_folder(options.task, settings)
+    root = options.config.parent if options.config else Path()
+    job = await run_job(
+        Folder(root.absolute(), home.absolute() / ".fleetable"),
+        settings,
+        options.task,
+        reply=options.reply,
+        watch=options.watch or options.merge,
+    )
+    return task_result(job, home)
+
+
+async def run_job(
+    folder: Folder, settings: CoworkerSettings, task: str, *, reply: str | None = None, watch: bool = False
+) -> Job:
+    """Do a task under a channel's whole settings, which may name several repositories."""
     settings.check(folder)
-    log.info("The journal is in %s.", home)
+    log.info("The journal is in %s.", folder.state.parent)
     async with open_desk(folder, settings, is_channel=False) as desk:
         job = await _job_for(desk, task)
         for text in filter(None, (task, reply)):
             desk.hear(job, ThreadMessage(digest(text), settings.acting_for(), text))
         if job.state == "idle":
-            log.info("This task has run before. `--reply TEXT` says more about it.")
-        telling = asyncio.create_task(_tell(job))
+            log.info("This task has run before. Use %s to say more about it.", setting_name("reply"))
+        progress = asyncio.create_task(_log_progress(job))
         try:
             await desk.tend(job, wait=watch)
         finally:
-            telling.cancel()
+            progress.cancel()
         if job.state == "paused":
             raise Stopped(
                 job.problem + "\nFix that, and the same command goes on." * ("same command" not in job.problem)
             )
-    change = next((entry(job, change) for change in reversed(job.changes) if change.state != "draft"), None)
-    return {
-        "job": job.id,
-        "answer": job.posts[f"answer {job.round - 1}"].text,
-        "problem": job.problem or None,
-        "branch": change and change["branch"],
-        "pull_request": change,
-        "rounds": job.round - 1,
-        **job.cost()._asdict(),
-        "folder": str(home),
+    return job
+
+
+def task_result(job: Job, folder: Path) -> TaskResult:
+    pushed = [change for change in job.changes if change.state != "draft"]
+    cost = job.cost()
+    return TaskResult(
+        job=job.id,
+        answer=job.posts[f"answer {job.round - 1}"].text,
+        problem=job.problem or None,
+        branch=pushed[-1].branch if pushed else None,
+        pull_request=summarise_change(job, pushed[-1]) if pushed else None,
+        rounds=job.round - 1,
+        tokens=cost.tokens,
+        usd=cost.usd,
+        folder=folder,
+    )
+
+
+async def _repo(options: TaskOptions) -> Repo:
+    values = {
+        "url": await _locate(options.repo, options.remote),
+        "checks": list(options.checks),
+        "base": options.base,
+        "api": options.api,
+        "token_env": options.token_env,
     }
+    return validated(Repo, values)
 
 
-async def catch_up(states: list[Path]) -> None:
-    """People merge a task's branch after its command has ended, so a report has to look."""
-    for state in states:
-        with closing(Store(state, create=False)) as store:
-            if only := store.try_lock("coworker"):  # otherwise the task is running, and looks for itself
-                with only:
-                    with store.connect() as connection:
-                        jobs = read_jobs(connection)
-                    for job in jobs.values():
-                        await _look_at(job, store)
+async def _locate(repo: str, remote: str | None) -> str:
+    """Return the top of the repository that a path is in, or the address of one of its remotes."""
+    if is_address(repo) and not remote:
+        return repo
+    path = Path(repo).expanduser().resolve()
+    try:
+        if remote:
+            url = await git("-C", path, "remote", "get-url", "--", remote)
+            return url if is_address(url) else str(path / url)
+        up = await git("-C", path, "rev-parse", "--show-cdup")
+        await git("-C", path, "rev-parse", "--verify", "HEAD")
+    except GitError:
+        needs = f"the remote `{remote}`" if remote else "a commit"
+        raise InputError(
+            f"this is not a git repository with {needs}. Name one with {setting_name('repo')}.", path
+        ) from None
+    return str((path / up).resolve())
 
 
-async def _look_at(job: Job, store: Store) -> None:
+async def settings_for(options: TaskOptions) -> CoworkerSettings:
+    """Lay the options over the keys of their `config` file."""
+    repo = await _repo(options)
+    file = read_yaml(options.config) if options.config else YamlFile(Path("fleetable task"))
+    merge = setting_name("merge")
+    if not options.model and "model" not in file.data:
+        raise InputError(
+            f"Name a model with {setting_name('model.name', 'model')}, such as anthropic/claude-sonnet-4-5."
+        )
+    if "repos" in file.data:
+        raise file.error(("repos",), f"`repos` is given by {setting_name('repo')} here. Remove it.")
+    if options.merge and "policy" in file.data:
+        raise file.error(("policy",), f"`policy` is given by {merge} here. Remove it.")
+    if options.merge and not repo.forge:
+        remedy = f"Give {setting_name('remote')} or {setting_name('api')}."
+        raise InputError(f"{merge} needs a pull request, and so a forge. {remedy}")
+
+    data = file.data | {"repos": [repo.plain()]}
+    if options.model:
+        data["model"] = options.model
+    if options.merge:
+        data["policy"] = str(POLICIES / "merge.cedar")
+    limits = data.get("limits") or {}
+    if isinstance(limits, dict):  # anything else is reported below, at its line
+        data["limits"] = limits | options.limits.as_settings()
+    with named_by_flags({}):  # the options are valid by now, so a fault is at a key of the file
+        return validate(CoworkerSettings, data, file)
+
+
+def _default_folder(task: str, settings: CoworkerSettings) -> Path:
+    """The policy is left out, so that the same task finds the same folder with or without `merge`."""
+    return default_folder("task", task, {key: value for key, value in settings.plain().items() if key != "policy"})
+
+
+def task_journals(folder: Path | None = None) -> list[Path]:
+    """Return the journal's folder of the task in `folder`, or those of all tasks that ran in their default folders."""
+    folders = [folder] if folder else jobs_folder("task").glob("*")
+    return [home / ".fleetable" for home in folders]
+
+
+async def catch_up(journals: list[Path]) -> None:
+    """Update what became of each task's branch. People merge it after the task has ended, so a report has to look."""
+    for journal in journals:
+        with closing(Store(journal, create=False)) as store:
+            lock = store.try_lock("coworker")
+            if not lock:
+                continue  # the task is running, and looks for itself
+            with lock:
+                with store.connect() as connection:
+                    jobs = read_jobs(connection)
+                for job in jobs.values():
+                    await _update_changes(job, store)
+
+
+async def _update_changes(job: Job, store: Store) -> None:
     for change in (change for change in job.changes if change.is_followed):
         try:
             async with connect() as http:
@@ -154,14 +249,17 @@ def _places(repos: dict[str, dict[str, Any]]) -> set[tuple[str, str | None]]:
     return {(repo["url"], repo.get("base")) for repo in repos.values()}
 
 
-async def _tell(job: Job) -> None:
-    told, last = set(job.posts), ""
+async def _log_progress(job: Job) -> None:
+    logged_posts = set(job.posts)
+    logged_status = ""
     while True:
         await asyncio.sleep(TICK_SECONDS)
         for id, post in list(job.posts.items()):
-            if id not in told and post.kind != "answer" and job.state != "paused":
-                told.add(id)
+            if id not in logged_posts and post.kind != "answer" and job.state != "paused":
+                logged_posts.add(id)
                 log.info("%s", f"{post.text} {post.link}".strip())
         waits = (f"Waiting {change.waiting}" for change in job.changes if change.waiting)
-        if (now := job.doing or next(waits, "")) and now != last:
-            log.info("%s", last := now)
+        status = job.doing or next(waits, "")
+        if status and status != logged_status:
+            logged_status = status
+            log.info("%s", status)

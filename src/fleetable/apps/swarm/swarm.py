@@ -1,67 +1,109 @@
-"""A swarm at work on a user's repository. All that it ever writes there is one branch."""
+"""`swarm` puts workers on a user's repository, and publishes what passes the check as one branch."""
 
+import asyncio
 import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fleetable.agent.trial import workspaces_of
-from fleetable.core.errors import InputError
-from fleetable.core.files import write_whole
-from fleetable.sandbox.checkout import REPOSITORY
-from fleetable.sandbox.git import GitError, git
-from fleetable.study.spec.arms import CONTROL
-from fleetable.study.spec.design import Design
+from fleetable.apps.swarm.branch import find_repository, publish, starting_point
+from fleetable.core.errors import Stopped
+from fleetable.core.templates import literal
+from fleetable.models.settings import ModelSettings
+from fleetable.study.io.export import ExportRow
+from fleetable.study.run.oneoff import JobLimits, default_folder, run_once, without_none
+from fleetable.study.run.runner import Progress
 
 log = logging.getLogger(__name__)
 
+DEFAULT_TURNS = 100
 
-async def find_repository(path: Path) -> Path:
+
+@dataclass(frozen=True, kw_only=True)
+class SwarmOptions:
+    goal: str
+    check: str
+    """This command runs in a sandbox, and only a change that passes it lands."""
+    model: ModelSettings
+    repo: Path = Path()
+    agents: int = 4
+    branch: str | None = None
+    """The result goes to this new branch. By default it is named after the job's folder."""
+    protect: Sequence[str] = ()
+    """No worker may change a path that matches one of these globs."""
+    edit_tests: bool = False
+    review: bool = False
+    worker: str | None = None
+    """With the name of a preset, such as claude-code, the workers are outside agents."""
+    image: str | None = None
+    setup: str | None = None
+    network: bool = False
+    limits: JobLimits = JobLimits()
+    ray: str | None = None
+    folder: Path | None = None
+    """The journal goes here. By default the folder is named after the goal and the options."""
+
+
+@dataclass(frozen=True)
+class SwarmResult:
+    branch: str
+    head: str | None
+    summary: str
+    check_passes: bool
+    figures: Mapping[str, Any]
+    """These are the fleet's own counts, such as `merged` and `conflicts`."""
+    folder: Path
+    trial: ExportRow
+
+    def as_json(self) -> dict[str, Any]:
+        return {"branch": self.branch, "head": self.head, "study": str(self.folder), **self.trial, **self.figures}
+
+
+async def swarm(options: SwarmOptions, watch: Callable[[Progress], None] | None = None) -> SwarmResult:
+    """Work towards the goal. If the work stops early, what has landed is published, and the same call goes on."""
+    repository = await find_repository(options.repo)
+    settings = _study_settings(options)
+    folder = options.folder or default_folder("swarm", options.goal, settings | {"repo": str(repository)})
+    folder = folder.absolute()
+    branch = options.branch or "swarm/" + re.sub(r"[^\w-]+", "-", folder.name)
+    settings["fleet"] |= await starting_point(repository, branch, folder)
     try:
-        bare = await git("-C", path, "rev-parse", "--is-bare-repository") == "true"
-        root = Path(await git("-C", path, "rev-parse", "--absolute-git-dir" if bare else "--show-toplevel"))
-    except GitError:
-        raise InputError("this is no git repository. Make it one with `git init`.", path) from None
-    if root != path.resolve():
-        log.info("The workers and the check start at the repository's root, %s.", root)
-    return root
+        trial = await run_once(folder, options.goal, settings, watch, options.ray)
+    except (Stopped, asyncio.CancelledError):
+        if await publish(repository, branch, folder, even_empty=False):
+            log.info("What has landed so far is on the branch %s.", branch)
+        raise
+    figures = trial["fleet"]
+    return SwarmResult(
+        branch=branch,
+        head=await publish(repository, branch, folder),
+        summary=trial["output"],
+        check_passes=bool(figures.get("check_passes")),
+        figures=figures,
+        folder=folder,
+        trial=trial,
+    )
 
 
-async def starting_point(repository: Path, branch: str, folder: Path) -> dict[str, Any]:
-    """The `fleet` keys for the commit that was HEAD when this command first ran."""
-    try:
-        await git("check-ref-format", f"refs/heads/{branch}")
-    except GitError:
-        raise InputError(f"`{branch}` can't be a branch's name. Name another with --branch.") from None
-    ours, start = folder / "branch", folder / "start"
-    if await _commit(repository, f"refs/heads/{branch}") and not (ours.exists() and ours.read_text() == branch):
-        raise InputError(f"the branch `{branch}` exists, and is left alone. Name a new one with --branch.", repository)
-    write_whole(ours, branch)
-    if not start.exists():
-        write_whole(start, await _commit(repository, "HEAD"))
-        log.info("The work starts from HEAD, without any uncommitted changes.")
-    return {"repo": str(repository), "commit": commit} if (commit := start.read_text()) else {}
-
-
-async def publish(repository: Path, branch: str, folder: Path, *, even_empty: bool = True) -> str | None:
-    """Move the branch forward to what has landed, and give its head. Git refuses if the user has it checked out."""
-    design = Design(folder)
-    trial = design.trial_id(design.arms[CONTROL], design.items[0], 0)
-    source = workspaces_of(design.folder.state, trial) / REPOSITORY
-    if not (source / "refs/heads/main").exists():
-        return None
-    head = await git("--git-dir", source, "rev-parse", "main")
-    if not even_empty and (head == (folder / "start").read_text() or not await _commit(source, "main^")):
-        return None
-    fetch = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-    try:
-        if head != await _commit(repository, f"refs/heads/{branch}"):
-            await git("-C", repository, *fetch, source, f"refs/heads/main:refs/heads/{branch}")
-    except GitError as error:
-        raise InputError(
-            f"{error.detail}\nThe work is safe. Run the same command with another --branch.", repository
-        ) from None
-    return head
-
-
-async def _commit(repository: Path, revision: str) -> str:
-    return await git("-C", repository, "rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", ok=1)
+def _study_settings(options: SwarmOptions) -> dict[str, Any]:
+    fleet: dict[str, Any] = {
+        "kind": "swarm",
+        "n": options.agents,
+        "check": literal(options.check),
+        "protect_tests": not options.edit_tests,
+        "review": options.review,
+    }
+    if options.protect:
+        fleet["protect"] = list(options.protect)
+    if options.worker:
+        fleet["worker"] = {"preset": options.worker}
+    setup = literal(options.setup) if options.setup else options.setup
+    return {
+        "model": options.model.plain(),
+        "context": "cliff",
+        "sandbox": without_none(image=options.image, setup=setup, network=options.network),
+        "limits": replace(options.limits, turns=options.limits.turns or DEFAULT_TURNS).as_settings(),
+        "fleet": fleet,
+    }

@@ -16,14 +16,20 @@ Report = Annotated[bool, typer.Option("--report", help="Say how many pull reques
 Show = Annotated[str | None, typer.Option(metavar="JOB", help="Print a job's transcript.")]
 
 
-def say_jobs(states: list[Path], job: str | None, as_json: bool) -> None:
+def say_jobs(journals: list[Path], job: str | None, as_json: bool) -> None:
+    """Print one job's transcript, or without a job the report on all of them."""
     from fleetable.apps.coworker import report
     from fleetable.core.messages import as_text
 
-    if not job:
-        found = report.report(report.stored_jobs(states))
-        return output.say_json(found) if as_json else output.say(report.summary(found))
-    agents = report.conversations(states, job)
+    if job:
+        agents = report.conversations(journals, job)
+        if as_json:
+            output.say_json({agent: [message.chat() for message in messages] for agent, messages in agents.items()})
+        else:
+            output.say("\n\n".join(f"━━ {agent}\n\n{as_text(messages)}" for agent, messages in agents.items()))
+        return
+    merges = report.report(report.stored_jobs(journals))
     if as_json:
-        return output.say_json({agent: [message.chat() for message in said] for agent, said in agents.items()})
-    return output.say("\n\n".join(f"━━ {agent}\n\n{as_text(said)}" for agent, said in agents.items()))
+        output.say_json(merges)
+    else:
+        output.say(report.summary(merges))
