@@ -148,12 +148,12 @@ def serve(
     """Offer the shortlist, and take verdicts, over HTTP."""
     from fleetable.apps.funnel.server import serve
 
-    token, told = server_token()
+    token = server_token()
 
     def ready(url: str) -> None:
-        output.say(f"Serving GET {url}/shortlist and POST {url}/verdicts\n{told}")
+        output.say(f"Serving GET {url}/shortlist and POST {url}/verdicts\n{token.notice}")
 
-    waiting.until_stopped(serve(folder, port, token, ready))
+    waiting.until_stopped(serve(folder, port, token.value, ready))
 
 
 @app.command()

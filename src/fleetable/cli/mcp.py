@@ -35,5 +35,7 @@ def mcp(
     if port is None:
         os.dup2(output.stdout().fileno(), 1)  # the SDK takes it from there, and keeps stray prints off it too
         return waiting.until_stopped(server.run_stdio_async())
-    token, told = server_token()
-    return waiting.until_stopped(serve_http(server, port, token, lambda at: output.say(f"Serving MCP at {at}\n{told}")))
+    token = server_token()
+    return waiting.until_stopped(
+        serve_http(server, port, token.value, lambda at: output.say(f"Serving MCP at {at}\n{token.notice}"))
+    )

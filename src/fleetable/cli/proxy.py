@@ -50,7 +50,8 @@ def proxy(
         {pair.partition("=")[0]: pair.partition("=")[2] for pair in pairs or ()} for pairs in (header, env)
     )
     upstream = settings_from_flags(Server, command=command, url=url, headers=headers, env=variables, oauth=bool(url))
-    folder, (token, told) = Folder(Path.cwd()), server_token()
+    folder = Folder(Path.cwd())
+    token = server_token()
     identity = Identity(agent, principal or getpass.getuser(), load_policy(policy, folder))
     waiting.until_stopped(
         serve(
@@ -58,8 +59,8 @@ def proxy(
             identity,
             folder,
             port,
-            token,
-            lambda at: output.say(f"Serving MCP at {at}\n{told}"),
+            token.value,
+            lambda at: output.say(f"Serving MCP at {at}\n{token.notice}"),
             accept=freeze,
         )
     )

@@ -53,11 +53,11 @@ def serve(
         if context == "cliff"
         else None
     )
-    token, told = server_token()
+    token = server_token()
 
     def ready(url: str) -> None:
-        output.say(f"Serving {model} at {url} (for OpenAI clients, {url}/v1).\n{told}")
+        output.say(f"Serving {model} at {url} (for OpenAI clients, {url}/v1).\n{token.notice}")
 
     waiting.until_stopped(
-        serve(upstream, settings_from_flags(Limits, usd=usd, tokens=tokens), cliff, folder, port, token, ready)
+        serve(upstream, settings_from_flags(Limits, usd=usd, tokens=tokens), cliff, folder, port, token.value, ready)
     )

@@ -28,19 +28,19 @@ def view(
 
     from fleetable.servers.viewer.server import serve
 
-    token, told = server_token()
-    shown = token if token in told else None  # one from the environment stays out of logs
+    token = server_token()
+    shown = token.value if token.is_generated else None
 
     def ready(url: str) -> None:
         gc.freeze()  # or a page that makes many objects would wait while all of the study's are looked over
-        link = f"{url}/?{urlencode({'token': token})}"
+        link = f"{url}/?{urlencode({'token': token.value})}"
         if as_json:
             output.say_json({"url": url, "token": shown})
         else:
-            output.say(f"Viewing {study} at {link if shown else url}\n{told}")
+            output.say(f"Viewing {study} at {link if shown else url}\n{token.notice}")
         if output.stdout().isatty() if browser is None else browser:
             threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()
 
     sys.setswitchinterval(0.0005)  # or each row of a page would wait 5 ms for the thread that reads the study again
     gc.set_threshold(50_000)
-    waiting.until_stopped(serve(study, port, token, ready))
+    waiting.until_stopped(serve(study, port, token.value, ready))

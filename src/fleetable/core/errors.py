@@ -18,6 +18,7 @@ class InputError(FleetableError):
         place = f"{file}:{line}" if file and line else file
         super().__init__(f"{place}: {problem}" if place else problem)
         self.problem = problem
+        self.file = file
 
 
 class Stopped(FleetableError):

@@ -8,9 +8,10 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
-from fleetable.core.errors import shorten, suggest
+from fleetable.core.errors import InputError, shorten, suggest
 from fleetable.core.folder import is_reference
 from fleetable.core.registry import Registry
+from fleetable.core.setting_names import setting_name
 from fleetable.core.templates import CHECK
 from fleetable.core.yamlfile import Location
 
@@ -118,7 +119,7 @@ def first_problem(error: ValidationError) -> tuple[Location, str]:
         said = re.sub(r"^\w+ (?=should )", "", first["msg"]).partition(" after validation")[0]
         expected = "should be a section of `key: value` lines" if first["type"] == "model_type" else said
         problem = f"{expected}, not {shorten(repr(first['input']), 60)}."
-    return location, f"`{dotted(location)}`: {problem}" if location else problem
+    return location, f"{setting_name(dotted(location))}: {problem}" if location else problem
 
 
 def listed(value: Any) -> Any:
@@ -141,6 +142,14 @@ def dotted(location: Location) -> str:
 
 
 S = TypeVar("S", bound=Settings)
+
+
+def validated(section: type[S], values: dict[str, Any]) -> S:
+    """Validate values that came from no file, such as a function's options or a command's flags."""
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        raise InputError(first_problem(error)[1]) from None
 
 
 def text_or(section: type[S], value: Any) -> str | S:

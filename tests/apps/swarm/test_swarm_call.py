@@ -46,5 +46,5 @@ async def test_a_cancelled_swarm_publishes_what_has_landed_and_the_same_call_fin
 
 
 async def test_a_branch_that_exists_is_left_alone(options):
-    with pytest.raises(InputError, match="left alone. Name a new one with `branch`"):
+    with pytest.raises(InputError, match=r"left alone\. Name a new one with `branch`"):
         await swarm(replace(options, branch="main"))

@@ -16,6 +16,7 @@ from fleetable.agent.tools.source import ToolSource
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.secrets import without_credentials
+from fleetable.core.setting_names import setting_name
 from fleetable.core.settings import Settings, VariableName, at_key, listed
 from fleetable.runtime.prices import check_prices
 from fleetable.study.spec.design import find_study
@@ -25,6 +26,11 @@ FOR_CODE = ("bash", "read_file", "write_file", "edit_file")
 DAY = 86_400
 
 Texts = Annotated[list[str], BeforeValidator(listed)]
+
+
+def is_address(repository: str) -> bool:
+    """Whether git takes this for a URL or `host:path`, and not for a local path."""
+    return ":" in repository.partition("/")[0]
 
 
 class Repo(Settings):
@@ -51,7 +57,9 @@ class Repo(Settings):
     def _no_credentials(cls, url: str) -> str:
         if url.startswith("http"):
             if "@" in urlsplit(url).netloc:
-                raise ValueError("must not hold credentials. Name the token's variable with `token_env`.")
+                raise ValueError(
+                    f"must not hold credentials. Name the token's variable with {setting_name('token_env')}."
+                )
             return without_credentials(url).rstrip("/")
         return url
 
@@ -65,7 +73,7 @@ class Repo(Settings):
 
     @property
     def is_local(self) -> bool:
-        return ":" not in self.url.partition("/")[0]
+        return not is_address(self.url)
 
     @property
     def slug(self) -> str:
