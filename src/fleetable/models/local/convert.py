@@ -1,10 +1,10 @@
-"""SmolLM2's safetensors as an 8-bit GGUF file."""
+"""Converts the safetensors of SmolLM2 or SmolLM3 to a quantised GGUF file."""
 
 import json
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
@@ -12,34 +12,70 @@ from numpy.typing import NDArray
 
 from fleetable.core.errors import InputError
 
-_SMOLLM_SPLITTERS = ["Digits", "ByteLevel"]
+_TYPES = gguf.GGMLQuantizationType
+
+
+class _Family(NamedTuple):
+    """How the models of one family are written as GGUF."""
+
+    architecture: gguf.MODEL_ARCH
+    splitters: tuple[str, ...]
+    """The steps of its published pre-tokenizer, by which the family is recognised."""
+    pre_tokenizer: str
+    """llama.cpp's name for those steps. A wrong name would load, and then quietly spoil every answer."""
+    weights: gguf.GGMLQuantizationType
+    template: str
+    """Our own chat template, since neither published one shows the model its earlier tool calls."""
+
+
+_FAMILIES = {
+    "llama": _Family(gguf.MODEL_ARCH.LLAMA, ("Digits", "ByteLevel"), "smollm", _TYPES.Q8_0, "chatml_tools.jinja"),
+    "smollm3": _Family(gguf.MODEL_ARCH.SMOLLM3, ("Split", "ByteLevel"), "smaug-bpe", _TYPES.Q4_0, "smollm3.jinja"),
+}
 
 
 def convert(source: Path, target: Path) -> None:
-    config, tokenizer = _read(source / "config.json"), _read(source / "tokenizer.json")
-    splitters = [step["type"] for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])]
-    # llama.cpp knows each tokenizer by name. A wrong name would load, and then spoil every answer quietly.
-    if config.get("model_type") != "llama" or config.get("rope_scaling") or splitters != _SMOLLM_SPLITTERS:
-        raise InputError(
-            "Only the SmolLM2 family is converted from safetensors. Name a GGUF repository or file instead."
-        )
-    writer = gguf.GGUFWriter(target, "llama", use_temp_file=True)
+    """Write the model in the folder `source` to the file `target`."""
+    config = _read(source / "config.json")
+    tokenizer = _read(source / "tokenizer.json")
+    family = _family_of(config, tokenizer)
+    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[family.architecture], use_temp_file=True)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{family.weights.name}"])
+    writer.add_chat_template(files("fleetable.models.local").joinpath(family.template).read_text())
+    writer.add_tokenizer_pre(family.pre_tokenizer)
     _describe_model(writer, config)
     _describe_tokenizer(writer, tokenizer, config)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(family.architecture, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, tensor in _tensors(source):
-        count = heads.get(name.split(".")[-2])
-        # Transformers rotates the two halves of a head; llama.cpp rotates neighbouring pairs.
-        rows = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape) if count else tensor
-        kind = gguf.GGMLQuantizationType.Q8_0 if tensor.ndim == 2 else gguf.GGMLQuantizationType.F32
-        writer.add_tensor(
-            str(names.get_name(name, try_suffixes=(".weight",))), gguf.quantize(rows, kind), raw_dtype=kind
-        )
+        if count := heads.get(name.split(".")[-2]):
+            # Transformers rotates the two halves of a head; llama.cpp rotates neighbouring pairs.
+            tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+        kind = _type_of(name, tensor, family)
+        gguf_name = str(names.get_name(name, try_suffixes=(".weight",)))
+        writer.add_tensor(gguf_name, gguf.quantize(tensor, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def _family_of(config: dict[str, Any], tokenizer: dict[str, Any]) -> _Family:
+    family = _FAMILIES.get(config.get("model_type", ""))
+    splitters = tuple(step["type"] for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", []))
+    if family is None or config.get("rope_scaling") or splitters != family.splitters:
+        raise InputError(
+            "Only SmolLM2 and SmolLM3 are converted from safetensors. Name a GGUF repository or file instead."
+        )
+    return family
+
+
+def _type_of(name: str, tensor: NDArray[np.float32], family: _Family) -> gguf.GGMLQuantizationType:
+    if tensor.ndim == 1:
+        return _TYPES.F32
+    if "embed_tokens" in name:  # It is also the output layer, where rounding costs the most accuracy.
+        return _TYPES.Q8_0
+    return family.weights
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -47,7 +83,6 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _describe_model(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -61,21 +96,22 @@ def _describe_model(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 
 def _describe_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], config: dict[str, Any]) -> None:
-    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     tokens = sorted(vocabulary, key=vocabulary.get)
-    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    # The server hides a control token from the reply, but must show one such as <think> or <tool_call>.
+    added = {
+        token["content"]: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        for token in tokenizer["added_tokens"]
+    }
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_types([added.get(token, gguf.TokenType.NORMAL) for token in tokens])
     writer.add_token_merges(
         [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
     )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    # The published template has no place for tools, and llama.cpp would drop them without a word.
-    writer.add_chat_template(files("fleetable.models.local").joinpath("chatml_tools.jinja").read_text())
 
 
 def _tensors(source: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
