@@ -9,17 +9,17 @@ class Allowance:
     Its state depends on the order of concurrent calls, so it is read only inside a step.
     """
 
-    __slots__ = ("_capped", "_held", "_limit", "_settled", "_used")
+    __slots__ = ("capped", "held", "limit", "settled", "used")
 
     def __init__(self, limit: int | None = None, parent: "Allowance | None" = None, used: int = 0) -> None:
-        self._limit = limit or 0
-        self._used = used
-        self._held = 0
-        self._settled: asyncio.Event = parent._settled if parent else asyncio.Event()
-        self._capped: tuple[Allowance, ...] = parent._capped if parent else ()
+        self.limit = limit or 0
+        self.used = used
+        self.held = 0
+        self.settled: asyncio.Event = parent.settled if parent else asyncio.Event()
+        self.capped: tuple[Allowance, ...] = parent.capped if parent else ()
         """This allowance and those above it, as far as they have a limit."""
         if limit is not None:
-            self._capped = (self, *self._capped)
+            self.capped = (self, *self.capped)
 
     def scope(self, limit: int | None, used: int = 0) -> "Allowance":
         """Give a smaller allowance, whose use counts against this one too."""
@@ -28,9 +28,9 @@ class Allowance:
     @property
     def left(self) -> int | None:
         """The tokens that are left under the tightest limit, or None if there is no limit."""
-        if not self._capped:
+        if not self.capped:
             return None
-        return min(scope._limit - scope._used for scope in self._capped)
+        return min(scope.limit - scope.used for scope in self.capped)
 
     async def hold(self, prompt: int, output: int) -> int:
         """Set tokens aside for a call, and say how many of them the reply may use: zero if none are left."""
@@ -38,17 +38,17 @@ class Allowance:
             output = min(output, left - prompt)
             if output <= 0:
                 return 0
-            if all(scope._used + scope._held + prompt + output <= scope._limit for scope in self._capped):
-                for scope in self._capped:
-                    scope._held += prompt + output
+            if all(scope.used + scope.held + prompt + output <= scope.limit for scope in self.capped):
+                for scope in self.capped:
+                    scope.held += prompt + output
                 break
-            self._settled.clear()
-            await self._settled.wait()
+            self.settled.clear()
+            await self.settled.wait()
         return output
 
     def settle(self, held: int, used: int) -> None:
         """Give back what a call held, and charge what it used."""
-        for scope in self._capped:
-            scope._held -= held
-            scope._used += used
-        self._settled.set()
+        for scope in self.capped:
+            scope.held -= held
+            scope.used += used
+        self.settled.set()

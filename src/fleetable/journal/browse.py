@@ -11,48 +11,66 @@ from fleetable.journal.steps import Step
 _BATCH = 1000
 
 
-def read_runs(connection: Connection) -> list[tuple[Any, ...]]:
-    """Each process that spent, the latest first, as its id and then its counters."""
-    return [tuple(row) for row in connection.execute(select(runs).order_by(runs.c.started.desc()))]
+class RunRecord(NamedTuple):
+    """One process's row in the ledger."""
+
+    id: str
+    started: float
+    spent_tokens: int
+    spent_nanos: int
+    held_tokens: int
+    held_nanos: int
+    unpriced_calls: int
 
 
-def count_results(connection: Connection) -> list[int | None]:
-    return [connection.scalar(select(func.count()).select_from(table)) for table in (trials, scores, marks)]
+class ResultCounts(NamedTuple):
+    trials: int
+    scores: int
+    marks: int
+
+
+def read_runs(connection: Connection) -> list[RunRecord]:
+    """Read the row of each process that opened a runtime, the latest first."""
+    return [RunRecord(*row) for row in connection.execute(select(runs).order_by(runs.c.started.desc()))]
+
+
+def count_results(connection: Connection) -> ResultCounts:
+    queries = (select(func.count()).select_from(table) for table in (trials, scores, marks))
+    return ResultCounts(*(connection.scalar(query) or 0 for query in queries))
 
 
 def read_failures(connection: Connection) -> dict[str, str]:
-    """The outcome of each trial that ended other than by its answer."""
+    """Read the outcome of each trial that ended other than by its answer."""
     return dict(connection.execute(select(trials.c.id, trials.c.outcome).where(trials.c.outcome != "completed")).all())
 
 
 def read_excerpts(connection: Connection, ids: Collection[str], length: int) -> dict[str, str]:
-    """The start of each trial's answer, or of its error if it has none."""
+    """Read the start of each trial's answer, or of its error if it has none."""
     text = case((trials.c.output == "", trials.c.error), else_=trials.c.output)
     return dict(connection.execute(select(trials.c.id, func.substr(text, 1, length)).where(trials.c.id.in_(ids))).all())
 
 
 def read_steps_of(connection: Connection, trial: str, agent: str) -> list[Step]:
-    """An agent's own sequence, and those that it set aside."""
-    return _steps(
-        connection, trial, steps.c.agent.between(agent, f"{agent}$")
-    )  # `$` sorts after `#`, and before any name's letter
+    """Read an agent's own sequence of steps, and the sequences that it set aside."""
+    # `$` sorts after `#`, and before any letter of a name.
+    return _steps(connection, trial, steps.c.agent.between(agent, f"{agent}$"))
 
 
 def read_steps_like(connection: Connection, trial: str, *kinds: str) -> list[Step]:
-    """Those whose kind starts with one of these."""
+    """Read a trial's steps whose kind starts with one of `kinds`."""
     return _steps(connection, trial, or_(*(steps.c.kind.startswith(kind, autoescape=True) for kind in kinds)))
 
 
 class StepCount(NamedTuple):
     agent: str
-    """Empty for the steps that any agent set aside: a large fleet has tens of thousands of such sequences."""
+    """It is empty for the steps that any agent set aside: a large fleet has tens of thousands of such sequences."""
     kind: str
     steps: int
     started: float
 
 
 def count_steps(connection: Connection, trial: str) -> list[StepCount]:
-    """In the order in which they began."""
+    """Count a trial's steps by agent and kind, in the order in which they began."""
     agent = case((steps.c.agent.contains("#"), ""), else_=steps.c.agent).label("agent")
     own = select(agent, steps.c.kind, steps.c.started).where(steps.c.trial == trial).subquery()
     first = func.min(own.c.started)
@@ -65,13 +83,13 @@ def all_messages(connection: Connection) -> Iterator[tuple[str, bytes]]:
 
 
 def all_turns(connection: Connection) -> Iterator[tuple[str, str, bytes | None]]:
-    """Each step's trial and inputs, with its result if that is a model's or a tool's."""
+    """Stream each step's trial and inputs, with its result if that is a model's or a tool's."""
     spoke = (steps.c.state == "done") & (steps.c.kind.startswith("model") | (steps.c.kind == "tool"))
     return _stream(connection, select(steps.c.trial, steps.c.inputs, case((spoke, steps.c.result), else_=null())))
 
 
 def all_endings(connection: Connection) -> Iterator[tuple[str, str]]:
-    """Each trial's answer with its error, and each score's reason."""
+    """Stream each trial's answer with its error, and each score's reason."""
     yield from _stream(connection, select(trials.c.id, trials.c.output + "\n" + trials.c.error))
     yield from _stream(connection, select(scores.c.trial, scores.c.reason).where(scores.c.reason != ""))
 

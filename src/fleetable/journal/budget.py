@@ -100,7 +100,7 @@ def _narrowed(outer: Amount | None, inner: Amount | None, spent: Amount) -> Amou
 
 
 def charged(connection: Connection) -> Cost:
-    """All that counts against the caps, with the reservations of runs that died."""
+    """Sum all that counts against the caps, with the reservations of runs that died."""
     tokens, nanos, unpriced = (int(total or 0) for total in direct(connection, _CHARGED)[0])
     return Cost(tokens, None if unpriced and not nanos else nanos / NANOS)
 
@@ -110,14 +110,14 @@ def is_alive(store: Store, run: str) -> bool:
 
 
 def in_flight(store: Store, connection: Connection) -> Cost:
-    """What live runs have reserved for calls that are not yet settled."""
+    """Sum what live runs have reserved for calls that are not yet settled."""
     holders = connection.execute(select(runs).where(runs.c.held_tokens > 0))
     live = [run for run in holders.all() if is_alive(store, run.id)]
     return Cost(sum(run.held_tokens for run in live), sum(run.held_nanos for run in live) / NANOS)
 
 
 def settled_runs(store: Store, connection: Connection) -> list[str] | None:
-    """All runs so far, unless one is under way."""
+    """List the ids of all runs so far, or give None if one is under way."""
     found = sorted(connection.scalars(select(runs.c.id)))
     return None if any(is_alive(store, run) for run in found) else found
 
@@ -146,7 +146,7 @@ class Ledger:
         writer.put(insert_new(runs), (self.id, time.time(), 0, 0, 0, 0, 0))
 
     async def reserve(self, worst: Cost) -> None:
-        """Wait until the worst case fits. Raises `Stopped` when it never will."""
+        """Wait until the worst case fits, or raise `Stopped` when it never will."""
         self.check()
         if not self._capped:
             return
@@ -156,12 +156,14 @@ class Ledger:
         await granted
 
     def settle(self, worst: Cost, actual: Cost) -> None:
+        """Replace a reservation with what the call really cost."""
         held = (-worst.tokens, -worst.nanos) if self._capped else (0, 0)
         self._writer.put(self._add, (actual.tokens, actual.nanos, *held, actual.usd is None))
         self.spent = self.spent.plus(actual)
         self._settled.set()
 
     def check(self) -> None:
+        """Raise the reason for which the run has stopped, if it has."""
         if self.stopped:
             raise self.stopped
 
@@ -176,11 +178,11 @@ class Ledger:
             await self._granting
 
     def leave(self) -> None:
-        """Once all is on disk: what this run still holds now counts as spent."""
+        """End this run, once all is on disk. What it still holds then counts as spent."""
         self._alive.release()
 
     def _add(self, connection: Connection, changes: list[tuple[int, ...]]) -> None:
-        """Each has an amount for each of the counters."""
+        """Add changes to this run's row. Each change has an amount for each counter."""
         direct(connection, _ADD, (*map(sum, zip(*changes, strict=True)), self.id))
 
     async def _grant(self) -> None:
@@ -201,8 +203,8 @@ class Ledger:
 
     async def _grant_some(self) -> None:
         self._settled.clear()
-        asks = [worst for worst, _ in islice(self._waiting, _ADMIT_AT_ONCE)]
-        admitted = await self._writer.call(partial(self._admit, asks))
+        requests = [worst for worst, _ in islice(self._waiting, _ADMIT_AT_ONCE)]
+        admitted = await self._writer.call(partial(self._admit, requests))
         if isinstance(admitted, Stopped):
             self._refuse(admitted)
             return
@@ -212,31 +214,31 @@ class Ledger:
                 self.settle(worst, Cost())
             else:
                 granted.set_result(None)
-        if admitted < len(asks):
+        if admitted < len(requests):
             waiting = asyncio.ensure_future(self._settled.wait())
             await asyncio.wait([waiting], timeout=POLL_SECONDS)  # another process's settling sends no signal
             waiting.cancel()
 
-    def _admit(self, asks: list[Cost], connection: Connection) -> int | Stopped:
-        """How many asks fit, or why none ever will. Raising would undo the rest of the transaction."""
+    def _admit(self, requests: list[Cost], connection: Connection) -> int | Stopped:
+        """Say how many reservations fit, or why none ever will. Raising would undo the rest of the transaction."""
         used = charged(connection)
         tokens, nanos = used.tokens, used.nanos
         grants = []
-        for ask in asks:
-            tokens, nanos = tokens + ask.tokens, nanos + ask.nanos
+        for request in requests:
+            tokens, nanos = tokens + request.tokens, nanos + request.nanos
             if self.budget.exceeded_by(tokens, nanos):
                 break
-            grants.append((0, 0, ask.tokens, ask.nanos, 0))
+            grants.append((0, 0, request.tokens, request.nanos, 0))
         if grants:
             self._add(connection, grants)
         elif not in_flight(self._writer.store, connection).tokens:
-            return self._explain(self.budget.exceeded_by(tokens, nanos), used, asks[0])
+            return self._explain(self.budget.exceeded_by(tokens, nanos), used, requests[0])
         return len(grants)
 
-    def _explain(self, cap: str | None, used: Cost, ask: Cost) -> Stopped:
+    def _explain(self, cap: str | None, used: Cost, request: Cost) -> Stopped:
         if cap == "usd":
-            state = f"${used.nanos / NANOS:.4g} of ${self.budget.usd:g} is charged, and the next call could cost ${ask.usd:.4g}"
+            state = f"${used.nanos / NANOS:.4g} of ${self.budget.usd:g} is charged, and the next call could cost ${request.usd:.4g}"
         else:
-            state = f"{used.tokens:,} of {self.budget.tokens:,} tokens are charged, and the next call could use {ask.tokens:,}"
+            state = f"{used.tokens:,} of {self.budget.tokens:,} tokens are charged, and the next call could use {request.tokens:,}"
         name = setting_name(f"limits.{cap}")
         return BudgetSpent(f"The budget is spent: {state}. Raise {name}, and the same command goes on.")

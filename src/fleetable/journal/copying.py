@@ -16,19 +16,17 @@ PAGE = 1000
 
 
 def copy_journal(folder: Path, target: str) -> dict[str, int]:
-    """The study uses the copy from then on, and the original stays. Gives the rows of each table."""
+    """Copy the journal, and count the rows of each table. The study then uses the copy, and the original stays."""
     url = location.parse(target, folder)
     with closing(Store(folder, create=False)) as source, source.connect() as reading:
-        if not source.exists or location.shown(source.url) == location.shown(url):
-            raise InputError(
-                "the journal is there already." if source.exists else "nothing has run here yet.", folder.parent
-            )
+        if not source.exists:
+            raise InputError("nothing has run here yet.", folder.parent)
+        if location.shown(source.url) == location.shown(url):
+            raise InputError("the journal is there already.", folder.parent)
         if (runs := settled_runs(source, reading)) is None:
             raise InputError("a run is under way. Copy the journal when it has ended.", folder.parent)
         if url == location.parse("sqlite", folder):  # what an earlier copy left behind is out of date
-            stamp = f"journal-{time.time_ns()}.db"
-            for old in folder.glob(f"{location.FILE}*"):
-                old.rename(old.with_name(old.name.replace(location.FILE, stamp)))
+            _set_old_file_aside(folder)
 
         def fill(writing: Connection) -> dict[str, int]:
             if writing.execute(select(schema.runs).limit(1)).first():
@@ -46,3 +44,9 @@ def copy_journal(folder: Path, target: str) -> dict[str, int]:
             counts = copy.write(fill)
     location.remember(folder, url)
     return counts
+
+
+def _set_old_file_aside(folder: Path) -> None:
+    stamp = f"journal-{time.time_ns()}.db"
+    for old in folder.glob(f"{location.FILE}*"):
+        old.rename(old.with_name(old.name.replace(location.FILE, stamp)))

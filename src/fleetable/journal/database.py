@@ -16,11 +16,11 @@ class Database(ABC):
 
     @abstractmethod
     def exists(self) -> bool:
-        """Whether a journal was ever made here. Asking makes nothing."""
+        """Say whether a journal was ever made here. Asking makes nothing."""
 
     @abstractmethod
     def prepare(self, connection: Connection) -> None:
-        """Before the tables are made."""
+        """Set up a new database, before its tables are made."""
 
     @abstractmethod
     def begin_writing(self, connection: Connection) -> None:
@@ -28,13 +28,14 @@ class Database(ABC):
 
     @abstractmethod
     def try_lock(self, name: str) -> Release | None:
-        """A lock that is freed the moment that its holder dies."""
+        """Take a lock if it is free, and give its release. The lock is freed the moment that its holder dies."""
 
     @abstractmethod
-    def explain(self, error: DBAPIError) -> FleetableError: ...
+    def explain(self, error: DBAPIError) -> FleetableError:
+        """Turn the driver's error into a message with a remedy."""
 
     def is_away(self, error: DBAPIError) -> bool:
-        """Whether the server may be restarting."""
+        """Say whether the server may be restarting."""
         return False
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from fleetable.journal.schema import leases
 
 
 def take(connection: Connection, names: list[str], holder: str) -> None:
-    """Whoever left one of these behind has died or lost its locks, and so loses all of its leases."""
+    """Take these leases. Whoever left one of them behind has died or lost its locks, and so loses all of its leases."""
     former = select(leases.c.holder).where(leases.c.name.in_(names), leases.c.holder != holder)
     connection.execute(leases.delete().where(leases.c.holder.in_(connection.scalars(former).all())))
     upsert(leases)(connection, [(name, holder) for name in names])

@@ -17,7 +17,10 @@ _NOTE = "store"
 
 
 def parse(text: str, folder: Path) -> URL:
-    """Studies can share a Postgres database, so each has a schema: `?schema=NAME`, or else one named for its folder."""
+    """Read a store's address.
+
+    Studies can share a Postgres database, so each has a schema: `?schema=NAME`, or else one named for its folder.
+    """
     try:
         url = make_url("sqlite://" if text == "sqlite" else text)
     except (ArgumentError, ValueError):
@@ -33,25 +36,27 @@ def parse(text: str, folder: Path) -> URL:
 
 
 def present(folder: Path) -> URL | None:
-    """Where this folder's journal has been kept so far."""
+    """Say where this folder's journal has been kept so far."""
     if (folder / _NOTE).exists():
         return parse((folder / _NOTE).read_text().strip(), folder)
     return parse("sqlite", folder) if (folder / FILE).exists() else None
 
 
 def wanted(folder: Path) -> URL:
-    before, text = present(folder), os.environ.get(VARIABLE, "").strip()
+    """Say where the journal should be: in the store that the environment names, or else where it was."""
+    before = present(folder)
+    text = os.environ.get(VARIABLE, "").strip()
     if not text:
         return before or parse("sqlite", folder)
     url = parse(text, folder)
-    if (
-        before and "schema=" not in text and "schema" in url.query and "schema" in before.query
-    ):  # the folder may have moved
+    # A schema that was named for the folder stays the same when the folder moves.
+    if before and "schema=" not in text and "schema" in url.query and "schema" in before.query:
         return url.update_query_dict({"schema": before.query["schema"]})
     return url
 
 
 def remember(folder: Path, url: URL) -> None:
+    """Note in the folder where its journal is, unless that is the default file."""
     if url == parse("sqlite", folder):
         (folder / _NOTE).unlink(missing_ok=True)
     elif not (before := present(folder)) or shown(before) != shown(url):
@@ -59,5 +64,5 @@ def remember(folder: Path, url: URL) -> None:
 
 
 def shown(url: URL) -> str:
-    """Without its password."""
+    """Write the URL without its password."""
     return url._replace(password=None).difference_update_query(["password"]).render_as_string()

@@ -1,4 +1,4 @@
-"""From each format to the next. A step spells out its own tables, since schema.py describes only the newest format."""
+"""The migrations from each format to the next. Each spells out its tables, since schema.py has only the newest."""
 
 from collections.abc import Callable
 
@@ -8,9 +8,8 @@ from fleetable.journal.schema import FORMAT, Key, formats
 
 
 def _add_leases(connection: Connection) -> None:
-    Table("leases", MetaData(), Column("name", Key, primary_key=True), Column("holder", Key, nullable=False)).create(
-        connection
-    )
+    columns = Column("name", Key, primary_key=True), Column("holder", Key, nullable=False)
+    Table("leases", MetaData(), *columns).create(connection)
 
 
 def _add_provenance(connection: Connection) -> None:
@@ -37,7 +36,7 @@ def read_format(connection: Connection) -> int | None:
 
 
 def migrate(connection: Connection) -> None:
-    """In the caller's transaction, so a crash leaves the old format whole."""
+    """Bring the journal to the newest format. It runs in the caller's transaction, so a crash leaves the old one whole."""
     for version in range((read_format(connection) or FORMAT) + 1, FORMAT + 1):
         _TO[version](connection)
         connection.execute(formats.insert(), {"version": version})

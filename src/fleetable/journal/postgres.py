@@ -21,7 +21,8 @@ class Postgres(Database):
         require("psycopg", "postgres")
         self._url, self._schema = url, str(url.query["schema"])
         # Without the keepalives, a machine that vanishes would hold its locks for two hours.
-        options = f"{url.query.get('options', '')} -csearch_path={self._schema} -ctcp_keepalives_idle=20 -ctcp_keepalives_interval=5"
+        keepalives = "-ctcp_keepalives_idle=20 -ctcp_keepalives_interval=5"
+        options = f"{url.query.get('options', '')} -csearch_path={self._schema} {keepalives}"
         self.engine = create_engine(
             url.set(drivername="postgresql+psycopg").difference_update_query(["schema", "options"]),
             connect_args={"options": options, "connect_timeout": 10, "client_encoding": "utf8"},
@@ -31,16 +32,15 @@ class Postgres(Database):
         )
         self._session: Connection | None = None
         self._held: set[int] = set()
-        self._turn = threading.Lock()
+        self._mutex = threading.Lock()
 
     def exists(self) -> bool:
         with self.engine.connect() as connection:
             return connection.scalar(text("SELECT to_regclass('formats')")) is not None
 
     def prepare(self, connection: Connection) -> None:
-        if (
-            connection.scalar(text("SELECT current_schema()")) is None
-        ):  # a user may own one, and have no right to make one
+        # A user may own a schema, and have no right to make one.
+        if connection.scalar(text("SELECT current_schema()")) is None:
             connection.exec_driver_sql(f'CREATE SCHEMA "{self._schema}"')
 
     def begin_writing(self, connection: Connection) -> None:
@@ -51,14 +51,13 @@ class Postgres(Database):
         key = self._key(name)
 
         def release() -> None:
-            with self._turn, suppress(DBAPIError):  # a server that went away has freed it
+            with self._mutex, suppress(DBAPIError):  # a server that went away has freed it
                 self._held.discard(key)
-                self._ask(f"pg_advisory_unlock({key})")
+                self._call(f"pg_advisory_unlock({key})")
 
-        with self._turn:
-            if key in self._held or not self._ask(
-                f"pg_try_advisory_lock({key})"
-            ):  # the server would give it to us twice
+        with self._mutex:
+            # The server would give one session the same lock twice.
+            if key in self._held or not self._call(f"pg_try_advisory_lock({key})"):
                 return None
             self._held.add(key)
         return release
@@ -78,7 +77,8 @@ class Postgres(Database):
             self._session.invalidate()
         super().close()
 
-    def _ask(self, call: str) -> bool:
+    def _call(self, call: str) -> bool:
+        """Call a lock function in the session that holds our locks. A session that was lost is opened again."""
         if self._session:
             try:
                 return bool(self._session.exec_driver_sql(f"SELECT {call}").scalar())
@@ -86,7 +86,8 @@ class Postgres(Database):
                 self._session.invalidate()
         self._session = None
         self._session = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-        for key in self._held:  # after a restart. If another process was quicker, it has taken our leases too
+        # After a restart the locks are taken again. If another process was quicker, it has taken our leases too.
+        for key in self._held:
             self._session.exec_driver_sql(f"SELECT pg_try_advisory_lock({key})")
         return bool(self._session.exec_driver_sql(f"SELECT {call}").scalar())
 

@@ -14,6 +14,7 @@ from fleetable.journal.schema import provenance, trials
 from fleetable.journal.store import Store
 from fleetable.journal.writer import Writer
 
+_VERSIONS = (provenance.c.fleetable, provenance.c.prompts, provenance.c.plugins)
 _MARK = "prompts"
 JOURNAL = "journal"
 """The key of the mark that holds the prompt version under which the journal was begun."""
@@ -50,18 +51,17 @@ def put_provenance(writer: Writer, trial: str, arm: str, code: Provenance) -> No
 
 def read_provenance(connection: Connection, arm: str) -> dict[str, Provenance]:
     """The provenance of an arm's trials, ended or not, by trial. One that is absent is `UNRECORDED`."""
-    query = select(provenance.c["trial", "fleetable", "prompts", "plugins"]).where(provenance.c.arm == arm)
+    query = select(provenance.c.trial, *_VERSIONS).where(provenance.c.arm == arm)
     return {trial: _decode(*code) for trial, *code in connection.execute(query)}
 
 
 def count_provenance(connection: Connection, arm: str) -> Counter[Provenance]:
     """How many of an arm's ended trials each version of the code began. It takes one query, and few rows."""
-    columns = provenance.c["fleetable", "prompts", "plugins"]
     query = (
-        select(func.count(), *columns)
+        select(func.count(), *_VERSIONS)
         .select_from(trials.outerjoin(provenance, provenance.c.trial == trials.c.id))
         .where(trials.c.arm == arm)
-        .group_by(*columns)
+        .group_by(*_VERSIONS)
     )
     counts: Counter[Provenance] = Counter()
     for count, fleetable, prompts, plugins in connection.execute(query):

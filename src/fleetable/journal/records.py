@@ -41,8 +41,15 @@ class TrialRecord(NamedTuple):
 
     @property
     def usage(self) -> Usage | None:
-        counts: Any = self[8:13]
-        return None if self.input_tokens is None else Usage(*counts)
+        if self.input_tokens is None:
+            return None
+        return Usage(
+            input=self.input_tokens,
+            cached=self.cached_tokens or 0,
+            cache_write=self.cache_write_tokens or 0,
+            output=self.output_tokens or 0,
+            reasoning=self.reasoning_tokens or 0,
+        )
 
     def has_flag(self, name: str) -> bool:
         return f"flag:{name}" in msgspec.json.decode(self.counts)
@@ -70,13 +77,13 @@ def put_arm(writer: Writer, version: str, arm: str, name: str, settings: object)
 
 
 def arms_tried(connection: Connection, version: str | None = None) -> dict[str, str]:
-    """The name of each arm that ran on this version of the study, or on any, by its identity."""
+    """Read the name of each arm that ran on this version of the study, or on any, by its identity."""
     query = select(arms.c.id, arms.c.name).order_by(arms.c.started)
     return dict(connection.execute(query.where(arms.c.version == version) if version else query).all())
 
 
 def read_trials(connection: Connection, arm: str) -> Iterator[tuple[TrialRecord, dict[str, ScoreRecord]]]:
-    """An arm's trials, each with its scores by scorer."""
+    """Read an arm's trials, each with its scores by scorer."""
     query = (
         select(trials, scores.c.scorer, *scores.c[ScoreRecord._fields])
         .outerjoin(scores, scores.c.trial == trials.c.id)
@@ -86,17 +93,18 @@ def read_trials(connection: Connection, arm: str) -> Iterator[tuple[TrialRecord,
     width = len(trials.c)
     for _, group in groupby(connection.execute(query.execution_options(yield_per=_PAGE)), key=lambda row: row[0]):
         rows = list(group)
-        yield TrialRecord(*rows[0][:width]), {r[width]: ScoreRecord(*r[width + 1 :]) for r in rows if r[width]}
+        # Each row holds the trial's columns, then a scorer's key, then that score's columns.
+        by_scorer = {row[width]: ScoreRecord(*row[width + 1 :]) for row in rows if row[width]}
+        yield TrialRecord(*rows[0][:width]), by_scorer
 
 
 def read_outcomes(connection: Connection, arm: str) -> dict[str, tuple[str, frozenset[str]]]:
-    """The outcome of each of an arm's trials, and the scorers that have seen it."""
+    """Read the outcome of each of an arm's trials, and the scorers that have seen it."""
     query = select(trials.c.id, trials.c.outcome, scores.c.scorer).outerjoin(scores, scores.c.trial == trials.c.id)
     found: dict[str, tuple[str, frozenset[str]]] = {}
-    alike: dict[Any, Any] = {}  # most trials share one value
-    for trial, outcome, scorer in connection.execute(
-        query.where(trials.c.arm == arm).execution_options(yield_per=_PAGE)
-    ):
+    alike: dict[Any, Any] = {}  # Most trials have the same value, so they share one copy of it.
+    query = query.where(trials.c.arm == arm).execution_options(yield_per=_PAGE)
+    for trial, outcome, scorer in connection.execute(query):
         value = (outcome, found[trial][1] | {scorer} if trial in found else frozenset([scorer]))
         found[trial] = alike.setdefault(value, value)
     return found
@@ -122,7 +130,7 @@ def read_steps(connection: Connection, trial: str) -> list[Step]:
 
 
 def read_recorded(connection: Connection, trial: str) -> dict[tuple[str, int], Step]:
-    """A trial's steps by their keys, as a `TrialLog` takes them."""
+    """Read a trial's steps by their keys, as a `TrialLog` takes them."""
     return {(step.agent, step.seq): step for step in read_steps(connection, trial)}
 
 
@@ -132,7 +140,7 @@ def read_inputs(connection: Connection, step: Step) -> list[Message]:
 
 
 def unfinished(connection: Connection) -> set[str]:
-    """Trials that have steps and no outcome."""
+    """Find the trials that have steps and no outcome."""
     return set(connection.scalars(select(steps.c.trial).except_(select(trials.c.id))))
 
 
@@ -142,11 +150,12 @@ def trials_like(connection: Connection, prefix: str) -> list[str]:
 
 def set_lost_aside(connection: Connection, trial_ids: Collection[str], *, whole: bool = False) -> None:
     """Let lost steps, or with `whole` all steps, run again. The old ones are kept under another name."""
-    if rows := [{"old": trial, "aside": f"~{time.time_ns()}~{trial}"} for trial in trial_ids]:
-        move = steps.update().where(steps.c.trial == bindparam("old")).values(trial=bindparam("aside"))
-        connection.execute(
-            move if whole else move.where((steps.c.state == "lost") | (steps.c.state == "cancelled")), rows
-        )
+    if not trial_ids:
+        return
+    move = steps.update().where(steps.c.trial == bindparam("old")).values(trial=bindparam("aside"))
+    if not whole:
+        move = move.where((steps.c.state == "lost") | (steps.c.state == "cancelled"))
+    connection.execute(move, [{"old": trial, "aside": f"~{time.time_ns()}~{trial}"} for trial in trial_ids])
 
 
 def reopen(connection: Connection, trial_ids: Collection[str], *, whole: bool) -> None:

@@ -17,7 +17,7 @@ _AT_ONCE = (64, 8, 4, 2, 1)
 
 
 def direct(connection: Connection, sql: str, values: tuple[Any, ...] = ()) -> Sequence[Any]:
-    """The rows of a statement that both databases read alike, with `?` for each value."""
+    """Run a statement that both databases read alike, with `?` for each value, and give its rows."""
     driver = connection.connection.dbapi_connection
     if not isinstance(driver, sqlite3.Connection):
         result = connection.exec_driver_sql(sql.replace("?", "%s"), values)
@@ -45,13 +45,17 @@ def _insert(table: Table, on_conflict: str) -> Insert:
         values = ", ".join([f"({', '.join([mark] * len(table.c))})"] * rows)
         return f"INSERT INTO {table.name} VALUES {values} ON CONFLICT {on_conflict}"
 
-    for_sqlite, for_postgres = {size: statement("?", size) for size in _AT_ONCE}, statement("%s", 1)
-    free = [isinstance(column.type, AnyText) for column in table.c]
+    for_sqlite = {size: statement("?", size) for size in _AT_ONCE}
+    for_postgres = statement("%s", 1)
+    needs_escape = [isinstance(column.type, AnyText) for column in table.c]
+
+    def escaped(row: Sequence[Any]) -> tuple[Any, ...]:
+        cells = zip(row, needs_escape, strict=True)
+        return tuple(AnyText.escape(value) if escape else value for value, escape in cells)
 
     def insert(connection: Connection, rows: Sequence[Sequence[Any]]) -> None:
         if rows and connection.dialect.name != "sqlite":
-            safe = [tuple(AnyText.escape(v) if f else v for v, f in zip(row, free, strict=True)) for row in rows]
-            connection.exec_driver_sql(for_postgres, safe)
+            connection.exec_driver_sql(for_postgres, [escaped(row) for row in rows])
             return
         start = 0
         for size, sql in for_sqlite.items():

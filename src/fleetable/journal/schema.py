@@ -16,7 +16,7 @@ from sqlalchemy import (
 
 FORMAT = 3
 Key = Text().with_variant(Text(collation="C"), "postgresql")
-"""Sorted by bytes in both databases."""
+"""A key is sorted by its bytes in both databases."""
 
 
 class AnyText(TypeDecorator[str]):
@@ -33,9 +33,9 @@ class AnyText(TypeDecorator[str]):
         return self.escape(value) if value and dialect.name != "sqlite" else value
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        return (
-            value.replace("\uffff0", "\0").replace("\uffff1", "\uffff") if value and dialect.name != "sqlite" else value
-        )
+        if not value or dialect.name == "sqlite":
+            return value
+        return value.replace("\uffff0", "\0").replace("\uffff1", "\uffff")
 
 
 metadata = MetaData()

@@ -12,7 +12,7 @@ from fleetable.core.hashing import Digested, digest, digest_bytes
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.journal import schema
-from fleetable.journal.branch import CURRENT, Cancelled
+from fleetable.journal.cancellation import CURRENT, Cancelled
 from fleetable.journal.rows import insert_new, upsert
 from fleetable.journal.writer import Writer
 
@@ -23,6 +23,8 @@ State = Literal["begun", "done", "ended", "lost", "cancelled"]
 
 
 class Step(NamedTuple):
+    """One row of the journal. `trial`, `agent` and `seq` are its key, and `request` is a digest of what was asked."""
+
     trial: str
     agent: str
     seq: int
@@ -50,19 +52,19 @@ class TrialLog:
     trial: str
     writer: Writer | None
     recorded: dict[tuple[str, int], Step] = field(default_factory=dict)
-    """Steps of an earlier run that this one has not reached yet."""
+    """The steps of an earlier run that this one has not reached yet."""
     interruption: FleetableError | Diverged | None = None
-    """Kept here so that no `except` in a user's fleet can turn it into a result."""
+    """It is kept here so that no `except` in a user's fleet can turn it into a result."""
 
 
 class Steps:
     """One agent's steps, in order."""
 
-    def __init__(self, log: TrialLog, agent: str) -> None:
+    def __init__(self, log: TrialLog, agent: str, seq: int = 0, inputs: list[Message] | None = None) -> None:
         self.log = log
         self.agent = agent
-        self._seq = 0
-        self._inputs: list[Message] = []
+        self._seq = seq
+        self._inputs = inputs or []
 
     @property
     def last(self) -> int:
@@ -74,22 +76,23 @@ class Steps:
         self._inputs.append(message)
 
     def fits_next(self, request: object) -> bool:
+        """Say whether the next recorded step, if there is one, made this request."""
         earlier = self.log.recorded.get((self.agent, self._seq + 1))
         return earlier is None or earlier.request == digest(request)
 
     def fork(self) -> "Steps":
         """Take the next key now, for one step that will run beside others."""
-        branch = Steps(self.log, self.agent)
-        branch._seq, branch._inputs = self._seq, self._inputs
-        self._seq, self._inputs = self._seq + 1, []
-        return branch
+        fork = Steps(self.log, self.agent, self._seq, self._inputs)
+        self._seq += 1
+        self._inputs = []
+        return fork
 
     def aside(self) -> "Steps":
-        """A sequence of its own, for the steps that lead up to this one's next."""
+        """Start a separate sequence, for the steps that lead up to this one's next."""
         return Steps(self.log, f"{self.agent}#{self._seq + 1}")
 
     def branch(self) -> "Steps":
-        """A sequence of its own, for work that runs beside this one's."""
+        """Start a separate sequence, for work that runs beside this one's."""
         aside = self.aside()
         self._seq += 1
         return aside
@@ -111,8 +114,10 @@ class Steps:
         self._seq += 1
         inputs, listed = {}, ""
         if self._inputs:
-            bodies, self._inputs = [(digest_bytes(body), body) for body in map(msgspec.json.encode, self._inputs)], []
-            inputs, listed = dict(bodies), " ".join([key for key, _ in bodies])
+            bodies = [(digest_bytes(body), body) for body in map(msgspec.json.encode, self._inputs)]
+            inputs = dict(bodies)
+            listed = " ".join([key for key, _ in bodies])
+            self._inputs = []
         asked = str(request) if isinstance(request, Digested) else digest(request)
         step = Step(self.log.trial, self.agent, self._seq, kind, asked, listed, "begun", time.time(), 0, b"")
         return self._run(step, inputs, effect, result_type, if_interrupted)
@@ -166,10 +171,10 @@ class Steps:
 
 async def _perform(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]]) -> T:
     try:
-        if (branch := CURRENT.get()) and branch.cancelled:
+        if (scope := CURRENT.get()) and scope.cancelled:
             raise Cancelled
         result = await effect()
-    except Cancelled:  # on record, so that a replay stops at the same step
+    except Cancelled:  # It goes on record, so that a replay stops at the same step.
         await _record(writer, step, "cancelled", None)
         raise
     except Ended as end:
@@ -180,6 +185,8 @@ async def _perform(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]
 
 
 async def _record(writer: Writer, step: Step, state: State, result: object) -> None:
-    row = (*step[:6], state, step.started, time.time() - step.started, msgspec.json.encode(result))
+    key = (step.trial, step.agent, step.seq)
+    seconds = time.time() - step.started
+    row = (*key, step.kind, step.request, step.inputs, state, step.started, seconds, msgspec.json.encode(result))
     writer.put(upsert(schema.steps), row)
     await writer.commit()

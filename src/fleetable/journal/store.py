@@ -37,13 +37,14 @@ class Lock:
 
 class Store:
     def __init__(self, folder: Path, *, create: bool = True, url: URL | None = None) -> None:
-        """Without `create`, a journal that was never made reads as empty. With `url`, the folder's own is not meant."""
-        self.folder, self.url = folder, url or location.wanted(folder)
+        """Open the folder's journal, or the one at `url`. Without `create`, one that was never made reads as empty."""
+        self.folder = folder
+        self.url = url or location.wanted(folder)
         self._database: Database = Sqlite(self.url) if self.url.drivername == "sqlite" else Postgres(self.url)
         self._engine = self._database.engine
         self._writing: Connection | None = None
-        """Kept, since a trip to the pool costs as much as a small commit."""
-        self._turn = threading.Lock()
+        """This connection is kept open, since a trip to the pool costs as much as a small commit."""
+        self._write_mutex = threading.Lock()
         try:
             self._open(create, own=url is None)
         except BaseException:
@@ -53,16 +54,8 @@ class Store:
     def _open(self, create: bool, *, own: bool) -> None:
         with self._explaining():
             self.exists = self._database.exists()
-        if (
-            own
-            and not self.exists
-            and (before := location.present(self.folder))
-            and location.shown(before) != location.shown(self.url)
-        ):
-            remedy = f"To take it along, run `fleetable copy {self.folder.parent} --to URL`."
-            raise InputError(
-                f"This study's journal is in {location.shown(before)}, and starting anew would pay again. {remedy}"
-            )
+        if own and not self.exists:
+            self._refuse_if_elsewhere()
         if not create and not self.exists:
             self._engine = create_engine("sqlite://")
             schema.metadata.create_all(self._engine)
@@ -73,6 +66,14 @@ class Store:
             self._prepare()
         if own and create:
             location.remember(self.folder, self.url)
+
+    def _refuse_if_elsewhere(self) -> None:
+        before = location.present(self.folder)
+        if before and location.shown(before) != location.shown(self.url):
+            remedy = f"To take it along, run `fleetable copy {self.folder.parent} --to URL`."
+            raise InputError(
+                f"This study's journal is in {location.shown(before)}, and starting anew would pay again. {remedy}"
+            )
 
     def _prepare(self) -> None:
         with self.connect() as connection:
@@ -89,21 +90,22 @@ class Store:
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
-        """A transaction. Reading blocks nobody."""
+        """Open a transaction. Reading blocks nobody."""
         with self._explaining(), self._engine.begin() as connection:
             yield connection
 
     def write(self, function: Callable[[Connection], T]) -> T:
         """Run a function in a transaction that is the only one writing. It runs again if the server restarts."""
         deadline = time.monotonic() + RESTART_SECONDS
-        with self._explaining(), self._turn:
+        with self._explaining(), self._write_mutex:
             while True:
                 committing = False
                 try:
                     self._writing = self._writing or self._engine.connect()
                     with self._writing.begin():
                         self._database.begin_writing(self._writing)
-                        result, committing = function(self._writing), True
+                        result = function(self._writing)
+                        committing = True
                     return result
                 except DBAPIError as error:  # a commit that was cut short may have held, and must not count twice
                     if committing or not self._database.is_away(error) or time.monotonic() > deadline:
@@ -111,10 +113,11 @@ class Store:
                 time.sleep(10 * POLL_SECONDS)
 
     def try_lock(self, name: str) -> Lock | None:
-        if self._engine is not self._database.engine:
+        if self._engine is not self._database.engine:  # The journal was never made, so nobody shares it.
             return Lock(lambda: None)
         with self._explaining():
-            return (release := self._database.try_lock(name)) and Lock(release)
+            release = self._database.try_lock(name)
+        return Lock(release) if release else None
 
     def lock(self, name: str) -> Lock:
         """Wait for a lock, and take it."""

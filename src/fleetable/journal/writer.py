@@ -21,7 +21,7 @@ CROWD = 32
 """A commit costs as much CPU as a call. So a few agents wait a moment for each other; one alone, or a crowd, doesn't."""
 
 Sink = Callable[[Connection, list[Any]], None]
-"""Writes all the rows that one batch has for it."""
+"""A sink writes all the rows that one batch has for it."""
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Writer:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.leases: dict[str, str] = {}
-        """Each with its holder. It is replaced, never changed, since another thread reads it."""
+        """The holder of each lease, by its name. The table is replaced, never changed, since another thread reads it."""
         self._batch: _Batch | None = None
         self._draining: asyncio.Task[None] | None = None
         self._error: Exception | None = None
@@ -67,7 +67,7 @@ class Writer:
 
     @asynccontextmanager
     async def leasing(self, names: list[str], holder: str) -> AsyncIterator[None]:
-        """At the end, all that was put is on disk."""
+        """Hold these leases for a block. At its end, all that was put is on disk."""
         await self.call(lambda connection: leases.take(connection, names, holder))
         self.leases = self.leases | dict.fromkeys(names, holder)
         try:

@@ -16,9 +16,10 @@ from fleetable.core.errors import InputError, Stopped, describe, shorten
 from fleetable.core.messages import decode_object
 from fleetable.core.secrets import Secrets
 from fleetable.models import protocols
-from fleetable.models.calls import Relay, Reply
+from fleetable.models.calls import Reply
 from fleetable.models.failures import Failure, from_status
 from fleetable.models.protocols.reader import Reader
+from fleetable.models.relay import Relay
 from fleetable.models.settings import ModelSettings
 
 MAX_REPLY_BYTES = 64_000_000
@@ -49,8 +50,8 @@ class Endpoint:
         }
         if not all(text.isprintable() for header in self._headers.items() for text in header):
             raise InputError(f"The key or a header of {model.name} holds a line break or control character. Remove it.")
-        is_near = parts.hostname in ("127.0.0.1", "localhost", "::1") or proxy_bypass(parts.netloc)
-        self._proxy = None if is_near else getproxies().get(parts.scheme)
+        is_direct = parts.hostname in ("127.0.0.1", "localhost", "::1") or proxy_bypass(parts.netloc)
+        self._proxy = None if is_direct else getproxies().get(parts.scheme)
 
     async def send(self, body: bytes, relay: Relay | None = None, seconds: float | None = None) -> Reply:
         """`seconds` is the caller's own time limit. A model that is still writing then has overrun it."""
@@ -63,16 +64,18 @@ class Endpoint:
             failure.detail = self.scrub(failure.detail)
             raise
         except _MALFORMED as error:
-            raise Failure("garbled", self.scrub(f"the reply breaks the protocol ({describe(error)})"), True) from None
+            detail = self.scrub(f"the reply breaks the protocol ({describe(error)})")
+            raise Failure("garbled", detail, maybe_billed=True) from None
         reply.seconds = round(time.monotonic() - started, 4)
         return reply
 
     async def ask_version(self) -> None:
-        """Ollama tells its version only when asked."""
-        url, patience = f"{self.base_url.removesuffix('/v1')}/api/version", aiohttp.ClientTimeout(total=CONNECT_SECONDS)
+        """Ask Ollama for its version, which its replies don't name."""
+        url = f"{self.base_url.removesuffix('/v1')}/api/version"
+        timeout = aiohttp.ClientTimeout(total=CONNECT_SECONDS)
         with suppress(aiohttp.ClientError, TimeoutError, *_MALFORMED):
             async with self._session.get(
-                url, headers=self._headers, proxy=self._proxy, timeout=patience, allow_redirects=False
+                url, headers=self._headers, proxy=self._proxy, timeout=timeout, allow_redirects=False
             ) as response:
                 self.version = f"ollama {shorten(_decode(await response.content.read(1000))['version'], 40)}"
 
@@ -92,9 +95,8 @@ class Endpoint:
                 ) as response,
             ):
                 if response.status != 200:
-                    raise from_status(
-                        response.status, self.scrub((await _body(response)).decode(errors="replace")), response.headers
-                    )
+                    text = (await _body(response)).decode(errors="replace")
+                    raise from_status(response.status, self.scrub(text), response.headers)
                 reader.stack.server = self.version or response.headers.get("Server", "")
                 if response.content_type == "text/event-stream":
                     await _read_stream(response, reader, relay, deadline)
@@ -102,15 +104,18 @@ class Endpoint:
                     await _read_whole(response, reader, relay)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             raise Failure("unreachable", str(error)) from None
-        except (TimeoutError, aiohttp.ClientError) as error:
-            if reader.stop is None:
-                late = isinstance(error, TimeoutError)
-                if late and limit == seconds and time.monotonic() - reader.heard < min(limit / 4, STALL_SECONDS):
-                    raise Failure("overtime", f"the model was still writing after {limit:g} s", True) from None
-                detail = f"no whole reply within {limit:g} s" if late else describe(error)
-                raise Failure(
-                    "garbled" if isinstance(error, aiohttp.ClientPayloadError) else "failed", detail, True
-                ) from None
+        except TimeoutError:
+            if reader.stop is not None:
+                return  # The reply is whole, and only its usage may be missing.
+            still_writing = time.monotonic() - reader.last_event_at < min(limit / 4, STALL_SECONDS)
+            if limit == seconds and still_writing:
+                raise Failure("overtime", f"the model was still writing after {limit:g} s", maybe_billed=True) from None
+            raise Failure("failed", f"no whole reply within {limit:g} s", maybe_billed=True) from None
+        except aiohttp.ClientError as error:
+            if reader.stop is not None:
+                return
+            kind = "garbled" if isinstance(error, aiohttp.ClientPayloadError) else "failed"
+            raise Failure(kind, describe(error), maybe_billed=True) from None
 
 
 def api_key(model: ModelSettings) -> str | None:
@@ -124,8 +129,11 @@ def api_key(model: ModelSettings) -> str | None:
 async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     size = 0
     while chunk := await response.content.readany():
-        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-            raise Failure("garbled", f"the reply is longer than the limit of {MAX_REPLY_BYTES:,} bytes", True)
+        size += len(chunk)
+        if size > MAX_REPLY_BYTES:
+            raise Failure(
+                "garbled", f"the reply is longer than the limit of {MAX_REPLY_BYTES:,} bytes", maybe_billed=True
+            )
         yield chunk
 
 
@@ -146,7 +154,8 @@ async def _read_stream(
     async for data in server_sent_events(_chunks(response)):
         if data == b"[DONE]":
             continue  # read on to the end, so that the connection can be used again
-        was_open, reader.heard = reader.stop is None, time.monotonic()
+        was_open = reader.stop is None
+        reader.last_event_at = time.monotonic()
         reader.read_event(_decode(data))
         if relay:
             await relay.watch(reader, data, streamed=True)
@@ -162,7 +171,7 @@ def _decode(data: bytes) -> dict[str, Any]:
 
 
 async def server_sent_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """The data of each event. Every protocol repeats an event's name inside its data."""
+    """Yield the data of each event. Every protocol repeats an event's name inside its data."""
     partial: list[bytes] = []
     data: list[bytes] = []
     async for chunk in chunks:

@@ -45,17 +45,18 @@ class Failure(Exception):
 def from_status(status: int, text: str, headers: Mapping[str, str]) -> Failure:
     wait = _retry_after(headers)
     # A gateway that timed out (504, 524) may have left the model to finish, and to bill.
-    return Failure(_kind(status, text, wait), f"HTTP {status}: {_message(text)}", status in (504, 524), wait, status)
+    maybe_billed = status in (504, 524)
+    return Failure(_kind(status, text, wait), f"HTTP {status}: {_message(text)}", maybe_billed, wait, status)
 
 
 def from_error_object(error: Any) -> Failure:
-    """An error that came inside a 200 reply or a stream."""
+    """Classify an error that came inside a 200 reply or a stream."""
     text = msgspec.json.encode({"error": error}).decode()
     code = (error.get("code") or error.get("type")) if isinstance(error, dict) else None
     kind = _kind(code if isinstance(code, int) else _STATUS_OF_TYPE.get(str(code), 500), text, None)
-    return Failure(
-        "garbled" if kind in ("failed", "rejected") else kind, f"error inside a 200 reply: {_message(text)}", True
-    )
+    if kind in ("failed", "rejected"):
+        kind = "garbled"
+    return Failure(kind, f"error inside a 200 reply: {_message(text)}", maybe_billed=True)
 
 
 def _kind(status: int, text: str, wait: float | None) -> Kind:
@@ -81,7 +82,7 @@ def _message(text: str) -> str:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """Seconds to wait. The header holds seconds or a date; OpenAI also sends milliseconds."""
+    """Read how many seconds to wait. The header holds seconds or a date; OpenAI also sends milliseconds."""
     try:
         if milliseconds := headers.get("retry-after-ms"):
             seconds = float(milliseconds) / 1000

@@ -11,13 +11,15 @@ class Limiter:
         self._ceiling = ceiling or math.inf
         self.limit: float = self._ceiling
         self.answered = 0
+        """How many calls the endpoint has answered."""
         self._active = 0
         self._cuts = 0
+        """How often the limit has been halved."""
         self._paused_until = self._asked_until = 0.0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     async def acquire(self) -> int:
-        """Wait for a place, and for any pause to end. The ticket goes to `push_back`."""
+        """Wait for a place, and for any pause to end. The result is the ticket that `push_back` takes."""
         while True:
             await self._take_place()
             if (pause := self._paused_until - time.monotonic()) <= 0:
@@ -37,7 +39,10 @@ class Limiter:
         self.limit = min(self._ceiling, self.limit + 1 / self.limit)
 
     def push_back(self, ticket: int, pause: float) -> None:
-        """Calls that were sent before the last cut tell nothing new, so a burst of refusals halves once."""
+        """Halve the limit, and pause all calls.
+
+        Calls that were sent before the last cut tell nothing new, so a burst of refusals halves it once.
+        """
         if ticket == self._cuts:
             self._cuts += 1
             self.limit = max(1.0, min(self.limit, self._active) / 2)

@@ -31,11 +31,13 @@ class Tariff:
         return (prompt + usage.output * rate.output) / 1e6
 
     def worst(self, prompt: int, output: int) -> float:
+        """Give the most that a call of this size can cost, whatever the cache does."""
         rate = self.rates[bisect_left(self.steps, prompt)]
         return (prompt * max(rate.input, rate.cached, rate.cache_write) + output * rate.output) / 1e6
 
 
 def tariff_for(model: ModelSettings) -> Tariff | None:
+    """Find a model's rates: its own `price`, zero for a local model, or the list price."""
     if price := model.price:
         return Tariff((_rates(price.input, price.cached, price.cache_write, price.output),))
     if model.vendor == "local":
@@ -49,7 +51,7 @@ def _rates(input: float, cached: float | None, cache_write: float | None, output
 
 @cache
 def _listed(catalogue: str, model: str) -> Tariff | None:
-    """The list price. It is copied out once: the library's own sum takes longer than the rest of a call."""
+    """Look up the list price. It is copied out once: the library's own sum takes longer than the rest of a call."""
     import genai_prices
 
     try:

@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -25,23 +25,23 @@ def wrap(request: Request, mode: ToolMode) -> Request:
         hint = prompt("models/hint", names=", ".join(tool.name for tool in request.tools))
         return replace(request, messages=_with_system(request.messages, hint))
     listed = "\n".join(
-        _dump({"name": t.name, "description": t.description, "parameters": t.parameters}) for t in request.tools
+        _dump({"name": tool.name, "description": tool.description, "parameters": tool.parameters})
+        for tool in request.tools
     )
     messages = _with_system(list(_without_tools(request.messages, mode)), prompt(f"models/{mode}", tools=listed))
-    return replace(
-        request, messages=messages, tools=(), schema=_schema(request.tools) if mode == "constrained" else request.schema
-    )
+    schema = _schema(request.tools) if mode == "constrained" else request.schema
+    return replace(request, messages=messages, tools=(), schema=schema)
 
 
 def unwrap(message: Message, request: Request, mode: ToolMode) -> Message:
-    """A call that can't be read gets an empty name, and the gate tells the model so."""
+    """Turn the calls that a reply spells out into tool calls.
+
+    A call that can't be read gets an empty name, and the gate tells the model so.
+    """
     if mode in ("native", "hint") or not request.tools or message.tool_calls:
         return message
-    if (
-        mode == "constrained"
-        and isinstance(found := _load(message.content), dict)
-        and found.keys() & {"tool_calls", "answer"}
-    ):
+    found = _load(message.content) if mode == "constrained" else None
+    if isinstance(found, dict) and found.keys() & {"tool_calls", "answer"}:
         calls = found.get("tool_calls") or []
         answer = found.get("answer") or ""
         listed = tuple(_call(entry, _dump(entry)) for entry in (calls if isinstance(calls, list) else [calls]))
@@ -51,14 +51,13 @@ def unwrap(message: Message, request: Request, mode: ToolMode) -> Message:
 
 
 def calls_in_text(text: str, names: Collection[str]) -> tuple[str, tuple[ToolCall, ...]]:
-    """The calls in tags, or a reply that is nothing but the JSON of a call, and the text before them."""
+    """Split a reply into its text and its calls. A call is in tags, or is a whole reply of JSON."""
     if tagged := _TAGGED.findall(text):
-        parts = [(_load(raw), raw.strip()) for raw in tagged]
-        calls = (
-            _call(entry, raw)
-            for found, raw in parts
-            for entry in (found if found and isinstance(found, list) else [found])
-        )
+        calls = []
+        for raw in tagged:
+            found = _load(raw)
+            entries = found if found and isinstance(found, list) else [found]
+            calls += [_call(entry, raw.strip()) for entry in entries]
         return text.partition("<tool_call>")[0].strip(), tuple(calls)
     found = _load(text)
     entries = found if isinstance(found, list) else [found]
@@ -86,7 +85,7 @@ def _dump(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()
 
 
-def _with_system(messages: Any, text: str) -> list[Message]:
+def _with_system(messages: Sequence[Message], text: str) -> list[Message]:
     if messages[0].role == "system":
         return [Message("system", f"{messages[0].content}\n\n{text}"), *messages[1:]]
     return [Message("system", text), *messages]

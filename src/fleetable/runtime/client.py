@@ -1,8 +1,8 @@
-"""One caller's line to a model. Each call is a step, within the caller's allowance."""
+"""One caller's client for a model. Each call is a step, within the caller's allowance."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,16 +12,27 @@ from fleetable.core.messages import BYTES_PER_TOKEN, Message, ToolSpec
 from fleetable.core.outcomes import Ended
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.steps import Steps
-from fleetable.models.calls import Relay, Reply, Request
+from fleetable.models.calls import Reply, Request
 from fleetable.models.failures import Failure
 from fleetable.models.model import ASSUMED_OUTPUT, SHORTEST_CONTEXT
+from fleetable.models.relay import Relay
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.runtime import Runtime
 from fleetable.runtime.tally import Tally
 
 
+class _Prompt(NamedTuple):
+    """What a client remembers of its last prompt."""
+
+    length: int = 0
+    last_message: Message | None = None
+    counted_tokens: int = 0
+
+
 @dataclass(slots=True)
 class ModelClient:
+    """A recorded call is answered from the journal. Any other is sent, charged and recorded."""
+
     runtime: Runtime
     steps: Steps
     model: ModelSettings
@@ -29,12 +40,13 @@ class ModelClient:
     retries: int
     allowance: Allowance = field(default_factory=Allowance)
     seconds: float | None = None
+    """The caller's own time limit on one call."""
     outage_stops: bool = True
-    """Otherwise a server that is down loses this call alone, as a guard needs: no verdict is a denial."""
+    """Whether a server that is down stops the run. For a guard it loses one call, since no verdict is a denial."""
     _asked: Growing = field(default_factory=Growing, init=False)
     _density: float = 1.0
-    """Real tokens for each guessed one, in this caller's last prompt."""
-    _last: tuple[int, Message | None, int] = (0, None, 0)
+    """The ratio of real tokens to guessed ones in this caller's last prompt."""
+    _previous: _Prompt = field(default=_Prompt(), init=False)
 
     async def call(
         self,
@@ -51,7 +63,7 @@ class ModelClient:
         return await self.send(request, f"model:{purpose}" if purpose else "model")
 
     def can_go_on_with(self, request: Request) -> bool:
-        """Whether the journal's next step here, if it has one, is this very call."""
+        """Say whether the journal's next step here, if it has one, is this very call."""
         return self.steps.fits_next((self.model.key, request))
 
     async def send(self, request: Request, kind: str = "model", relay: Relay | None = None) -> Reply:
@@ -73,16 +85,21 @@ class ModelClient:
                     raise
                 raise Ended("retries_exhausted", stop.__cause__.detail) from None
 
-        reply = await (complete(request) if self.allowance.left is None else self._within_allowance(request, complete))
+        if self.allowance.left is None:
+            reply = await complete(request)
+        else:
+            reply = await self._within_allowance(request, complete)
         if kind == "model" and reply.usage:
             self._notice_shrinking(request, reply, reply.usage.prompt)
         self.tally.charge(self.steps.agent, kind, reply)
         return reply
 
     async def _within_allowance(self, request: Request, complete: Callable[[Request], Awaitable[Reply]]) -> Reply:
-        guess = _size(request)
-        prompt, wanted = round(guess * self._density), request.max_tokens or ASSUMED_OUTPUT
-        if not (granted := await self.allowance.hold(prompt, wanted)):
+        guess = _guess_tokens(request)
+        prompt = round(guess * self._density)
+        wanted = request.max_tokens or ASSUMED_OUTPUT
+        granted = await self.allowance.hold(prompt, wanted)
+        if not granted:
             raise Ended("token_limit", "the next prompt would pass the limit on tokens")
         used = 0
         try:
@@ -99,16 +116,16 @@ class ModelClient:
 
     def _notice_shrinking(self, request: Request, reply: Reply, counted: int) -> None:
         """A prompt that extends the last one can't count fewer tokens, unless the server dropped old turns."""
-        length, last, before = self._last
-        if (
-            0 < length < len(request.messages)
-            and request.messages[length - 1] is last
-            and counted < before > SHORTEST_CONTEXT
-        ):
-            reply.prompt_cut |= not any(message.reasoning or message.native for message in request.messages)
-        self._last = (len(request.messages), request.messages[-1], counted)
+        previous, messages = self._previous, request.messages
+        self._previous = _Prompt(len(messages), messages[-1], counted)
+        if counted >= previous.counted_tokens or previous.counted_tokens <= SHORTEST_CONTEXT:
+            return
+        extends = previous.length < len(messages) and messages[previous.length - 1] is previous.last_message
+        # Servers rightly leave out the reasoning of earlier turns.
+        if extends and not any(message.reasoning or message.native for message in messages):
+            reply.prompt_cut = True
 
 
-def _size(request: Request) -> int:
+def _guess_tokens(request: Request) -> int:
     tools = sum(len(tool.description) + len(str(tool.parameters)) for tool in request.tools) // BYTES_PER_TOKEN
     return max(1, tools + sum(message.tokens() for message in request.messages))

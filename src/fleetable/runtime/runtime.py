@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sqlalchemy import URL
 
 from fleetable.core.folder import Folder
+from fleetable.core.prompts import defaulting_to_prompts
 from fleetable.core.threads import call
 from fleetable.journal import location
 from fleetable.journal.budget import Budget, Ledger
+from fleetable.journal.provenance import settle_prompt_version
 from fleetable.journal.store import Store
 from fleetable.journal.writer import Writer
-from fleetable.models.endpoint import Endpoint, api_key
 from fleetable.models.limiter import Limiter
 from fleetable.models.model import Model
 from fleetable.models.prices import tariff_for
@@ -55,6 +56,8 @@ class Runtime:
         return await self.shared((settings.key, settings.api_key_env), lambda: self._open(settings))
 
     async def _open(self, settings: ModelSettings) -> Model:
+        from fleetable.models.endpoint import Endpoint, api_key
+
         check_prices(self.ledger.budget, [settings])
         if settings.vendor == "local":
             from fleetable.models.local.server import serve
@@ -86,6 +89,7 @@ async def open_runtime(
         stack.enter_context(_collecting_seldom())
         store = Store(folder.state, url=store_url)
         stack.callback(store.close)
+        stack.enter_context(defaulting_to_prompts(settle_prompt_version(store)))
         writer = Writer(store)
         ledger = Ledger(writer, budget)
         stack.callback(ledger.leave)

@@ -11,12 +11,13 @@ from fleetable.models.calls import Reply
 
 
 class Tally:
-    """It starts from the recorded calls, so it is whole before a resumed trial has caught up with them."""
+    """A trial's running totals. They start from the recorded calls, so they are whole before a resume catches up."""
 
     __slots__ = ("_earlier", "by_agent", "by_role", "counts", "spend", "spend_by_agent", "tokens")
 
     def __init__(self, recorded: Iterable[Step] = ()) -> None:
-        self.spend, self.tokens = Spend(), 0
+        self.spend = Spend()
+        self.tokens = 0
         self.spend_by_agent: defaultdict[str, Spend] = defaultdict(Spend)
         self.by_agent: defaultdict[str, int] = defaultdict(int)
         self.by_role: defaultdict[str, int] = defaultdict(int)
@@ -42,16 +43,16 @@ class Tally:
             self.counts["flag:prompt_cut"] += 1
 
     def used_earlier(self, name: str) -> int:
-        """In earlier runs, by an agent, its guards and its children."""
+        """Count the tokens that an agent, its guards and its children used in earlier runs."""
         return self._earlier.get(name, 0)
 
 
 def lineage(name: str) -> list[str]:
-    """An agent's ancestors from the top, and itself."""
+    """List an agent's ancestors from the top, and then the agent itself."""
     parts = name.split("/")
     return ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
 
 
 def role_of(agent: str) -> str:
-    """`lead/worker-3` is a worker."""
+    """Give an agent's role, which for `lead/worker-3` is `worker`."""
     return agent.rpartition("/")[2].rstrip("0123456789-.") or "agent"

@@ -127,7 +127,7 @@ class Checks:
     async def cut_off(self) -> Finding:
         model = await self._runtime.model(self._model)
         request = Request([Message("user", "Count from 1 to 500, with commas between the numbers.")], (), 16)
-        reply = await model.as_labelled(model.encode(request), retries=1)
+        reply = await model.complete_uncorrected(model.encode(request), retries=1)
         if reply.usage and reply.usage.output > 32:
             return stack_fault("the server ignores the limit on tokens, so budgets can't hold")
         if reply.stop == "length":
@@ -154,7 +154,9 @@ class Checks:
     async def unknown_name(self) -> Finding:
         model = await self._runtime.model(self._model)
         try:
-            await model.as_labelled(model.encode(Request(HELLO, (), 16), {"model": "no-such-model"}), retries=1)
+            await model.complete_uncorrected(
+                model.encode(Request(HELLO, (), 16), {"model": "no-such-model"}), retries=1
+            )
         except (Ended, Stopped):
             return PASS
         return Finding("warn", "stack", "it answers for any model name, so a misspelt one goes unnoticed")

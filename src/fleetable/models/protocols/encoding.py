@@ -9,7 +9,7 @@ from fleetable.core.messages import Message, ToolCall, decode_object
 
 T = TypeVar("T")
 LONG = 24
-"""Messages. With fewer, keeping them would cost more memory than it saves time."""
+"""In a conversation of fewer messages, keeping their encoded forms would cost more memory than it saves time."""
 
 
 def without_none(body: dict[str, Any]) -> dict[str, Any]:
@@ -17,7 +17,7 @@ def without_none(body: dict[str, Any]) -> dict[str, Any]:
 
 
 def arguments_object(call: ToolCall) -> dict[str, Any]:
-    """A past call's arguments. Servers refuse a history in which they are not a JSON object."""
+    """Give a past call's arguments as an object. Servers refuse a history in which they are not a JSON object."""
     try:
         return decode_object(call.arguments)
     except (msgspec.DecodeError, RecursionError):
@@ -30,7 +30,7 @@ def arguments_text(call: ToolCall) -> str:
 
 
 def encode_each(messages: Sequence[Message], encode: Callable[[Message], T]) -> list[T]:
-    """A long conversation is sent again at each turn, so its messages keep their encoded form. Don't change it."""
+    """A long conversation is sent again at each turn, so its messages keep their encoded form. Don't mutate it."""
     if len(messages) < LONG:
         return [encode(message) for message in messages]
     name = encode.__qualname__

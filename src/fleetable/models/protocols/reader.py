@@ -34,11 +34,11 @@ class Reader(ABC):
         self.calls: list[CallParts] = []
         self.native: list[dict[str, Any]] = []
         self.stop: Stop | None = None
-        """Unset until the server says that the reply is over."""
+        """It is unset until the server says that the reply is over."""
         self.usage: Usage | None = None
         self.billed: float | None = None
-        self.heard = 0.0
-        """When the last stream event came."""
+        self.last_event_at = 0.0
+        """The time of the last stream event, on the monotonic clock."""
 
     @abstractmethod
     def read_whole(self, body: dict[str, Any]) -> None: ...
@@ -66,7 +66,7 @@ def _finished(calls: Iterable[CallParts]) -> Iterable[ToolCall]:
 
 
 def split_thinking(text: str) -> tuple[str, str]:
-    """Part a leading `<think>` section from the answer. A chat template may have opened it in the prompt."""
+    """Split a leading `<think>` section from the answer. A chat template may have opened it in the prompt."""
     opened = text.lstrip().startswith("<think>")
     thought, closed, answer = text.partition("</think>" if opened else "\n</think>")
     if opened or (closed and "<think>" not in thought):
