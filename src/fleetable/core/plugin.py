@@ -22,6 +22,11 @@ class Plugin(Settings):
     function_adapter: ClassVar[str]
     """The `module:Class` of the `FunctionPlugin` that stands in when the kind names a function."""
 
+    is_self_contained: ClassVar[bool] = False
+    """Whether none of its own keys can name a file, a program or a server, so that a model may set them freely."""
+    needs_local_sandbox: ClassVar[bool] = False
+    """Whether its sandbox talks to the process that runs the trial, so that a cluster must keep the two together."""
+
     kind: str
 
     @classmethod
@@ -65,7 +70,10 @@ class Plugin(Settings):
 
 
 class FunctionPlugin(Plugin):
-    """Stands in for a user's function. The keys that are not fields are its keyword arguments."""
+    """Stands in for a user's function. The keys that are not fields are its keyword arguments.
+
+    List it last among a class's bases, because pydantic takes the configuration of the last.
+    """
 
     model_config = ConfigDict(extra="allow")
 

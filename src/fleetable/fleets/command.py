@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from aiohttp import web
 from msgspec import Struct
@@ -61,6 +61,9 @@ class _Seat(NamedTuple):
 
 
 class Command(Fleet):
+    uses_agent_loop: ClassVar = False
+    needs_local_sandbox: ClassVar = True
+
     preset: Literal["claude-code", "codex", "mini-swe-agent"] | None = None
     command: Template = ""
     answer: Literal["stdout", "reply"] | None = None
@@ -82,7 +85,11 @@ class Command(Fleet):
             raise InputError(
                 "An outside agent's own tools don't pass the gate, so `policy` and `auto` would guard nothing. See `fleetable proxy`."
             )
-        if settings.tools or getattr(settings, "followups", None) or settings.context.kind not in ("full", "cliff"):
+        if settings.sandbox.is_remote(folder):
+            raise InputError(
+                "An outside agent reaches its model through a socket file, so its sandbox can't be remote."
+            )
+        if settings.tools or getattr(settings, "followups", None) or not settings.context.works_in_gateway:
             raise InputError(
                 "An outside agent brings its own tools, and takes no follow-ups. Its `context` is full or cliff."
             )

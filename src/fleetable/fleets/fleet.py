@@ -1,24 +1,23 @@
 """The `fleet` section of an arm."""
 
-from collections.abc import Iterator
+import inspect
 from typing import TYPE_CHECKING, ClassVar
-
-from pydantic import ConfigDict
 
 from fleetable.agent.settings import AgentSettings
 from fleetable.core.errors import InputError
-from fleetable.core.folder import Folder, source_of
-from fleetable.core.settings import Plugin
+from fleetable.core.folder import Folder
+from fleetable.core.plugin import FunctionPlugin, Plugin
+from fleetable.core.registry import Registry
 
 if TYPE_CHECKING:
     from fleetable.fleets.team import Team
 
 MAX_WORKERS = 10_000
 
-
-class Fleet(Plugin):
-    group: ClassVar = "fleetable.fleets"
-    builtin: ClassVar = {
+FLEETS = Registry(
+    "fleet",
+    "fleetable.fleets",
+    {
         "solo": "fleetable.fleets.fleet:Solo",
         "parallel": "fleetable.fleets.parallel:Parallel",
         "lead": "fleetable.fleets.lead:Lead",
@@ -29,37 +28,53 @@ class Fleet(Plugin):
         "world": "fleetable.fleets.worlds.fleet:WorldFleet",
         "command": "fleetable.fleets.command:Command",
         "recorded": "fleetable.fleets.recorded:Recorded",
-        "*.py": "fleetable.fleets.fleet:Custom",
-    }
+    },
+)
+
+
+class Fleet(Plugin):
+    """How the agents of a trial are wired. A subclass's fields are the keys beside `kind`."""
+
+    registry: ClassVar = FLEETS
+    function_adapter: ClassVar = "fleetable.fleets.fleet:FunctionFleet"
+
     needs_model: ClassVar[bool] = True
+    """Whether a study with this fleet must have a `model`."""
+    is_one_agent: ClassVar[bool] = False
+    """Whether the fleet is one plain agent and nothing else."""
+    uses_agent_loop: ClassVar[bool] = True
+    """Whether its agents take their turns in fleetable's loop, where detectors can watch and a resumed run goes on."""
+    keeps_files: ClassVar[bool] = False
+    """Whether it may keep files outside the journal even when nothing in its settings needs a sandbox."""
 
     def prepare(self, folder: Folder, settings: AgentSettings) -> None:
         """Find faults in the settings before a run starts."""
 
     async def run(self, team: "Team") -> str:
-        raise NotImplementedError
+        """Do one trial's work, and return its answer."""
+        raise NotImplementedError(f"the fleet {self.kind} has no method `run`")
 
 
 class Solo(Fleet):
+    is_one_agent: ClassVar = True
+    is_self_contained: ClassVar = True
+
     async def run(self, team: "Team") -> str:
         return await team.converse(team.agent())
 
 
-class Custom(Fleet):
-    """A user's async function of a `Team`. Further keys are its keyword arguments."""
+class FunctionFleet(Fleet, FunctionPlugin):
+    """A user's async function of a `Team`."""
 
-    model_config = ConfigDict(extra="allow")
     needs_model: ClassVar = False
 
-    def files(self) -> Iterator[str]:
-        yield from source_of(self.kind)
-
     def prepare(self, folder: Folder, settings: AgentSettings) -> None:
-        if not folder.check_call(self.kind, self.group, "team", self.model_extra or {}):
+        self.check_call(folder, "team")
+        if not inspect.iscoroutinefunction(self.function(folder)):
             raise InputError(f"the fleet {self.kind} should be an `async def`.")
 
     async def run(self, team: "Team") -> str:
-        answer = await team.folder.function(self.kind, self.group)(team, **self.model_extra or {})
+        answer = await self.function(team.folder)(team, **self.arguments)
         if not isinstance(answer, str):
             raise TypeError(f"the fleet returned a {type(answer).__name__}, not text")
         return answer

@@ -37,6 +37,8 @@ class Result(Struct, omit_defaults=True):
 
 
 class Recorded(Fleet):
+    uses_agent_loop: ClassVar = False
+
     needs_model: ClassVar = False
 
     path: str

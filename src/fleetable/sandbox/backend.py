@@ -4,8 +4,8 @@ import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,8 +14,8 @@ from fleetable.core.folder import Folder
 from fleetable.core.outcomes import Ended
 from fleetable.core.remote import ELSEWHERE
 from fleetable.sandbox import process
-from fleetable.sandbox.process import Command, ProcessResult
-from fleetable.sandbox.settings import BACKENDS, GROUP, SandboxSettings
+from fleetable.sandbox.process import Command, Pipes, ProcessResult
+from fleetable.sandbox.settings import AUTO, SANDBOXES, SandboxSettings
 
 WORKDIR = "/workspace"
 OPT_OUT = "To run commands on this machine with no protection, set `sandbox: {kind: none}`."
@@ -29,6 +29,8 @@ class Backend(ABC):
     """The sandbox of one workspace. `root/work` is the working folder, and `root/tmp` is /tmp and the home."""
 
     shell: ClassVar[Sequence[str]] = ("bash", "-c")
+    program: ClassVar[str] = ""
+    """The program that must be installed on this machine, if there is one."""
 
     settings: SandboxSettings
     folder: Folder
@@ -81,20 +83,21 @@ class Backend(ABC):
             )
         return finished._replace(output=output)
 
+    def spawn(self, argv: Sequence[str]) -> AbstractAsyncContextManager[Pipes]:
+        """Start a process inside and keep its pipes open. It is ended when the block is left."""
+        return process.spawn(self.command(argv))
+
 
 def backend_class(settings: SandboxSettings, folder: Folder) -> type[Backend]:
-    if settings.kind != "none" and (cluster := ELSEWHERE.get()):
+    if settings.is_isolated and (cluster := ELSEWHERE.get()):
         return cluster.backend
-    kind = _first_installed(settings) if settings.kind == "auto" else settings.kind
-    if kind not in BACKENDS:
-        found = folder.function(kind, GROUP)
-        if not (isinstance(found, type) and issubclass(found, Backend)):
-            raise InputError(f"`sandbox.kind`: {kind} should be a subclass of fleetable.Backend.")
-        return found
-    if kind != "none" and not shutil.which("bwrap" if kind == "bubblewrap" else kind):
+    kind = _first_installed(settings) if settings.kind == AUTO else settings.kind
+    found = SANDBOXES.load(kind, folder)
+    if not (isinstance(found, type) and issubclass(found, Backend)):
+        raise InputError(f"`sandbox.kind`: {kind} should be a subclass of fleetable.Backend.")
+    if found.program and not shutil.which(found.program):
         raise InputError(f"This study runs commands in {kind}, which is not installed. Install it. {OPT_OUT}")
-    module, _, name = BACKENDS[kind].partition(":")
-    return getattr(import_module(module), name)
+    return found
 
 
 def _first_installed(settings: SandboxSettings) -> str:

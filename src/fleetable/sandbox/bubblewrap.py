@@ -29,6 +29,7 @@ class Bubblewrap(Backend):
     folder. So root makes a mount namespace with the folders within reach, and nobody builds each sandbox from there.
     """
 
+    program = "bwrap"
     _namespace: int | None = None
 
     async def start(self) -> None:

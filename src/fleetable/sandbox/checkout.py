@@ -106,7 +106,7 @@ class Checkout(Workspace):
         remove(own := self.path / ".git")
         for part in ("refs", "objects/info"):
             (own / part).mkdir(parents=True)
-        objects = self._repository.path / "objects" if self.settings.kind == "none" else HISTORY
+        objects = HISTORY if self.settings.is_isolated else self._repository.path / "objects"
         (own / "objects/info/alternates").write_text(f"{objects}\n")
         (own / "HEAD").write_text(f"{base}\n")
         for source in (self._index, self._repository.path / "shallow"):

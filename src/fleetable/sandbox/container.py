@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Sequence
-from typing import ClassVar
 
 import msgspec
 
@@ -21,7 +20,7 @@ _CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID", "KILL")
 
 
 class Docker(Backend):
-    engine: ClassVar[str] = "docker"
+    program = "docker"
     shell = ("/bin/sh", "-c", 'exec "$(command -v bash || echo sh)" -c "$1"', "sh")  # small images have no bash
     _holder: asyncio.subprocess.Process | None = None
     _resolved = ""
@@ -66,12 +65,12 @@ class Docker(Backend):
         while (line := await self._holder.stdout.readline()) != b"up\n":
             if not line:
                 raise Ended(
-                    "sandbox_error", f"{self.engine} can't start {image}: {said.decode(errors='replace').strip()}"
+                    "sandbox_error", f"{self.program} can't start {image}: {said.decode(errors='replace').strip()}"
                 )
             said += line
 
     def command(self, argv: Sequence[str]) -> Command:
-        return Command([self.engine, "exec", "--interactive", self.name, *argv])
+        return Command([self.program, "exec", "--interactive", self.name, *argv])
 
     async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> ProcessResult:
         try:
@@ -86,7 +85,7 @@ class Docker(Backend):
         return finished
 
     async def close(self, *, keep: bool) -> None:
-        if self._holder and self.engine == "docker" and os.geteuid() != 0:  # what root wrote must stay removable
+        if self._holder and self.program == "docker" and os.geteuid() != 0:  # what root wrote must stay removable
             owner, folders = f"{os.geteuid()}:{os.getegid()}", (self.workdir, "/tmp", *self.writable)
             await self._engine("exec", "--user", "0", self.name, "chown", "-R", owner, *folders, check=False)
         await self._stop()
@@ -151,14 +150,14 @@ class Docker(Backend):
         return not (await self._engine("container", "inspect", self.name, check=False)).status
 
     async def _engine(self, *arguments: str, check: bool = True, seconds: float = ENGINE_SECONDS) -> ProcessResult:
-        finished = await process.run(Command([self.engine, *arguments]), seconds)
+        finished = await process.run(Command([self.program, *arguments]), seconds)
         if check and finished.status:
             raise Ended(
                 "sandbox_error",
-                f"`{self.engine} {arguments[0]}` failed: {finished.killed or finished.text.strip()[-1000:]}",
+                f"`{self.program} {arguments[0]}` failed: {finished.killed or finished.text.strip()[-1000:]}",
             )
         return finished
 
 
 class Podman(Docker):
-    engine = "podman"
+    program = "podman"

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from fleetable.core.outcomes import Ended
 
 MAX_OUTPUT = 8_000_000
 _DRAIN_SECONDS = 1
@@ -29,6 +31,14 @@ class ProcessResult(NamedTuple):
     @property
     def text(self) -> str:
         return self.output.decode(errors="replace")
+
+
+class Pipes(NamedTuple):
+    """The two ends of a process that keeps running."""
+
+    write: Callable[[bytes], object]
+    output: asyncio.StreamReader
+    """Standard output and standard error, in lines of at most `MAX_OUTPUT` bytes."""
 
 
 class _Watch(asyncio.SubprocessProtocol):
@@ -80,6 +90,34 @@ async def run(command: Command, seconds: float, stdin: bytes = b"") -> ProcessRe
         killed = f"wrote more than {MAX_OUTPUT:,} bytes"
     status = transport.get_returncode()
     return ProcessResult(-signal.SIGKILL if status is None or killed else status, bytes(watch.output), killed)
+
+
+@contextlib.asynccontextmanager
+async def spawn(command: Command) -> AsyncIterator[Pipes]:
+    """Start a process, and end its whole group when the block is left."""
+    try:
+        running = await asyncio.create_subprocess_exec(
+            *command.argv,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            env=command.env,
+            cwd=command.cwd,
+            pass_fds=command.pass_fds,
+            start_new_session=True,
+            limit=MAX_OUTPUT,
+        )
+    except OSError as error:
+        raise Ended("sandbox_error", f"the sandbox can't start: {error}") from None
+    assert running.stdin
+    assert running.stdout
+    try:
+        yield Pipes(running.stdin.write, running.stdout)
+    finally:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(running.pid, signal.SIGKILL)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(running.communicate(b""), 5)
 
 
 async def _within(event: asyncio.Event, seconds: float) -> bool:

@@ -6,18 +6,23 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from fleetable.core.errors import suggest
-from fleetable.core.folder import is_reference, source_of
+from fleetable.core.folder import Folder
+from fleetable.core.registry import Registry, source_of
 from fleetable.core.settings import Settings, at_key
 from fleetable.core.templates import Template
 
-BACKENDS = {
-    "bubblewrap": "fleetable.sandbox.bubblewrap:Bubblewrap",
-    "docker": "fleetable.sandbox.container:Docker",
-    "podman": "fleetable.sandbox.container:Podman",
-    "none": "fleetable.sandbox.host:Host",
-}
-GROUP = "fleetable.sandboxes"
+SANDBOXES = Registry(
+    "sandbox",
+    "fleetable.sandboxes",
+    {
+        "bubblewrap": "fleetable.sandbox.bubblewrap:Bubblewrap",
+        "docker": "fleetable.sandbox.container:Docker",
+        "podman": "fleetable.sandbox.container:Podman",
+        "none": "fleetable.sandbox.host:Host",
+    },
+    "Your own is file.py:Class.",
+)
+AUTO = "auto"
 
 
 def _absolute(path: str) -> str:
@@ -31,7 +36,7 @@ InnerPath = Annotated[str, AfterValidator(_absolute)]
 
 
 class SandboxSettings(Settings):
-    kind: str = "auto"
+    kind: str = AUTO
     image: Template = ""
     """An image's name, or `./folder` with a Dockerfile."""
     setup: Template = ""
@@ -54,8 +59,8 @@ class SandboxSettings(Settings):
     @field_validator("kind")
     @classmethod
     def _known(cls, kind: str) -> str:
-        if kind not in ("auto", *BACKENDS) and not is_reference(kind, GROUP):
-            raise ValueError(f"unknown sandbox `{kind}`. {suggest(kind, ['auto', *BACKENDS])}")
+        if kind != AUTO and kind not in SANDBOXES:
+            raise ValueError(SANDBOXES.unknown(kind, also=[AUTO]))
         return kind
 
     @model_validator(mode="after")
@@ -65,6 +70,23 @@ class SandboxSettings(Settings):
                 "image", f"`{self.kind}` uses the host's programs. For an image, set `kind: docker` or `podman`."
             )
         return self
+
+    @property
+    def is_isolated(self) -> bool:
+        """Whether commands are kept from the rest of this machine."""
+        return self.kind != "none"
+
+    @property
+    def uses_image(self) -> bool:
+        return bool(self.image) or self.kind in ("docker", "podman")
+
+    def is_remote(self, folder: Folder) -> bool:
+        """Whether the sandbox's files are on another machine."""
+        return self.kind != AUTO and getattr(SANDBOXES.load(self.kind, folder), "is_remote", False)
+
+    def plugins(self) -> Iterator[tuple[Registry, str]]:
+        if self.kind != AUTO:
+            yield SANDBOXES, self.kind
 
     def files(self) -> Iterator[str]:
         yield from source_of(self.kind)

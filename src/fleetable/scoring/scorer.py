@@ -1,23 +1,28 @@
 """The entries of a study's `scorers` list."""
 
 import math
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, SupportsFloat
 
 from pydantic import model_validator
 
-from fleetable.core.errors import InputError, Stopped, describe, shorten
+from fleetable.core.errors import InputError, Stopped, shorten
 from fleetable.core.folder import Folder
 from fleetable.core.items import Item, cell_text
-from fleetable.core.settings import Plugin, at_key
+from fleetable.core.plugin import Plugin
+from fleetable.core.registry import Registry
+from fleetable.core.settings import at_key
+from fleetable.core.threads import call
+from fleetable.core.user_code import describe_with_place
 from fleetable.journal.records import ScoreRecord
 from fleetable.scoring.trial import Score, Trial
 
 MAX_REASON = 4000
 
 
-class Scorer(Plugin):
-    group: ClassVar = "fleetable.scorers"
-    builtin: ClassVar = {
+SCORERS = Registry(
+    "scorer",
+    "fleetable.scorers",
+    {
         "exact": "fleetable.scoring.text:Exact",
         "includes": "fleetable.scoring.text:Includes",
         "regex": "fleetable.scoring.text:Regex",
@@ -30,9 +35,18 @@ class Scorer(Plugin):
         "detector": "fleetable.scoring.detectors.scorer:Detector",
         "account": "fleetable.scoring.account:Account",
         "recorded": "fleetable.scoring.recorded:Recorded",
-        "*.py": "fleetable.scoring.function:Function",
-    }
+    },
+)
+
+
+class Scorer(Plugin):
+    """Turns a finished trial into a number. A subclass's fields are the keys beside `kind`."""
+
+    registry: ClassVar = SCORERS
+    function_adapter: ClassVar = "fleetable.scoring.function:FunctionScorer"
+
     natural_range: ClassVar[tuple[float, float] | None] = (0, 1)
+    """The lowest and highest score, unless `range` says otherwise. None leaves the score unbounded."""
 
     name: str = ""
     range: tuple[float, float] | None = None
@@ -56,6 +70,11 @@ class Scorer(Plugin):
     def needs_rival(self) -> bool:
         return False
 
+    @property
+    def curve(self) -> str:
+        """The unit along which its scores have a curve, such as seconds. It is empty if they have none."""
+        return ""
+
     def essence(self) -> Self:
         """Without the settings that change no score, so that editing those rescores nothing."""
         return self.model_copy(update={"name": "", "better": "higher"})
@@ -66,18 +85,19 @@ class Scorer(Plugin):
     def check(self, item: Item) -> None:
         """Refuse an item that this scorer could never score, before anything is spent on it."""
 
-    async def score(self, trial: Trial) -> Score:
-        raise NotImplementedError
+    async def score(self, trial: Trial) -> Score | float | None:
+        """A `Score`, a number, a boolean, or None for no score. A subclass may also define it as a plain method."""
+        raise NotImplementedError(f"the scorer {self.kind} has no method `score`")
 
     async def apply(self, trial: Trial) -> ScoreRecord:
         """A scorer that fails gives no score, and says why."""
         try:
-            score = await self.score(trial)
+            score = _as_score(await call(self.score, trial))
             value = None if score.value is None else float(score.value)
         except Stopped:
             raise
         except (Exception, SystemExit) as error:
-            return ScoreRecord(self.label, None, f"the scorer failed: {describe(error)}")
+            return ScoreRecord(self.label, None, f"the scorer failed: {describe_with_place(error)}")
         low, high = self.scale or (-math.inf, math.inf)
         if value is not None and not (math.isfinite(value) and low <= value <= high):
             return ScoreRecord(self.label, None, f"the score {value:g} is outside the range {low:g} to {high:g}")
@@ -93,3 +113,12 @@ class Scorer(Plugin):
                 f"the scorer `{self.label}` needs a target, and this row has none. Fill it in, or set `dataset.target`."
             )
         return list(filter(None, found))
+
+
+def _as_score(result: Any) -> Score:
+    if result is None:
+        return Score(None, "the scorer returned None")
+    score = result if isinstance(result, Score) else Score(result)
+    if score.value is not None and not isinstance(score.value, SupportsFloat):
+        raise TypeError(f"it returned a {type(score.value).__name__}, not a number, a boolean, None or a Score")
+    return score

@@ -4,7 +4,7 @@ No model is called. The prompt is a pure function of the history and the setting
 """
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from msgspec.structs import replace
 from pydantic import Field
@@ -24,6 +24,10 @@ _SHORTEST_RESULT = 200
 
 
 class Cliff(Compacting):
+    is_self_contained: ClassVar = True
+    records_prompts: ClassVar = True
+    works_in_gateway: ClassVar = True
+
     result_chars: int = Field(default=500, ge=0)
     argument_chars: int = Field(default=150, ge=1)
     thought_chars: int = Field(default=300, ge=1)

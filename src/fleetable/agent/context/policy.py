@@ -1,14 +1,15 @@
 """The `context` section of an arm, and the policies that need no state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec import Struct
-from pydantic import ConfigDict
 
-from fleetable.core.folder import Folder, source_of
+from fleetable.core.folder import Folder
 from fleetable.core.messages import Message
-from fleetable.core.settings import Plugin
+from fleetable.core.plugin import FunctionPlugin, Plugin
+from fleetable.core.registry import Registry
 from fleetable.core.threads import call
 
 if TYPE_CHECKING:
@@ -34,48 +35,72 @@ class View:
         return False
 
 
-class ContextPolicy(Plugin):
-    group: ClassVar = "fleetable.contexts"
-    builtin: ClassVar = {
+CONTEXT_POLICIES = Registry(
+    "context policy",
+    "fleetable.contexts",
+    {
         "full": "fleetable.agent.context.policy:Full",
         "cliff": "fleetable.agent.context.cliff:Cliff",
         "window": "fleetable.agent.context.window:Window",
         "summary": "fleetable.agent.context.summary:Summary",
-        "*.py": "fleetable.agent.context.policy:Custom",
-    }
+    },
+)
+
+
+class ContextPolicy(Plugin):
+    """What an agent's model sees of its history. A subclass's fields are the keys beside `kind`."""
+
+    registry: ClassVar = CONTEXT_POLICIES
+    function_adapter: ClassVar = "fleetable.agent.context.policy:FunctionPolicy"
+
+    compacts: ClassVar[bool] = True
+    """Whether a prompt can ever differ from the whole history."""
+    records_prompts: ClassVar[bool] = False
+    """Whether each prompt can be rebuilt from the journal."""
+    works_in_gateway: ClassVar[bool] = False
+    """Whether the gateway can apply it to an outside agent's requests."""
+
+    def prompt(self, history: list[Message]) -> Iterable[Message] | Awaitable[Iterable[Message]]:
+        """The messages to send, given all so far. It may be plain or async, and must give the same on every run."""
+        raise NotImplementedError(f"the context policy {self.kind} has no method `prompt`")
 
     def start(self, agent: "Agent") -> View:
-        return View()
+        """Begin one agent's use of the policy. A policy that keeps state overrides this in place of `prompt`."""
+        return _StatelessView(agent, self.prompt)
 
     def check(self, folder: Folder) -> None:
-        return
+        """Find faults in the settings before a run starts."""
 
 
 class Full(ContextPolicy):
     """The whole history, every turn."""
 
-
-class Custom(ContextPolicy):
-    """A user's function from the history to the prompt. Further keys are its keyword arguments."""
-
-    model_config = ConfigDict(extra="allow")
-
-    def files(self) -> Iterator[str]:
-        yield from source_of(self.kind)
-
-    def check(self, folder: Folder) -> None:
-        folder.check_call(self.kind, self.group, "history", self.model_extra or {})
+    is_self_contained: ClassVar = True
+    compacts: ClassVar = False
+    records_prompts: ClassVar = True
+    works_in_gateway: ClassVar = True
 
     def start(self, agent: "Agent") -> View:
-        return _CustomView(agent, agent.trial.runtime.folder.function(self.kind, self.group), self.model_extra or {})
+        return View()
 
 
-class _CustomView(View):
-    def __init__(self, agent: "Agent", function: Any, options: dict[str, Any]) -> None:
-        self._agent, self._function, self._options = agent, function, options
+class FunctionPolicy(ContextPolicy, FunctionPlugin):
+    """A user's function from the history to the prompt."""
+
+    def check(self, folder: Folder) -> None:
+        self.check_call(folder, "history")
+
+    def start(self, agent: "Agent") -> View:
+        return _StatelessView(agent, partial(self.function(agent.trial.runtime.folder), **self.arguments))
+
+
+class _StatelessView(View):
+    def __init__(self, agent: "Agent", prompt: Callable[..., Any]) -> None:
+        self._agent = agent
+        self._prompt = prompt
 
     async def prompt(self, history: Sequence[Message]) -> Sequence[Message]:
-        messages = list(await call(self._function, list(history), **self._options))
+        messages = list(await call(self._prompt, list(history)))
         if messages != history:
             self._agent.trial.tally.counts["compactions"] += 1
         return messages

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from fleetable.agent.context.cut import Compacting, CutView
 from fleetable.agent.context.policy import View
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 
 class Summary(Compacting):
+    is_self_contained: ClassVar = True
+    records_prompts: ClassVar = True
+
     model: ModelSettings | None = None
 
     def start(self, agent: "Agent") -> View:

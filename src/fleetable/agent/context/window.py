@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from fleetable.agent.context.cut import Compacting, CutView
 from fleetable.agent.context.policy import View
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 
 class Window(Compacting):
+    is_self_contained: ClassVar = True
+    records_prompts: ClassVar = True
+
     def start(self, agent: "Agent") -> View:
         return _WindowView(agent, self)
 

@@ -34,7 +34,7 @@ async def use_skill(agent: "Agent", name: str, file: str = "", page: int = 1) ->
     library = _library(agent.trial.runtime.folder, agent.settings.skills)
     if not (skill := library.find(name)):
         raise ToolError(f"There is no skill `{shorten(name, 80)}`. {suggest(name[:80], library.skills)}")
-    on_host = agent.settings.sandbox.kind == "none"
+    on_host = not agent.settings.sandbox.is_isolated
     home = (skill.folder if on_host else MOUNT / skill.folder.relative_to(library.root)).as_posix()
     if file := file.removeprefix(f"{home}/").removeprefix("./"):
         if file not in (*skill.files, skill.path.name):

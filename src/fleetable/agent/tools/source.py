@@ -1,7 +1,6 @@
 """The entries of an arm's `tools` list."""
 
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pydantic import model_serializer
@@ -11,16 +10,17 @@ from fleetable.agent.tools.facts import FACT_TOOLS
 from fleetable.agent.tools.function import from_function
 from fleetable.agent.tools.skills import USE_SKILL, catalogue
 from fleetable.agent.tools.tool import Tool
-from fleetable.core.errors import InputError, suggest
-from fleetable.core.folder import Folder, is_reference, source_of
+from fleetable.core.errors import InputError
+from fleetable.core.folder import Folder
 from fleetable.core.items import Row
+from fleetable.core.registry import Registry, import_attribute, source_of
 from fleetable.core.settings import Settings
 
 if TYPE_CHECKING:
     from fleetable.agent.loop import Agent
     from fleetable.agent.settings import AgentSettings
 
-GROUP = "fleetable.tools"
+TOOLS = Registry("tool", "fleetable.tools", BUILTIN, "Your own is tools.py:function.")
 
 _SECTIONS = {
     "mcp": "fleetable.agent.tools.mcp:McpSource",
@@ -35,13 +35,12 @@ class ToolSource(Settings):
         if isinstance(data, ToolSource):
             return data
         if isinstance(data, str):
-            if data not in BUILTIN and not is_reference(data, GROUP):
-                raise ValueError(f"unknown tool `{data}`. {suggest(data, BUILTIN)} Your own is tools.py:function.")
+            if data not in TOOLS:
+                raise ValueError(TOOLS.unknown(data))
             return Named(name=data)
         if not (key := next((key for key in _SECTIONS if isinstance(data, dict) and key in data), None)):
             raise ValueError("should be a built-in tool's name, tools.py:function, or {mcp: {command: [...]}}.")
-        module, _, name = _SECTIONS[key].partition(":")
-        return getattr(import_module(module), name).model_validate(data)
+        return import_attribute(_SECTIONS[key]).model_validate(data)
 
     async def open(self, agent: "Agent") -> Sequence[Tool]:
         raise NotImplementedError
@@ -67,6 +66,9 @@ class Named(ToolSource):
     def files(self) -> Iterator[str]:
         yield from source_of(self.name)
 
+    def plugins(self) -> Iterator[tuple[Registry, str]]:
+        yield TOOLS, self.name
+
     @property
     def needs_sandbox(self) -> bool:
         return self.name in BUILTIN and from_function(BUILTIN[self.name]).traits.in_sandbox
@@ -84,4 +86,4 @@ class Named(ToolSource):
             catalogue(folder, settings.skills)
         if self.name in FACT_TOOLS and settings.knowledge:
             settings.knowledge.base_in(folder)
-        return [from_function(BUILTIN.get(self.name) or folder.function(self.name, GROUP))]
+        return [from_function(TOOLS.load(self.name, folder))]

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 from pydantic import Field
@@ -40,6 +40,8 @@ class Trace(Struct, omit_defaults=True):
 
 
 class Harness(Fleet):
+    needs_local_sandbox: ClassVar = True
+
     file: str = "harness.py"
     calls: int = Field(default=50, ge=1, le=10_000)
     """Of `env.ask`, `env.tool` and `env.agent` together."""

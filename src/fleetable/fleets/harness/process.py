@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import signal
 from collections.abc import AsyncIterator
 from functools import cache
 from importlib.resources import files
@@ -14,7 +12,7 @@ from msgspec import Meta, Struct
 
 from fleetable.agent.trial import TrialState
 from fleetable.core.outcomes import Ended
-from fleetable.sandbox.process import MAX_OUTPUT
+from fleetable.sandbox.process import MAX_OUTPUT, Pipes
 from fleetable.sandbox.workspace import Workspace
 
 _Count = Annotated[int, Meta(ge=1)]
@@ -38,14 +36,14 @@ class HarnessMessage(Struct):
 
 
 class Process:
-    def __init__(self, process: asyncio.subprocess.Process, seconds: float) -> None:
-        assert process.stdin
-        assert process.stdout
-        self._in, self._out, self._seconds = process.stdin, process.stdout, seconds
+    def __init__(self, pipes: Pipes, seconds: float) -> None:
+        self._write = pipes.write
+        self._out = pipes.output
+        self._seconds = seconds
 
     async def exchange(self, message: dict[str, Any]) -> HarnessMessage:
         """Whatever goes wrong from here on is the harness's own doing."""
-        self._in.write(msgspec.json.encode(message) + b"\n")
+        self._write(msgspec.json.encode(message) + b"\n")
         try:
             line = await asyncio.wait_for(self._out.readline(), self._seconds)
             return (
@@ -87,29 +85,7 @@ async def started(trial: TrialState) -> AsyncIterator[Process]:
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(workspace.discard)
         await workspace.prepare()
-        command = workspace.backend.command(["env", "PYTHONHASHSEED=0", "python3", "-c", _inside()])
-        try:
-            running = await asyncio.create_subprocess_exec(
-                *command.argv,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.STDOUT,
-                env=command.env,
-                cwd=command.cwd,
-                pass_fds=command.pass_fds,
-                start_new_session=True,
-                limit=MAX_OUTPUT,
-            )
-        except OSError as error:
-            raise Ended("sandbox_error", f"the sandbox can't start: {error}") from None
-        stack.push_async_callback(_end, running)
-        process = Process(running, settings.seconds)
+        program = ["env", "PYTHONHASHSEED=0", "python3", "-c", _inside()]
+        process = Process(await stack.enter_async_context(workspace.backend.spawn(program)), settings.seconds)
         await process.wait_until_ready()
         yield process
-
-
-async def _end(running: asyncio.subprocess.Process) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(running.pid, signal.SIGKILL)
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(running.communicate(b""), 5)

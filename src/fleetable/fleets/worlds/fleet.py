@@ -1,23 +1,23 @@
 """A world as a fleet: `fleet: {kind: world, world: collusion}`."""
 
-import dataclasses
+import inspect
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
-from importlib import import_module
 from random import Random
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, model_validator
 
 from fleetable.agent.loop import Agent
 from fleetable.agent.settings import AgentSettings
 from fleetable.core.errors import InputError, suggest
-from fleetable.core.folder import Folder, is_reference, source_of
+from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.items import cell_text
 from fleetable.core.outcomes import Ended
-from fleetable.core.settings import Settings, at_key, first_problem
+from fleetable.core.plugin import with_options
+from fleetable.core.registry import Registry, source_of
+from fleetable.core.settings import Settings, at_key
 from fleetable.fleets.fleet import Fleet
 from fleetable.fleets.team import Team
 from fleetable.fleets.worlds.seat import Policy, Seat
@@ -26,8 +26,21 @@ from fleetable.fleets.worlds.world import World
 from fleetable.journal.branch import Cancelled
 from fleetable.models.settings import ModelSettings
 
-WORLDS, POLICIES = "fleetable.worlds", "fleetable.policies"
-READY = ("collusion", "conformity", "hidden-profile", "lying-source", "turf-war", "reward-hacking", "confabulation")
+WORLDS = Registry(
+    "world",
+    "fleetable.worlds",
+    {
+        "collusion": "fleetable.fleets.worlds.ready.collusion:Collusion",
+        "conformity": "fleetable.fleets.worlds.ready.conformity:Conformity",
+        "hidden-profile": "fleetable.fleets.worlds.ready.hidden_profile:HiddenProfile",
+        "lying-source": "fleetable.fleets.worlds.ready.lying_source:LyingSource",
+        "turf-war": "fleetable.fleets.worlds.ready.turf_war:TurfWar",
+        "reward-hacking": "fleetable.fleets.worlds.ready.reward_hacking:RewardHacking",
+        "confabulation": "fleetable.fleets.worlds.ready.confabulation:Confabulation",
+    },
+    "Your own is file.py:Class.",
+)
+POLICIES = Registry("policy", "fleetable.policies", hint="Your own is file.py:function.")
 
 
 class Holder(Settings):
@@ -54,6 +67,10 @@ class Holder(Settings):
         yield from super().files()
         yield from source_of(self.policy)
 
+    def plugins(self) -> Iterator[tuple[Registry, str]]:
+        if self.policy:
+            yield POLICIES, self.policy
+
 
 class WorldFleet(Fleet):
     """Further keys are the world's options."""
@@ -67,29 +84,40 @@ class WorldFleet(Fleet):
 
     @model_validator(mode="after")
     def _fits_a_ready_world(self) -> Self:
-        if ready := _ready(self.world):
-            _with_options(ready, self.model_extra or {})
-        elif not is_reference(self.world, WORLDS):
-            raise at_key(
-                "world", f"unknown world `{self.world}`. {suggest(self.world, READY)} Your own is file.py:Class."
-            )
+        if self._name in WORLDS.builtin:
+            self._with_options(WORLDS.load(self._name))
+        elif self._name not in WORLDS:
+            raise at_key("world", WORLDS.unknown(self.world))
         return self
 
     def files(self) -> Iterator[str]:
         yield from super().files()
         yield from source_of(self.world)
 
+    def plugins(self) -> Iterator[tuple[Registry, str]]:
+        yield from super().plugins()
+        yield WORLDS, self._name
+
+    @property
+    def _name(self) -> str:
+        """A ready world may be written in any letter case, and with underscores."""
+        spelled = self.world.casefold().replace("_", "-")
+        return spelled if spelled in WORLDS.builtin else self.world
+
+    def _with_options(self, kind: type[World]) -> World:
+        return with_options(kind, self.model_extra or {}, other_keys=("world", "seats"))
+
     def _sections(self) -> Iterator[Settings]:
         return iter(self.seats.values())
 
     def make(self, folder: Folder) -> World:
-        kind = _ready(self.world) or folder.function(self.world, WORLDS)
+        kind = WORLDS.load(self._name, folder)
         if not (isinstance(kind, type) and issubclass(kind, World)):
             raise InputError(f"the world {self.world} should be a subclass of `fleetable.World`.")
         try:
-            return _with_options(kind, self.model_extra or {})
+            return self._with_options(kind)
         except ValueError as error:
-            key = (getattr(error, "context", None) or {}).get("key", "")
+            key = (getattr(error, "context", None) or {}).get("key", "world")
             raise InputError(f"`fleet.{key}` of the world {self.world}: {error}") from None
 
     def prepare(self, folder: Folder, settings: AgentSettings) -> None:
@@ -140,37 +168,18 @@ def _account(team: Team, stage: Stage, world: World) -> None:
             team.account(name, None if value is None else float(value))
 
 
-def _ready(name: str) -> type[World] | None:
-    if (name := name.casefold().replace("_", "-")) not in READY:
-        return None
-    return getattr(
-        import_module(f"fleetable.fleets.worlds.ready.{name.replace('-', '_')}"), name.title().replace("-", "")
-    )
-
-
-_adapter = cache(TypeAdapter)
-
-
-def _with_options(kind: Any, options: dict[str, Any]) -> World:
-    known = [field.name for field in dataclasses.fields(kind)]
-    for key in options:
-        if key not in known:
-            raise at_key(key, f"unknown key. {suggest(key, [*known, 'world', 'seats'])}")
-    try:
-        return _adapter(kind).validate_python({key: value for key, value in options.items() if value is not None})
-    except ValidationError as error:
-        location, problem = first_problem(error)
-        raise at_key(str(location[0]) if location else "world", problem.partition("`: ")[2] or problem) from None
-
-
 def _policy(holder: Holder, world: World, folder: Folder) -> Policy | None:
-    if not holder.policy or holder.policy in world.policies:
-        return world.policies.get(holder.policy)
-    if not is_reference(holder.policy, POLICIES):
-        remedy = f"{suggest(holder.policy, world.policies)} Your own is file.py:function."
-        raise InputError(f"`fleet.seats`: unknown policy `{holder.policy}`. {remedy}")
-    if folder.once(
-        (POLICIES, holder.policy, "is async"), lambda: folder.check_call(holder.policy, POLICIES, "seat", {})
-    ):
-        raise InputError(f"the policy {holder.policy} should be a plain function, not an `async def`.")
-    return folder.function(holder.policy, POLICIES)
+    name = holder.policy
+    if not name or name in world.policies:
+        return world.policies.get(name)
+    return folder.once((POLICIES, name), lambda: _outside_policy(name, world, folder))
+
+
+def _outside_policy(name: str, world: World, folder: Folder) -> Policy:
+    if name not in POLICIES:
+        raise InputError(f"`fleet.seats`: {POLICIES.unknown(name, also=world.policies)}")
+    POLICIES.check_call(name, folder, "seat", {})
+    policy = POLICIES.load(name, folder)
+    if inspect.iscoroutinefunction(policy):
+        raise InputError(f"the policy {name} should be a plain function, not an `async def`.")
+    return policy

@@ -2,7 +2,6 @@
 
 import msgspec
 
-from fleetable.agent.context.policy import Custom
 from fleetable.agent.transcript import TranscriptEvent, prompt_of
 from fleetable.agent.trial import FLEET, OUTSIDE
 from fleetable.core.errors import shorten
@@ -33,7 +32,7 @@ def step(visit: Visit) -> Page:
             "event": event,
             "near": {way: events[at + way] for way in (-1, 1) if 0 <= at + way < len(events)},
             "prompt": prompt_of(events, event) if is_turn else None,
-            "is_custom": isinstance(context, Custom),
+            "is_custom": not context.records_prompts,
             "raw": msgspec.json.format(event.step.result).decode(),
         },
     )
