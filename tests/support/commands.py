@@ -19,7 +19,7 @@ class Said(str):
 
 
 def command(*arguments, status=0):
-    printed = io.StringIO()
+    printed = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
     output.console.cache_clear()
     with mock.patch.object(output, "stdout", return_value=printed), contextlib.redirect_stderr(io.StringIO()):
         try:
@@ -29,5 +29,6 @@ def command(*arguments, status=0):
             printed.write(str(error))
         finally:
             output.console.cache_clear()
-    assert code == status, printed.getvalue()
-    return Said(printed.getvalue())
+    said = Said(printed.buffer.getvalue().decode())
+    assert code == status, said
+    return said
