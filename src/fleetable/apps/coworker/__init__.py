@@ -1,1 +1,1 @@
-"""Work that is handed over: from a request to a pull request."""
+"""The coworker takes a task, changes code in a sandbox, and follows its pull request until it is merged."""

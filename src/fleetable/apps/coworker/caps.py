@@ -18,13 +18,14 @@ def month() -> str:
     return time.strftime("%Y-%m", time.gmtime())
 
 
-def amount(cost: Cost) -> str:
+def cost_in_words(cost: Cost) -> str:
     return f"{cost.tokens:,} tokens" + ("" if cost.usd is None else f", {money(cost.usd)}")
 
 
-class Caps:
+class SpendingCaps:
     def __init__(self, store: Store, limits: Limits, *, monthly: bool) -> None:
-        self._store, self._monthly = store, monthly
+        self._store = store
+        self._monthly = monthly
         self._caps = Budget.of(limits)
 
     def budget(self) -> Budget:
@@ -37,23 +38,26 @@ class Caps:
         return self._caps.minus(now.minus(start))
 
     def new_alerts(self) -> Iterator[tuple[str, str]]:
-        """Each with an id. It counts as given once the caller has taken it."""
+        """Yield the id and text of each alert that is due. An alert counts as given once the caller has taken it."""
         if not self._monthly:
             return
         rest = self.left()
         for key, cap, left in (("tokens", self._caps.tokens, rest.tokens), ("usd", self._caps.usd, rest.usd)):
             if cap is None or left is None:
                 continue
-            for share in (share for share in ALERTS if cap - left >= share * cap):
+            for share in ALERTS:
+                if cap - left < share * cap:
+                    continue
                 with self._store.connect() as connection:
                     given = read_marks(connection, "alerts")
-                if (id := f"alert {month()} {key} {cap} {share}") not in given:
+                id = f"alert {month()} {key} {cap} {share}"
+                if id not in given:
                     whole = money(cap) if key == "usd" else f"{cap:,} tokens"
                     yield id, f"This channel has used {share:.0%} of its {whole} for {month()}."
                     self._mark("alerts", id, True)
 
     def _read(self) -> tuple[Cost, Cost]:
-        """What had been charged when the period began, and what is charged now."""
+        """Return what had been charged when the period began, and what is charged now."""
         with self._store.connect() as connection:
             now = self._used(connection)
             if not self._monthly:
@@ -64,7 +68,7 @@ class Caps:
         return now, now
 
     def _used(self, connection: Connection) -> Cost:
-        """Without what is only reserved for calls in flight, which is far more than they will cost."""
+        """Leave out what is only reserved for calls in flight, which is far more than they will cost."""
         held = in_flight(self._store, connection)
         return charged(connection).plus(Cost(-held.tokens, -(held.usd or 0)))
 

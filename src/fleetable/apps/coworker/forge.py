@@ -1,4 +1,4 @@
-"""Pull requests, through GitHub's REST API. Gitea and Forgejo differ in a few names, and in how to merge."""
+"""A forge keeps pull requests, and is reached through GitHub's REST API. Gitea and Forgejo differ in a few names, and in how to merge."""
 
 import re
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ _STATES = {"REQUEST_CHANGES": "CHANGES_REQUESTED", "COMMENT": "COMMENTED"}
 _PASSED = ("success", "neutral", "skipped", "warning")
 
 
-class Pull(NamedTuple):
+class PullRequest(NamedTuple):
     number: int
     url: str
     state: State
@@ -27,7 +27,7 @@ class Pull(NamedTuple):
     mergeable: bool | None
 
 
-class Remark(NamedTuple):
+class Comment(NamedTuple):
     id: str
     who: str
     text: str
@@ -44,7 +44,7 @@ class Review(NamedTuple):
 class Check(NamedTuple):
     name: str
     passed: bool | None
-    """None while it runs."""
+    """This is None while the check runs."""
     detail: str
 
 
@@ -54,29 +54,31 @@ def connect() -> aiohttp.ClientSession:
 
 class Forge:
     def __init__(self, repo: Repo, http: aiohttp.ClientSession) -> None:
-        self._repo, self._http, self._token = repo, http, repo.token()
+        self._repo = repo
+        self._http = http
+        self._token = repo.token()
         self._is_gitea = repo.forge.endswith("/api/v1")
         self._cache: dict[str, tuple[str, Any, bool]] = {}
 
-    async def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull:
-        """Or find the one that was opened just before a crash."""
+    async def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
+        """Open a pull request, or find the one that was opened just before a crash."""
         for found in await self._list("pulls", state="open", head=f"{self._repo.slug.partition('/')[0]}:{branch}"):
             if found["head"]["ref"] == branch and found["head"]["repo"]["id"] == found["base"]["repo"]["id"]:
                 return _pull(found)
         return _pull(await self._send("POST", "pulls", {"head": branch, "base": base, "title": title, "body": body}))
 
-    async def pull(self, number: int) -> Pull:
+    async def pull(self, number: int) -> PullRequest:
         return _pull((await self._get(f"pulls/{number}", {}))[0])
 
     async def comment(self, number: int, key: str, text: str) -> None:
-        """Once for each key. The mark also tells our comments from people's, who may share the token's account."""
+        """Post a comment, once for each key. The mark also tells our comments from people's, who may share the token's account."""
         mark = f"{_OURS}{key} -->"
         if not any(mark in (found["body"] or "") for found in await self._list(f"issues/{number}/comments")):
             await self._send("POST", f"issues/{number}/comments", {"body": f"{mark}\n{text}"})
 
-    async def comments(self, number: int) -> list[Remark]:
+    async def comments(self, number: int) -> list[Comment]:
         return [
-            Remark(f"comment-{found['id']}", _login(found), found["body"])
+            Comment(f"comment-{found['id']}", _login(found), found["body"])
             for found in await self._list(f"issues/{number}/comments")
             if found["body"] and not found["body"].startswith(_OURS)
         ]
@@ -94,15 +96,19 @@ class Forge:
             if found["state"] not in ("PENDING", "REQUEST_REVIEW")
         ]
 
-    async def notes(self, number: int, review: Review) -> list[Remark]:
-        """A review's comments on lines. Gitea adds the replies to them, whoever wrote those and however much later."""
+    async def notes(self, number: int, review: Review) -> list[Comment]:
+        """List a review's comments on lines. Gitea adds the replies to them, whoever wrote those and however much later."""
         return [
-            Remark(f"note-{found['id']}", _login(found), f"In {found['path']}, at:\n{_place(found)}\n{found['body']}")
+            Comment(
+                f"note-{found['id']}",
+                _login(found),
+                f"In {found['path']}, at:\n{_diff_context(found)}\n{found['body']}",
+            )
             for found in await self._list(f"pulls/{number}/reviews/{review.id}/comments")
         ]
 
     async def members(self) -> set[str]:
-        """Those who can be assigned work. Both kinds of forge tell any token that, and not who else may push."""
+        """List those who can be assigned work. Both kinds of forge tell any token that, and not who else may push."""
         return {found["login"] for found in await self._list("assignees")}
 
     async def checks(self, commit: str) -> list[Check]:
@@ -111,13 +117,15 @@ class Forge:
             state = status.get("state") or status["status"]
             detail = f"{status['description'] or ''} {status['target_url'] or ''}"
             found.append(Check(status["context"], None if state == "pending" else state in _PASSED, detail.strip()))
-        for run in [] if self._is_gitea else await self._list(f"commits/{commit}/check-runs", "check_runs"):
+        if self._is_gitea:
+            return found
+        for run in await self._list(f"commits/{commit}/check-runs", "check_runs"):
             detail = "\n".join(filter(None, map(run["output"].get, ("title", "summary", "text"))))
             passed = run["conclusion"] in _PASSED if run["status"] == "completed" else None
             found.append(Check(run["name"], passed, detail or run["html_url"] or ""))
         return found
 
-    async def merge(self, pull: Pull) -> None:
+    async def merge(self, pull: PullRequest) -> None:
         """The forge refuses if the branch has moved past the commit that was judged."""
         path, method = f"pulls/{pull.number}/merge", self._repo.merge_method
         if self._is_gitea:
@@ -135,11 +143,12 @@ class Forge:
         raise Stopped(f"{self._repo.slug}: `{path}` has more than {MAX_PAGES} pages.")
 
     async def _get(self, path: str, query: dict[str, Any], before: int = 0) -> tuple[Any, bool]:
-        """Also says whether there is another page. GitHub doesn't count a reply of 304 against its rate limit."""
-        tag, *known = self._cache.get(key := f"{path} {query}", ("", None, False))
+        """Return the body, and whether there is another page. GitHub doesn't count a reply of 304 against its rate limit."""
+        key = f"{path} {query}"
+        tag, cached_body, cached_more = self._cache.get(key, ("", None, False))
         reply, body = await self._request("GET", path, {"If-None-Match": tag} if tag else {}, params=query)
         if reply.status == 304:
-            return known[0], known[1]
+            return cached_body, cached_more
         total = int(reply.headers.get("X-Total-Count", 0))  # Gitea sends no link with some lists
         more = "next" in reply.links or (isinstance(body, list) and before + len(body) < total)
         if len(self._cache) >= MAX_CACHED:
@@ -166,18 +175,18 @@ class Forge:
 
 
 def as_prose(text: str) -> str:
-    """A model's text, so that it mentions nobody, and hides or loads nothing."""
+    """Defuse a model's text, so that it mentions nobody, and hides or loads nothing."""
     return re.sub(r"@(?=\w)|<(?=[!/\w])|!(?=\[)", "\\g<0>\N{ZERO WIDTH SPACE}", shorten(text, MAX_BODY // 2))
 
 
-def _pull(found: dict[str, Any]) -> Pull:
+def _pull(found: dict[str, Any]) -> PullRequest:
     state = "merged" if found.get("merged") else found["state"]
-    return Pull(
+    return PullRequest(
         found["number"], found["html_url"], state, found["head"]["sha"], found["base"]["ref"], found.get("mergeable")
     )
 
 
-def _place(note: dict[str, Any]) -> str:
+def _diff_context(note: dict[str, Any]) -> str:
     return "\n".join((note["diff_hunk"] or "").splitlines()[-4:])
 
 

@@ -19,27 +19,28 @@ ITSELF = "you"
 
 State = Literal["draft", "pushed", "open", "merged", "closed"]
 """`pushed` is a branch on a plain remote, and `open` a pull request."""
+Source = Literal["thread", "review", "checks", "coworker"]
 
 
 class ThreadMessage(Struct):
     id: str
-    """The same on every delivery."""
+    """The id is the same on every delivery."""
     who: str
     text: str
     at: float = field(default_factory=time.time)
     wakes: bool = True
-    """Otherwise it is only read when something else starts a round."""
+    """Whether it starts a round. If not, it is read when something else starts one."""
     heard: bool = False
-    source: Literal["thread", "review", "checks", "coworker"] = "thread"
+    source: Source = "thread"
     branch: str = ""
-    """Of the pull request that it was said on."""
+    """A message on a pull request names that pull request's branch."""
 
 
 class Post(Struct):
     text: str
     kind: Literal["answer", "notice", "alert", "image"] = "notice"
     link: str = ""
-    """A page, or an image's file."""
+    """This is a page's address, or the path of an image."""
 
 
 class Change(Struct):
@@ -47,22 +48,22 @@ class Change(Struct):
     branch: str
     base: str
     start: str
-    """The commit that the next one follows."""
+    """The next commit follows this one."""
     draft: str = ""
-    """A commit that is not pushed yet, as when its checks fail."""
+    """This commit is not pushed yet, as when its checks fail."""
     merging: str = ""
-    """A commit of the base that conflicts with it, and that the next one merges in."""
+    """This commit of the base conflicts with the change, so the next commit merges it in."""
     state: State = "draft"
     first_round: int = 0
-    """The one that first pushed it."""
+    """This round first pushed the change."""
     pushed_at: float = 0
     title: str = ""
     number: int | None = None
     url: str = ""
     waiting: str = ""
-    """Why it is not merged yet."""
+    """This says, for people, why the change is not merged yet."""
     audited: list[str] = []
-    """The merges that it has tried."""
+    """These attempts to merge are in the audit already."""
     rounds: list[int] = []
 
     @property
@@ -79,48 +80,48 @@ class Job(Struct):
     principal: str
     format: int = FORMAT
     repos: dict[str, dict[str, Any]] = {}
-    """Of a task, which has no file of settings to find them in later."""
+    """A task keeps its repositories here, since it has no file of settings to find them in later."""
     link: str = ""
     since: float = 0
-    """When it was first asked for. What was said before that is only background."""
+    """The job was first asked for at this time. What was said before it is only background."""
     stopped_by: str = ""
     state: Literal["idle", "working", "paused", "stopped"] = "idle"
     round: int = 1
-    """The one under way, or else the next. Each is a trial in the journal."""
+    """This is the round under way, or else the next. Each round is a trial in the journal."""
     doing: str = ""
     problem: str = ""
-    """Why the last round did not end well."""
+    """This says why the last round did not end well."""
     said: dict[str, ThreadMessage] = {}
     posts: dict[str, Post] = {}
     changes: list[Change] = []
     requests: list[str] = []
     costs: dict[int, dict[str, Cost]] = {}
-    """Of each round, by what spent it."""
+    """Each round's cost is split by what spent it."""
     shown: dict[str, tuple[str, str]] = {}
-    """A surface's own record: for each of its messages, where it is and a digest of what it shows."""
+    """A surface such as Slack notes, for each of its messages, where it is and a digest of what it shows."""
 
     @property
     def trial(self) -> str:
         return f"{self.id}-{self.round}"
 
-    def hear(self, said: ThreadMessage) -> bool:
-        """Says whether it is new."""
-        if said.id in self.said:
+    def hear(self, message: ThreadMessage) -> bool:
+        """Add a message, and return whether it is new."""
+        if message.id in self.said:
             return False
-        said.text = clip(said.text, MAX_MESSAGE)
-        self.said[said.id] = said
-        if said.wakes:
+        message.text = clip(message.text, MAX_MESSAGE)
+        self.said[message.id] = message
+        if message.wakes:
             self.state = "working"
         return True
 
     def in_order(self) -> list[ThreadMessage]:
-        return sorted(self.said.values(), key=lambda said: said.at)
+        return sorted(self.said.values(), key=lambda message: message.at)
 
     def change_of(self, repo: str) -> Change | None:
         return next((change for change in self.changes if change.repo == repo and change.is_live), None)
 
     def cost(self, change: Change | None = None) -> Cost:
-        """Changes that were under way in the same round share its cost evenly."""
+        """Return the cost of the job, or of one change. Changes that were under way in the same round share its cost evenly."""
         tokens, usd = 0.0, 0.0
         for number in change.rounds if change else self.costs:
             shares = sum(number in other.rounds for other in self.changes) if change else 1

@@ -1,4 +1,4 @@
-"""One repository as the coworker sees it: a private copy, the remote that it pushes to, and perhaps a forge."""
+"""The coworker keeps a private copy of each repository, pushes to its remote, and may reach its forge."""
 
 import asyncio
 import base64
@@ -22,7 +22,8 @@ _LEAVE_FILES = "--receive-pack=git -c receive.denyCurrentBranch=refuse receive-p
 
 class Remote:
     def __init__(self, repo: Repo, author: Author, folder: Folder, http: aiohttp.ClientSession) -> None:
-        self.repo, self._author = repo, author
+        self.repo = repo
+        self._author = author
         self.forge = Forge(repo, http) if repo.forge else None
         self._url = str(folder.path(repo.url).resolve()) if repo.is_local else repo.url
         self._git = Repository(folder.state / "repos" / f"{digest(self._url)}.git")
@@ -34,17 +35,20 @@ class Remote:
             self._env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "http.extraHeader", "GIT_CONFIG_VALUE_0": header}
 
     async def base(self) -> tuple[str, str]:
-        """The branch that changes start from, and its commit."""
-        if not (name := self.repo.base):
+        """Return the branch that changes start from, and its commit."""
+        name = self.repo.base
+        if not name:
             first = (await self._list("--symref", "--", self._url, "HEAD")).partition("\t")[0]
             name = first.removeprefix("ref: refs/heads/") if first.startswith("ref: ") else "HEAD"
-        if not (commit := await self.tip(name)):
+        commit = await self.tip(name)
+        if not commit:
             raise InputError(f"{self.repo.url} has no commit on `{name}`. Name the branch to start from as its base.")
         return name, commit
 
     async def tip(self, branch: str) -> str | None:
         """Fetch a branch, if it is there."""
-        ref, own = "HEAD" if branch == "HEAD" else f"refs/heads/{branch}", f"refs/fetched/{digest(branch)}"
+        ref = "HEAD" if branch == "HEAD" else f"refs/heads/{branch}"
+        own = f"refs/fetched/{digest(branch)}"
         if ref not in (await self._list("--", self._url, ref)).split():
             return None
         async with self._fetching:
@@ -57,7 +61,7 @@ class Remote:
             return (await self.forge.pull(change.number)).state
         if change.state != "pushed" or not (base := await self.tip(change.base)):
             return change.state
-        # Whether merging it would change nothing, which also finds it once it was squashed or rebased.
+        # If merging would change nothing, it is merged. That also holds once it was squashed or rebased.
         if (await self._git.merge(base, change.start)).tree == await self._git.run("rev-parse", f"{base}^{{tree}}"):
             return "merged"
         return "pushed" if await self.tip(change.branch) else "closed"
@@ -67,7 +71,7 @@ class Remote:
             await self._git.check_out(commit, folder, Path(scratch) / "index")
 
     async def commit(self, folder: Path, start: str, parents: list[str], message: str) -> str:
-        """Gives nothing if the files are still those of the tree that they started from."""
+        """Commit a folder's files. Return an empty string if they are still those of the tree that they started from."""
         if folder.is_symlink() or not folder.is_dir():  # an agent made that, and a link could lead anywhere
             return ""
         with tempfile.TemporaryDirectory() as scratch:
@@ -82,8 +86,9 @@ class Remote:
         return await self._git.merge(ours, theirs)
 
     async def conflicts_of(self, change: Change, commit: str) -> tuple[str, list[str]]:
-        """The base's commit, and the files in which this commit of the branch conflicts with it."""
-        base, _ = await self.tip(change.base) or "", await self.tip(change.branch)
+        """Return the base's commit, and the files in which this commit of the branch conflicts with it."""
+        base = await self.tip(change.base) or ""
+        await self.tip(change.branch)  # this fetches the commit
         return base, (await self._git.merge(commit, base)).conflicts
 
     async def has_markers(self, commit: str, files: list[str]) -> bool:
@@ -93,13 +98,16 @@ class Remote:
         return await self._git.changed(before, after)
 
     async def files_of(self, change: Change, commit: str) -> list[str]:
-        """All that merging this commit of its branch would bring."""
-        base, _ = await self.tip(change.base), await self.tip(change.branch)
+        """List the files that merging this commit of the branch would change."""
+        base = await self.tip(change.base)
+        await self.tip(change.branch)  # this fetches the commit
         return await self._git.changed(await self._git.run("merge-base", base or "", commit), commit)
 
     async def push(self, commit: str, branch: str) -> None:
-        """Never with force."""
-        options = ["--quiet", *[_LEAVE_FILES] * self.repo.is_local]
+        """Push a commit to a branch, never with force."""
+        options = ["--quiet"]
+        if self.repo.is_local:
+            options.append(_LEAVE_FILES)
         await self._git.run("push", *options, "--", self._url, f"{commit}:refs/heads/{branch}", env=self._env)
 
     async def _list(self, *arguments: str) -> str:

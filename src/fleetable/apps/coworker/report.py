@@ -7,7 +7,7 @@ from typing import TypedDict
 from sqlalchemy import Connection
 
 from fleetable.agent.transcript import read_conversations
-from fleetable.apps.coworker.caps import amount
+from fleetable.apps.coworker.caps import cost_in_words
 from fleetable.apps.coworker.jobs import Change, Job, State, read_jobs
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.messages import Message
@@ -110,11 +110,11 @@ def report(jobs: Iterable[Job]) -> MergeReport:
 
 
 def summary(found: MergeReport) -> str:
-    total = amount(Cost(found["tokens"], found["usd"]))
+    total = cost_in_words(Cost(found["tokens"], found["usd"]))
     first = f"{found['merged']} of {found['opened']} pull requests were merged. All work took {total}."
     return "\n".join([first, *map(in_words, found["pull_requests"])])
 
 
 def in_words(pull: PullRequestSummary) -> str:
     name = pull["url"] or f"{pull['repo']}, branch {pull['branch']}"
-    return f"{name} ({pull['state']}; {amount(Cost(pull['tokens'], pull['usd']))}): {pull['title']}"
+    return f"{name} ({pull['state']}; {cost_in_words(Cost(pull['tokens'], pull['usd']))}): {pull['title']}"

@@ -1,4 +1,4 @@
-"""What one channel, or one task, may work on. The rest of its keys are those of an arm."""
+"""These settings say what one channel or one task may work on. The rest of their keys are those of an arm."""
 
 import os
 import re
@@ -35,16 +35,16 @@ def is_address(repository: str) -> bool:
 
 class Repo(Settings):
     url: str
-    """Anything that git can fetch and push, a local path included."""
+    """This is anything that git can fetch and push, a local path included."""
     name: str = Field(default="", pattern=r"^(\w[\w.-]*)?$")
     base: str = Field(default="", pattern=r"^(\w[\w./+-]*)?$")
     api: str = ""
     token_env: VariableName = ""
     checks: Texts = []
     required: Texts = []
-    """The forge's checks that must have passed before a merge."""
+    """These checks of the forge must have passed before a merge."""
     protected: Texts = [".github/workflows/", ".gitea/workflows/", ".forgejo/workflows/"]
-    """A forge would run these, with its secrets, as soon as they were pushed."""
+    """No change may touch these paths: a forge would run them, with its secrets, as soon as they were pushed."""
     merge_method: Literal["squash", "merge", "rebase"] = "squash"
 
     @model_validator(mode="before")
@@ -85,17 +85,24 @@ class Repo(Settings):
 
     @property
     def forge(self) -> str:
-        """The REST API's address, or nothing for a plain remote."""
+        """This is the REST API's address, and is empty for a plain remote."""
         on_github = re.match(r"(https://|(ssh://)?git@)github\.com[/:]", self.url)
         return self.api or ("https://api.github.com" if on_github else "")
 
     def token(self) -> str:
-        name = self.token_env or ("FLEETABLE_FORGE_TOKEN" if self.api else "GITHUB_TOKEN" if self.forge else "")
-        if name and not os.environ.get(name, "").strip():
-            raise InputError(
-                f"Set {name} to a token that can push to {self.slug}{' and open pull requests' * bool(self.forge)}."
-            )
-        return os.environ[name].strip() if name else ""
+        if self.token_env:
+            variable = self.token_env
+        elif self.api:
+            variable = "FLEETABLE_FORGE_TOKEN"
+        elif self.forge:
+            variable = "GITHUB_TOKEN"
+        else:
+            return ""
+        token = os.environ.get(variable, "").strip()
+        if not token:
+            also = " and open pull requests" if self.forge else ""
+            raise InputError(f"Set {variable} to a token that can push to {self.slug}{also}.")
+        return token
 
 
 class Author(Settings):
@@ -132,8 +139,14 @@ class CoworkerSettings(AgentSettings):
             raise at_key("approvers", f"takes member IDs, such as U0123ABCD, not `{wrong[0]}`. Anyone can take a name.")
         return self
 
-    def of_the_agent(self) -> "CoworkerSettings":
-        implied = [ToolSource.choose(name) for name in FOR_CODE * bool(self.repos) + NEED_A_CORPUS * bool(self.corpus)]
+    def with_implied_tools(self) -> "CoworkerSettings":
+        """Add the tools that repositories and a corpus need, and the elevation that approvers need."""
+        names: list[str] = []
+        if self.repos:
+            names += FOR_CODE
+        if self.corpus:
+            names += NEED_A_CORPUS
+        implied = [ToolSource.choose(name) for name in names]
         tools = [*implied, *(source for source in self.tools if source not in implied)]
         elevation = self.elevation or (Elevation(seconds=DAY) if self.approvers else None)
         return self.model_copy(update={"tools": tools, "elevation": elevation})

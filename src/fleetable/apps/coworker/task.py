@@ -9,12 +9,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from fleetable.apps.coworker.coworker import Coworker, open_desk
+from fleetable.apps.coworker.coworker import Coworker, open_coworker
 from fleetable.apps.coworker.forge import connect
 from fleetable.apps.coworker.jobs import MAX_MESSAGE, Job, ThreadMessage, put_job, read_jobs
 from fleetable.apps.coworker.remote import Remote
 from fleetable.apps.coworker.report import PullRequestSummary, summarise_change
 from fleetable.apps.coworker.settings import POLICIES, Author, CoworkerSettings, Repo, is_address
+from fleetable.apps.coworker.work import work_on
 from fleetable.core.errors import FleetableError, InputError, Stopped
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
@@ -99,21 +100,21 @@ async def run_job(
     """Do a task under a channel's whole settings, which may name several repositories."""
     settings.check(folder)
     log.info("The journal is in %s.", folder.state.parent)
-    async with open_desk(folder, settings, is_channel=False) as desk:
-        job = await _job_for(desk, task)
+    async with open_coworker(folder, settings, is_channel=False) as coworker:
+        job = await _job_for(coworker, task)
         for text in filter(None, (task, reply)):
-            desk.hear(job, ThreadMessage(digest(text), settings.acting_for(), text))
+            coworker.hear(job, ThreadMessage(digest(text), settings.acting_for(), text))
         if job.state == "idle":
             log.info("This task has run before. Use %s to say more about it.", setting_name("reply"))
         progress = asyncio.create_task(_log_progress(job))
         try:
-            await desk.tend(job, wait=watch)
+            await work_on(coworker, job, wait=watch)
         finally:
             progress.cancel()
         if job.state == "paused":
-            raise Stopped(
-                job.problem + "\nFix that, and the same command goes on." * ("same command" not in job.problem)
-            )
+            if isinstance(coworker.pause_causes[job.id], Stopped):  # its message says how to go on
+                raise Stopped(job.problem)
+            raise Stopped(f"{job.problem}\nFix that, and the same command goes on.")
     return job
 
 
@@ -218,10 +219,13 @@ async def catch_up(journals: list[Path]) -> None:
 
 
 async def _update_changes(job: Job, store: Store) -> None:
-    for change in (change for change in job.changes if change.is_followed):
+    for change in job.changes:
+        if not change.is_followed:
+            continue
         try:
             async with connect() as http:
-                repo, folder = Repo.model_validate(job.repos[change.repo]), Folder(Path.cwd(), store.folder)
+                repo = Repo.model_validate(job.repos[change.repo])
+                folder = Folder(Path.cwd(), store.folder)
                 change.state = await Remote(repo, Author(), folder, http).state_of(change)
         except (FleetableError, GitError) as error:
             log.warning("%s is listed as it was last seen: %s", change.url or change.branch, error)
@@ -230,22 +234,27 @@ async def _update_changes(job: Job, store: Store) -> None:
             store.write(lambda connection: put_job(connection, job))
 
 
-async def _job_for(desk: Coworker, task: str) -> Job:
-    """One folder can hold the same task for several repositories."""
-    repos = {repo.label: repo.plain() for repo in desk.settings.repos}
-    begun = (job for job in desk.jobs.values() if digest(task) in job.said and _places(job.repos) == _places(repos))
-    if not (job := next(begun, None)):
-        for remote in desk.remotes.values():
+async def _job_for(coworker: Coworker, task: str) -> Job:
+    """Find or begin the job for this task. One folder can hold the same task for several repositories."""
+    repos = {repo.label: repo.plain() for repo in coworker.settings.repos}
+    begun = (
+        job
+        for job in coworker.jobs.values()
+        if digest(task) in job.said and _urls_and_bases(job.repos) == _urls_and_bases(repos)
+    )
+    job = next(begun, None)
+    if not job:
+        for remote in coworker.remotes.values():
             try:
                 await remote.base()
             except GitError as error:
                 raise InputError(f"{remote.repo.url} can't be read. {error.detail}") from None
-        job = desk.job(f"task-{uuid.uuid4().hex[:10]}", desk.settings.acting_for())
+        job = coworker.job(f"task-{uuid.uuid4().hex[:10]}", coworker.settings.acting_for())
     job.repos = repos
     return job
 
 
-def _places(repos: dict[str, dict[str, Any]]) -> set[tuple[str, str | None]]:
+def _urls_and_bases(repos: dict[str, dict[str, Any]]) -> set[tuple[str, str | None]]:
     return {(repo["url"], repo.get("base")) for repo in repos.values()}
 
 

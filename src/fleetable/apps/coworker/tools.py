@@ -1,13 +1,14 @@
-"""The coworker's own tools: the channel's memory, research, and its studies. Each passes the gate like any other."""
+"""The coworker has its own tools for the channel's memory, research and studies. Each passes the gate like any other."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fleetable.agent.tools.function import with_traits
 from fleetable.agent.tools.source import Named
 from fleetable.agent.tools.tool import ToolError, Traits
+from fleetable.apps.coworker.coworker import Coworker
 from fleetable.apps.coworker.jobs import Job, Post
 from fleetable.apps.driver.driver import Driver, brief
 from fleetable.core.errors import FleetableError, suggest
@@ -27,12 +28,10 @@ from fleetable.runtime.runtime import Runtime
 from fleetable.study.analysis.compare import Analysis
 from fleetable.study.run.runner import Progress
 
-if TYPE_CHECKING:
-    from fleetable.apps.coworker.coworker import Coworker
-
 MAX_NOTES = 50
 MAX_NOTE = 500
-_READS, _CHANGES = Traits(read_only=True, builtin=True), Traits(builtin=True)
+_READS = Traits(read_only=True, builtin=True)
+_CHANGES = Traits(builtin=True)
 
 
 def read_memory(store: Store) -> dict[str, str]:
@@ -40,17 +39,28 @@ def read_memory(store: Store) -> dict[str, str]:
         return {key: text for key, text in sorted(read_marks(connection, "memory").items()) if text}
 
 
-class Tools:
-    def __init__(self, desk: "Coworker", job: Job, team: Team, runtime: Runtime) -> None:
-        self._desk, self._job, self._team, self._runtime = desk, job, team, runtime
+class CoworkerTools:
+    def __init__(self, coworker: Coworker, job: Job, team: Team, runtime: Runtime) -> None:
+        self._coworker = coworker
+        self._job = job
+        self._team = team
+        self._runtime = runtime
         self._costs = job.costs.setdefault(job.round, {})
-        self._studies = {Path(name).name: desk.folder.root / Path(name).expanduser() for name in desk.settings.studies}
-        self._sources = [source for source in desk.settings.tools if not source.needs_sandbox]
+        self._studies = {
+            Path(name).name: coworker.folder.root / Path(name).expanduser() for name in coworker.settings.studies
+        }
+        self._sources = [source for source in coworker.settings.tools if not source.needs_sandbox]
 
     def offered(self) -> list[Callable[..., Any]]:
-        can_read = self._desk.settings.corpus or any(not isinstance(source, Named) for source in self._sources)
-        tools = [self.remember] * self._desk.is_channel + [self.research] * bool(can_read)
-        return tools + [self.read_study, self.add_arm, self.run_arm] * bool(self._studies)
+        can_read = self._coworker.settings.corpus or any(not isinstance(source, Named) for source in self._sources)
+        tools: list[Callable[..., Any]] = []
+        if self._coworker.is_channel:
+            tools.append(self.remember)
+        if can_read:
+            tools.append(self.research)
+        if self._studies:
+            tools += [self.read_study, self.add_arm, self.run_arm]
+        return tools
 
     def describe(self) -> str:
         return f"Studies that you can work on: {', '.join(self._studies)}." if self._studies else ""
@@ -60,11 +70,11 @@ class Tools:
         """Keep a fact for every later thread in this channel. The same key replaces it; empty text deletes it."""
 
         async def remember() -> str:
-            if len(key) + len(text) > MAX_NOTE or (text and len({*read_memory(self._desk.store), key}) > MAX_NOTES):
+            if len(key) + len(text) > MAX_NOTE or (text and len({*read_memory(self._coworker.store), key}) > MAX_NOTES):
                 raise ToolError(f"The memory holds {MAX_NOTES} notes of {MAX_NOTE} characters.")
-            self._desk.store.write(lambda connection: put_marks(connection, "memory", {key: text}))
+            self._coworker.store.write(lambda connection: put_marks(connection, "memory", {key: text}))
             said = f"I'll remember this in this channel. {key}: {text}" if text else f"I forgot {key}."
-            self._desk.post(self._job, f"memory {digest(self._job.round, key, text)}", Post(said))
+            self._coworker.post(self._job, f"memory {digest(self._job.round, key, text)}", Post(said))
             return "Done."
 
         return await self._once(remember)
@@ -87,7 +97,7 @@ class Tools:
                 raise ToolError(f"The research didn't finish ({end}). {trial.answer_so_far}") from None
             finally:
                 self._costs[id] = Cost(trial.tally.tokens, trial.tally.spend.usd)
-            self._desk.post(self._job, f"research {id}", Post(report, "answer"))
+            self._coworker.post(self._job, f"research {id}", Post(report, "answer"))
             return report
 
         return await self._once(research)
@@ -110,25 +120,29 @@ class Tools:
     async def _run_arm(self, driver: Driver, arm: str) -> Any:
         from fleetable.report import plots
 
-        desk, job, spent = self._desk, self._job, await call(driver.spent)
-        key, charged = f"arm {digest(str(driver.root), arm, spent)}", Cost()
+        coworker, job = self._coworker, self._job
+        spent = await call(driver.spent)
+        key = f"arm {digest(str(driver.root), arm, spent)}"
+        charged = Cost()
 
         def watch(progress: Progress) -> None:
             """The study has its own ledger, so the channel's is charged as the run goes."""
             nonlocal charged
-            job.doing, now = f"Running {arm}: {progress.done:,} of {progress.total:,} trials", progress.spent
+            job.doing = f"Running {arm}: {progress.done:,} of {progress.total:,} trials"
+            now = progress.spent
             if now != charged:
                 usd = None if now.usd is None else now.usd - (charged.usd or 0)
                 self._runtime.ledger.settle(Cost(), Cost(now.tokens - charged.tokens, usd))
                 self._costs[key] = charged = now
 
-        await driver.run(arm, UNLIMITED.scope(desk.caps.left(), since=spent), watch=watch)
+        await driver.run(arm, UNLIMITED.scope(coworker.caps.left(), since=spent), watch=watch)
         design = await call(driver.design, arm)
         comparison = await call(lambda: Analysis(design).comparison)
-        result, id = brief(comparison)["arms"][design.arm(arm).name], f"plot {digest(job.trial, str(driver.root), arm)}"
-        image = desk.folder.state / "plots" / f"{digest(id)}.png"
+        result = brief(comparison)["arms"][design.arm(arm).name]
+        id = f"plot {digest(job.trial, str(driver.root), arm)}"
+        image = coworker.folder.state / "plots" / f"{digest(id)}.png"
         write_whole(image, (await call(plots.render, plots.effect, comparison))["png"])
-        desk.post(job, id, Post(result["summary"], "image", str(image)))
+        coworker.post(job, id, Post(result["summary"], "image", str(image)))
         return result | {"warnings": comparison["warnings"]}
 
     async def _on_study(self, name: str, use: Callable[[Driver], Awaitable[Any]]) -> Any:
@@ -143,7 +157,7 @@ class Tools:
         return await self._once(study)
 
     async def _once(self, effect: Callable[[], Awaitable[Any]]) -> Any:
-        """A refusal is recorded too, or a resumed round could see another."""
+        """Run an effect as a step. A refusal is recorded too, or a resumed round could see another."""
 
         async def tool() -> tuple[Any, str]:
             try:

@@ -1,1 +1,1 @@
-"""A study as an MCP server, for coding agents."""
+"""This MCP server lets coding agents work on a study."""

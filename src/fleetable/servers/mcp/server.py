@@ -1,4 +1,4 @@
-"""A study as MCP tools."""
+"""These MCP tools read a study, add arms to it and run them."""
 
 import asyncio
 import functools
@@ -42,7 +42,8 @@ class _Runs:
             watch = functools.partial(self._progress.__setitem__, name)
             self._running[name] = asyncio.create_task(self._driver.run(name, watch=watch))
         run = self._running[name]
-        if not (await asyncio.wait([run], timeout=wait_seconds))[0]:
+        await asyncio.wait([run], timeout=wait_seconds)
+        if not run.done():
             progress = self._progress[name]
             return {"arm": name, "state": "running", "done": progress.done, "total": progress.total}
         self._running.pop(name, None)
@@ -68,13 +69,15 @@ def study_server(path: Path) -> MCPServer[None]:
         "fleetable", instructions=prompt("mcp/instructions"), log_level="WARNING", lifespan=runs.lifespan
     )
     for tool in (driver.read_study, driver.compare, driver.list_trials, driver.read_transcript, runs.estimate_arm):
-        server.add_tool(_explaining(tool), annotations=ToolAnnotations(read_only_hint=True))
+        server.add_tool(_with_tool_errors(tool), annotations=ToolAnnotations(read_only_hint=True))
     for tool in (driver.add_arm, runs.run_arm):
-        server.add_tool(_explaining(tool), annotations=ToolAnnotations(destructive_hint=False, idempotent_hint=True))
+        server.add_tool(
+            _with_tool_errors(tool), annotations=ToolAnnotations(destructive_hint=False, idempotent_hint=True)
+        )
     return server
 
 
-def _explaining(function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_tool_errors(function: Callable[..., Any]) -> Callable[..., Any]:
     """The SDK shows a client the text of its own error class, and of no other."""
 
     @functools.wraps(function)

@@ -1,1 +1,1 @@
-"""The coworker in Slack."""
+"""This server runs the coworker in Slack."""

@@ -1,4 +1,4 @@
-"""slack-bolt, over Socket Mode or the Events API."""
+"""The Slack app runs on slack-bolt, over Socket Mode or the Events API."""
 
 import asyncio
 import logging
@@ -20,8 +20,8 @@ from fleetable.core.errors import InputError, Stopped, describe
 from fleetable.core.files import write_whole
 from fleetable.core.loopback import serving
 from fleetable.servers.slack.config import Config
-from fleetable.servers.slack.router import SlackRouter, open_office
-from fleetable.servers.slack.thread import UNREACHED, refusal_of
+from fleetable.servers.slack.router import SlackRouter, open_router
+from fleetable.servers.slack.thread import SLACK_ERRORS, refusal_of
 
 PATH = "/slack/events"
 PORT = 3000
@@ -29,15 +29,13 @@ RATE_RETRIES = 8
 
 
 async def serve(config: Config, port: int | None, api_url: str | None, ready: Callable[[str], None]) -> None:
-    """With a port, or with no app token, it takes the Events API."""
+    """Serve until cancelled. With a port, or with no app token, events come by the Events API."""
     config.check()
     app_token = os.environ.get("SLACK_APP_TOKEN", "").strip() if port is None else ""
     token = _secret("SLACK_BOT_TOKEN", "the bot token, xoxb-…")
-    secret = (
-        ""
-        if app_token
-        else _secret("SLACK_SIGNING_SECRET", "the app's signing secret, or SLACK_APP_TOKEN for Socket Mode")
-    )
+    secret = ""
+    if not app_token:
+        secret = _secret("SLACK_SIGNING_SECRET", "the app's signing secret, or SLACK_APP_TOKEN for Socket Mode")
     quiet = logging.getLogger("slack_bolt")
     quiet.setLevel(logging.ERROR)
     # Only a refusal for rate is retried here. After a broken connection, a message may have been posted already.
@@ -46,25 +44,25 @@ async def serve(config: Config, port: int | None, api_url: str | None, ready: Ca
         token, f"{(api_url or AsyncWebClient.BASE_URL).rstrip('/')}/", retry_handlers=retries, logger=quiet
     )
     write_whole(config.state / ".gitignore", "*\n")
-    only = FileLock(config.state / "slack.lock", blocking=False)
+    lock = FileLock(config.state / "slack.lock", blocking=False)
     try:
-        only.acquire()
+        lock.acquire()
     except TimeoutError:
         raise Stopped(f"Another `fleetable slack` is running in {config.root}.") from None
     try:
-        me = await _tried("SLACK_BOT_TOKEN", client.auth_test())
-        async with open_office(config, client, me["user_id"]) as office:
-            app = _bolt(office, client, me, secret, quiet)
+        me = await _startup_request("SLACK_BOT_TOKEN", client.auth_test())
+        async with open_router(config, client, me["user_id"]) as router:
+            app = _bolt(router, client, me, secret, quiet)
             async with (
                 _by_socket(app, app_token) if app_token else _by_http(app, PORT if port is None else port) as how
             ):
                 ready(how)
                 await asyncio.Future()
     finally:
-        only.release()
+        lock.release()
 
 
-def _bolt(office: SlackRouter, client: AsyncWebClient, me: Any, secret: str, logger: logging.Logger) -> AsyncApp:
+def _bolt(router: SlackRouter, client: AsyncWebClient, me: Any, secret: str, logger: logging.Logger) -> AsyncApp:
     async def authorize() -> AuthorizeResult:
         """Bolt's own would ask Slack again, within the first event's three seconds."""
         return AuthorizeResult.from_auth_test_response(bot_token=client.token, auth_test_response=me)
@@ -80,10 +78,10 @@ def _bolt(office: SlackRouter, client: AsyncWebClient, me: Any, secret: str, log
     )
 
     async def on_message(event: dict[str, Any]) -> None:
-        await office.on_message(event.get("channel", ""), event)
+        await router.on_message(event.get("channel", ""), event)
 
     async def on_button(ack: Callable[[], Awaitable[Any]], body: dict[str, Any]) -> None:
-        office.on_button(body)
+        router.on_button(body)
         await ack()
 
     for event in ("app_mention", "message"):
@@ -98,9 +96,8 @@ async def _by_socket(app: AsyncApp, token: str) -> AsyncIterator[str]:
     handler = AsyncSocketModeHandler(app, token)
     try:
         # The SDK would try a wrong token for ever.
-        handler.client.wss_uri = (await _tried("SLACK_APP_TOKEN", app.client.apps_connections_open(app_token=token)))[
-            "url"
-        ]
+        opened = await _startup_request("SLACK_APP_TOKEN", app.client.apps_connections_open(app_token=token))
+        handler.client.wss_uri = opened["url"]
         await handler.connect_async()
         yield "Connected to Slack by Socket Mode."
     finally:
@@ -123,16 +120,16 @@ async def _by_http(app: AsyncApp, port: int) -> AsyncIterator[str]:
 
 
 def _secret(name: str, what: str) -> str:
-    if not (value := os.environ.get(name, "").strip()):
+    value = os.environ.get(name, "").strip()
+    if not value:
         raise InputError(f"Set {name} to {what}. See docs/coworker.md.")
     return value
 
 
-async def _tried(name: str, request: Awaitable[Any]) -> Any:
+async def _startup_request(name: str, request: Awaitable[Any]) -> Any:
     try:
         return await request
-    except UNREACHED as error:
-        problem = (
-            f"refused {name}: {refusal_of(error)}" if refusal_of(error) else f"can't be reached: {describe(error)}"
-        )
-        raise Stopped(f"Slack {problem}.") from None
+    except SLACK_ERRORS as error:
+        if refusal := refusal_of(error):
+            raise Stopped(f"Slack refused {name}: {refusal}.") from None
+        raise Stopped(f"Slack can't be reached: {describe(error)}.") from None

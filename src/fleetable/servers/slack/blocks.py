@@ -1,17 +1,17 @@
-"""What a thread shows, as Block Kit. Only this file makes a mention, a labelled link or a button: no text can."""
+"""A thread's messages are rendered here as Block Kit. Only this file makes a mention, a labelled link or a button."""
 
 import json
 import re
 from typing import Any, NamedTuple
 
 from fleetable.access.grants import Grant
-from fleetable.apps.coworker.caps import amount
+from fleetable.apps.coworker.caps import cost_in_words
 from fleetable.apps.coworker.jobs import Job, Post
 from fleetable.core.errors import shorten
 from fleetable.core.prompts import clip
 
 SECTION = 3000
-"""Slack's limit on one block's text."""
+"""Slack takes at most this many characters in one block."""
 MAX_TEXT = 12_000
 _PIECES = re.compile(r"(https?://[^\s<>|`]{0,500}[\w/])|.", re.DOTALL)
 _STATES = {"working": "Working", "idle": "Done", "paused": "Paused. Mention me to go on", "stopped": "Stopped"}
@@ -21,7 +21,7 @@ Block = dict[str, Any]
 
 class View(NamedTuple):
     text: str
-    """For notifications."""
+    """Notifications show this text."""
     blocks: list[Block]
     broadcast: bool = False
 
@@ -35,13 +35,14 @@ def unescape(text: str) -> str:
 
 
 def sections(text: str, *, plain: bool = False) -> list[Block]:
-    """Cut to fit, but never inside an escape or a link. A link shows its whole address."""
+    """Cut text into blocks that fit, but never inside an escape or a link. A link shows its whole address."""
     text = _without_pings(clip(text, MAX_TEXT))
     chunks = [""]
     for line in (text if plain else re.sub(r"\*\*(\w[^*\n]*)\*\*", r"*\1*", text)).splitlines(keepends=True):
         pieces = [f"<{escape(m[1])}>" if m[1] and not plain else escape(m[0]) for m in _PIECES.finditer(line)]
         for piece in ["".join(pieces)] if sum(map(len, pieces)) <= SECTION // 3 else pieces:
-            chunks += [""] * (len(chunks[-1]) + len(piece) > SECTION)
+            if len(chunks[-1]) + len(piece) > SECTION:
+                chunks.append("")
             chunks[-1] += piece
     kind = {"type": "plain_text", "emoji": False} if plain else {"type": "mrkdwn", "verbatim": True}
     return [{"type": "section", "text": kind | {"text": chunk}} for chunk in chunks if chunk.strip()]
@@ -54,16 +55,25 @@ def of_post(post: Post) -> View:
 
 def of_progress(job: Job) -> View:
     live = [change for change in job.changes if change.is_live and change.state != "draft"]
-    state = "Waiting" if job.state == "idle" and live else _STATES[job.state]
-    state = "Not finished" if state == "Done" and job.problem else state
-    lines = [f"*{state}* · {amount(job.cost())}"]
-    lines += [shorten(" ".join(job.doing.split()), 250)] * (job.state == "working" and bool(job.doing))
-    for change in (change for change in job.changes if change.state != "draft"):
-        waits = f", waiting {shorten(change.waiting, 400)}" * bool(change.waiting and job.state == "idle")
-        lines.append(f"{change.url or change.branch} is {change.state}{waits}")
+    if job.state == "idle" and live:
+        state = "Waiting"
+    elif job.state == "idle" and job.problem:
+        state = "Not finished"
+    else:
+        state = _STATES[job.state]
+    lines = [f"*{state}* · {cost_in_words(job.cost())}"]
+    if job.state == "working" and job.doing:
+        lines.append(shorten(" ".join(job.doing.split()), 250))
+    for change in job.changes:
+        if change.state == "draft":
+            continue
+        line = f"{change.url or change.branch} is {change.state}"
+        if change.waiting and job.state == "idle":
+            line += f", waiting {shorten(change.waiting, 400)}"
+        lines.append(line)
     blocks = sections("\n".join(lines))
     if job.state == "stopped":
-        blocks.append(_own(f"Stopped{_by(job.stopped_by)}. Mention me to go on."))
+        blocks.append(_trusted_section(f"Stopped{_by(job.stopped_by)}. Mention me to go on."))
     elif job.state != "idle" or live:
         blocks.append(_actions(_button("Stop", "stop", job.id)))
     return View(state, blocks)
@@ -73,17 +83,23 @@ def of_request(grant: Grant, approvers: list[str]) -> View:
     exact = "any arguments" if grant.arguments is None else json.dumps(grant.arguments, ensure_ascii=False)
     asked = f"May I use {grant.tool} once?"
     blocks = [*sections(f"{asked}\n{grant.reason}", plain=True), *sections(f"With {exact}", plain=True)]
-    if (status := grant.status()) != "waiting":
-        by = _by(grant.by)
-        ending = (
-            f"Approved{by}." if grant.state == "granted" else f"Denied{by}." if by else f"No longer open: {status}."
-        )
-        return View(escape(asked), [*blocks, _own(ending)])
-    can_be_read = len(exact) < MAX_TEXT - 10
-    buttons = [_button("Approve", "approve", grant.id, "primary")] * can_be_read + [_button("Deny", "deny", grant.id)]
+    if grant.status() != "waiting":
+        return View(escape(asked), [*blocks, _trusted_section(_ending_of(grant))])
     who = ", ".join(f"<@{user}>" for user in approvers[:100]) or "Nobody in Slack"
-    note = f"{who} can answer." + " It is too long to show whole, so it can't be approved here." * (not can_be_read)
-    return View(escape(asked), [*blocks, _own(note), _actions(*buttons)])
+    note = f"{who} can answer."
+    buttons = [_button("Deny", "deny", grant.id)]
+    if len(exact) < MAX_TEXT - 10:
+        buttons.insert(0, _button("Approve", "approve", grant.id, "primary"))
+    else:
+        note += " It is too long to show whole, so it can't be approved here."
+    return View(escape(asked), [*blocks, _trusted_section(note), _actions(*buttons)])
+
+
+def _ending_of(grant: Grant) -> str:
+    by = _by(grant.by)
+    if grant.state == "granted":
+        return f"Approved{by}."
+    return f"Denied{by}." if by else f"No longer open: {grant.status()}."
 
 
 def _without_pings(text: str) -> str:
@@ -95,7 +111,7 @@ def _by(user: str | None) -> str:
     return f" by <@{user}>" if re.fullmatch(r"[UW][A-Z0-9]+", user or "") else ""
 
 
-def _own(markup: str) -> Block:
+def _trusted_section(markup: str) -> Block:
     return {"type": "section", "text": {"type": "mrkdwn", "verbatim": True, "text": markup}}
 
 

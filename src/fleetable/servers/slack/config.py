@@ -1,4 +1,4 @@
-"""coworker.yaml: settings for every channel, and under `channels` what one channel has of its own."""
+"""coworker.yaml holds the settings of every channel, and under `channels` those that one channel has of its own."""
 
 import re
 from pathlib import Path
@@ -18,10 +18,12 @@ class Config:
         path = path / "coworker.yaml" if path.is_dir() else path
         if not path.is_file():
             raise InputError("there is no such file. It needs at least `model:`; see docs/coworker.md.", path)
-        self._file, self.root = read_yaml(path), path.parent.absolute()
+        self._file = read_yaml(path)
+        self.root = path.parent.absolute()
         self._shared = {key: value for key, value in self._file.data.items() if key != "channels"}
         self._default = validate(CoworkerSettings, self._shared, self._file)
-        if not isinstance(channels := self._file.data.get("channels") or {}, dict):
+        channels = self._file.data.get("channels") or {}
+        if not isinstance(channels, dict):
             raise self._file.error(("channels",), "`channels` should be a section, with a key for each channel's ID.")
         self._channels = {id: self._read_channel(id, own or {}) for id, own in channels.items()}
 
@@ -41,7 +43,7 @@ class Config:
         return self._channels.get(channel, self._default)
 
     def folder(self, channel: str) -> Folder:
-        """A journal for each channel, so that nothing of one reaches another."""
+        """Each channel has its own journal, so that nothing of one reaches another."""
         return Folder(self.root, self.state / channel / ".fleetable")
 
     def channels_seen(self) -> list[str]:
@@ -59,13 +61,13 @@ class Config:
 
 
 def app_manifest(url: str | None, *, private: bool) -> dict[str, Any]:
-    """With a public `url`, it is for the Events API. It asks for no scope that is not needed."""
-    found = read_yaml(Path(__file__).with_name("manifest.yaml")).data
-    settings = found["settings"]
+    """Build a manifest with only the scopes that are needed. With a public `url`, it is for the Events API."""
+    manifest = read_yaml(Path(__file__).with_name("manifest.yaml")).data
+    settings = manifest["settings"]
     if private:
-        found["oauth_config"]["scopes"]["bot"] += ["groups:history", "groups:read"]
+        manifest["oauth_config"]["scopes"]["bot"] += ["groups:history", "groups:read"]
         settings["event_subscriptions"]["bot_events"] += ["message.groups"]
     if url:
         settings["socket_mode_enabled"] = False
         settings["event_subscriptions"]["request_url"] = settings["interactivity"]["request_url"] = url
-    return found
+    return manifest

@@ -1,4 +1,4 @@
-"""All channels and their threads. An event is on disk before Slack gets its answer, and the work comes after."""
+"""The router hands each event to its thread. An event is on disk before Slack gets its answer, and the work comes after."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from typing import Any
 
 from slack_sdk.web.async_client import AsyncWebClient
 
-from fleetable.apps.coworker.coworker import Coworker, open_desk
+from fleetable.apps.coworker.coworker import Coworker, open_coworker
 from fleetable.apps.coworker.settings import DAY
 from fleetable.core.errors import InputError, describe
 from fleetable.servers.slack.config import CHANNEL, Config
@@ -23,8 +23,11 @@ CATCH_UP_SECONDS = DAY
 
 class SlackRouter:
     def __init__(self, config: Config, client: AsyncWebClient, me: str, stack: AsyncExitStack) -> None:
-        self._config, self._client, self._me, self._stack = config, client, me, stack
-        self._desks: dict[str, Coworker] = {}
+        self._config = config
+        self._client = client
+        self._me = me
+        self._stack = stack
+        self._coworkers: dict[str, Coworker] = {}
         self._opening = asyncio.Lock()
         self._threads: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -32,13 +35,13 @@ class SlackRouter:
     async def resume(self) -> None:
         lately = time.time() - CATCH_UP_SECONDS
         for channel in self._config.channels_seen():
-            desk = await self._desk(channel)
-            for job in desk.jobs.values():
-                thread = Thread(self._client, self._me, desk, job)
-                is_recent = any(said.at > lately for said in job.said.values())
-                if is_recent or desk.is_busy(job) or thread.unshown():
+            coworker = await self._coworker(channel)
+            for job in coworker.jobs.values():
+                thread = Thread(self._client, self._me, coworker, job)
+                is_recent = any(message.at > lately for message in job.said.values())
+                if is_recent or coworker.is_busy(job) or thread.unshown():
                     self._wake(thread)
-            first = min((job.since for job in desk.jobs.values()), default=time.time())
+            first = min((job.since for job in coworker.jobs.values()), default=time.time())
             self._start(self._find_mentions(channel, max(lately, first)))
 
     async def on_message(self, channel: str, message: dict[str, Any]) -> None:
@@ -48,39 +51,44 @@ class SlackRouter:
         is_mention = message.get("type") == "app_mention" or mention_of(self._me).search(message.get("text") or "")
         if not is_mention and id not in self._threads:
             return  # if it is ever mentioned there, it reads the thread
-        desk = await self._desk(channel)
-        if message["ts"] not in (job := desk.job(id, message["user"])).said:
-            thread = Thread(self._client, self._me, desk, job)
-            desk.hear(job, thread.read(message))
+        coworker = await self._coworker(channel)
+        job = coworker.job(id, message["user"])
+        if message["ts"] not in job.said:
+            thread = Thread(self._client, self._me, coworker, job)
+            coworker.hear(job, thread.read(message))
             self._wake(thread)
 
     def on_button(self, click: dict[str, Any]) -> None:
-        channel, user, (action, *_) = click["channel"]["id"], click["user"]["id"], click["actions"]
+        channel = click["channel"]["id"]
+        user = click["user"]["id"]
+        action = click["actions"][0]
         ts = click["message"].get("thread_ts") or click["message"]["ts"]
-        if not (desk := self._desks.get(channel)) or not (job := desk.jobs.get(job_id(channel, ts))):
+        coworker = self._coworkers.get(channel)
+        job = coworker.jobs.get(job_id(channel, ts)) if coworker else None
+        if not coworker or not job:
             return
         try:
             if action["action_id"] == "stop":
-                desk.stop(job, user)
-            elif user not in desk.settings.approvers:
+                coworker.stop(job, user)
+            elif user not in coworker.settings.approvers:
                 raise InputError("Only this channel's approvers can answer that.")
             else:
-                desk.answer(job, action["value"], user, granted=action["action_id"] == "approve")
+                coworker.answer(job, action["value"], user, granted=action["action_id"] == "approve")
         except InputError as error:
             self._start(self._client.chat_postEphemeral(channel=channel, user=user, thread_ts=ts, text=str(error)))
-        self._wake(Thread(self._client, self._me, desk, job))
+        self._wake(Thread(self._client, self._me, coworker, job))
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _desk(self, channel: str) -> Coworker:
+    async def _coworker(self, channel: str) -> Coworker:
         async with self._opening:
-            if channel not in self._desks:
-                desk = open_desk(self._config.folder(channel), self._config.of(channel), is_channel=True)
-                self._desks[channel] = await self._stack.enter_async_context(desk)
-        return self._desks[channel]
+            if channel not in self._coworkers:
+                coworker = open_coworker(self._config.folder(channel), self._config.of(channel), is_channel=True)
+                self._coworkers[channel] = await self._stack.enter_async_context(coworker)
+        return self._coworkers[channel]
 
     async def _find_mentions(self, channel: str, since: float) -> None:
         async for page in await self._client.conversations_history(channel=channel, oldest=f"{since:.6f}", limit=200):
@@ -103,17 +111,18 @@ class SlackRouter:
             if not task.cancelled() and (error := task.exception()):
                 log.warning("%s", describe(error))
 
-        self._tasks.add(task := asyncio.create_task(work))
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(done)
         return task
 
 
 @asynccontextmanager
-async def open_office(config: Config, client: AsyncWebClient, me: str) -> AsyncIterator[SlackRouter]:
+async def open_router(config: Config, client: AsyncWebClient, me: str) -> AsyncIterator[SlackRouter]:
     async with AsyncExitStack() as stack:
-        office = SlackRouter(config, client, me, stack)
+        router = SlackRouter(config, client, me, stack)
         try:
-            await office.resume()
-            yield office
+            await router.resume()
+            yield router
         finally:
-            await office.close()
+            await router.close()

@@ -1,4 +1,4 @@
-"""One thread: its messages become a job's, and Slack is brought into line with what the job has to show."""
+"""A thread's messages become a job's, and Slack is brought into line with what the job has to show."""
 
 import asyncio
 import logging
@@ -13,6 +13,7 @@ from fleetable.apps.coworker.coworker import Coworker
 from fleetable.apps.coworker.jobs import Job, Post, ThreadMessage
 from fleetable.apps.coworker.report import report, summary
 from fleetable.apps.coworker.tools import read_memory
+from fleetable.apps.coworker.work import work_on
 from fleetable.core.errors import describe
 from fleetable.core.hashing import digest
 from fleetable.servers.slack import blocks
@@ -24,9 +25,9 @@ TICK_SECONDS = 1.0
 PROGRESS_TICKS = 3
 RETRY_SECONDS = 15.0
 MAX_MESSAGES = 1000
-UNREACHED = (SlackClientError, aiohttp.ClientError, TimeoutError)
-_PASSING = ("ratelimited", "internal_error", "fatal_error", "service_unavailable", "request_timeout", "")
-_OF_PEOPLE = (None, "thread_broadcast", "file_share")
+SLACK_ERRORS = (SlackClientError, aiohttp.ClientError, TimeoutError)
+_TRANSIENT_ERRORS = ("ratelimited", "internal_error", "fatal_error", "service_unavailable", "request_timeout", "")
+_SUBTYPES_OF_PEOPLE = (None, "thread_broadcast", "file_share")
 _PROGRESS = "progress"
 _REFUSAL = "I only work in public channels of this workspace, unless my settings have `private: true` for a channel."
 
@@ -40,27 +41,31 @@ def mention_of(user: str) -> re.Pattern[str]:
 
 
 def is_from_a_person(message: dict[str, Any]) -> bool:
-    return bool(message.get("user")) and not message.get("bot_id") and message.get("subtype") in _OF_PEOPLE
+    return bool(message.get("user")) and not message.get("bot_id") and message.get("subtype") in _SUBTYPES_OF_PEOPLE
 
 
 def refusal_of(error: Exception) -> str:
-    """Slack's own word for it, if trying again would not help."""
+    """Return Slack's code for an error that trying again would not mend, or else an empty string."""
     body = getattr(error.response, "data", None) if isinstance(error, SlackApiError) else None
-    return "" if not isinstance(body, dict) or body.get("error", "") in _PASSING else body["error"]
+    return "" if not isinstance(body, dict) or body.get("error", "") in _TRANSIENT_ERRORS else body["error"]
 
 
 class Thread:
-    def __init__(self, client: AsyncWebClient, me: str, desk: Coworker, job: Job) -> None:
-        self._client, self._me, self.desk, self.job = client, me, desk, job
+    def __init__(self, client: AsyncWebClient, me: str, coworker: Coworker, job: Job) -> None:
+        self._client = client
+        self._me = me
+        self.coworker = coworker
+        self.job = job
         self.channel, _, self.ts = job.id.partition("-")
         self._failed: dict[str, str] = {}
 
     def read(self, message: dict[str, Any]) -> ThreadMessage:
-        """From an event or from the thread itself, in any order. It carries out a command, and makes no request."""
-        job, raw, at = self.job, message.get("text") or "", float(message["ts"])
+        """Convert a Slack message, and carry out any command in it. Messages may come in any order."""
+        job = self.job
+        at = float(message["ts"])
         job.since = job.since or at
-        text, mentions = mention_of(self._me).subn("", raw)
-        mentions += message.get("type") == "app_mention"
+        text, mentions = mention_of(self._me).subn("", message.get("text") or "")
+        is_mention = mentions > 0 or message.get("type") == "app_mention"
         text = "\n".join([text.strip(" \n,:"), *_attached(message)]).strip()
         who = message.get("user") or message.get("username") or "a bot"
         said = ThreadMessage(message["ts"], who, blocks.unescape(text) or "See the thread.", at, wakes=False)
@@ -69,39 +74,44 @@ class Thread:
         word = text.casefold().rstrip(".!?")
         if word in ("stop", "cancel"):
             if not any(later.wakes and later.at > at for later in job.said.values()):
-                self.desk.stop(job, who)
-        elif word in ("report", "memory") and mentions:
+                self.coworker.stop(job, who)
+        elif word in ("report", "memory") and is_mention:
             job.posts.setdefault(f"{word} {message['ts']}", Post(self._command(word)))
         else:
-            said.wakes = bool(mentions) or job.state == "working"
+            said.wakes = is_mention or job.state == "working"
         return said
 
     async def run(self) -> None:
-        """Until it has nothing left to do or to show."""
+        """Work on the job and keep Slack up to date, until there is nothing left to do or to show."""
         if not await self._catch_up():
             return
-        tending, tick = None, 0
+        working: asyncio.Task[None] | None = None
+        tick = 0
         try:
             while True:
-                if tending and tending.done():
-                    tending = tending.result()
-                if not tending and self.desk.is_busy(self.job):
-                    tending = asyncio.create_task(self.desk.tend(self.job))
+                if working and working.done():
+                    working.result()
+                    working = None
+                if not working and self.coworker.is_busy(self.job):
+                    working = asyncio.create_task(work_on(self.coworker, self.job))
                 await self._show(with_progress=tick % PROGRESS_TICKS == 0 or self.job.state != "working")
-                if not tending and not self.desk.is_busy(self.job) and not self.unshown():
+                if not working and not self.coworker.is_busy(self.job) and not self.unshown():
                     return
                 await asyncio.sleep(TICK_SECONDS)
                 tick += 1
         finally:
-            if tending:
-                tending.cancel()
-                await asyncio.wait([tending])
+            if working:
+                working.cancel()
+                await asyncio.wait([working])
 
     def unshown(self) -> dict[str, blocks.View]:
         job = self.job
         views = {_PROGRESS: blocks.of_progress(job)} if job.round > 1 or job.state != "idle" else {}
         views |= {key: blocks.of_post(post) for key, post in job.posts.items() if key not in job.shown}
-        views |= {grant.id: blocks.of_request(grant, self.desk.settings.approvers) for grant in self.desk.requests(job)}
+        views |= {
+            grant.id: blocks.of_request(grant, self.coworker.settings.approvers)
+            for grant in self.coworker.requests(job)
+        }
         return {
             key: view
             for key, view in views.items()
@@ -110,19 +120,19 @@ class Thread:
 
     def _command(self, word: str) -> str:
         if word == "report":
-            return summary(report(self.desk.jobs.values()))
-        notes = [f"{key}: {text}" for key, text in read_memory(self.desk.store).items()]
+            return summary(report(self.coworker.jobs.values()))
+        notes = [f"{key}: {text}" for key, text in read_memory(self.coworker.store).items()]
         return "\n".join(notes) or "I remember nothing in this channel."
 
     async def _catch_up(self) -> bool:
-        """Says whether it may work here. Slack drops events that nobody takes, so the thread itself is read too."""
-        is_allowed = self.desk.settings.private
+        """Read the thread, since Slack drops events that nobody takes. Return whether the coworker may work here."""
+        is_allowed = self.coworker.settings.private
         while True:
             try:
                 is_allowed = is_allowed or await self._is_public()
                 await (self._read_thread() if is_allowed else self._refuse())
                 return is_allowed
-            except UNREACHED as error:
+            except SLACK_ERRORS as error:
                 log.warning("Slack didn't answer about %s: %s", self.job.id, refusal_of(error) or describe(error))
                 if refusal_of(error):
                     return is_allowed
@@ -143,12 +153,13 @@ class Thread:
         for said in job.said.values():
             said.text, said.wakes = "", False
         job.state, job.posts = "idle", {}
-        self.desk.save(job)
+        self.coworker.save(job)
         if asked:
             await self._put(f"refusal {len(job.said)}", blocks.of_post(Post(_REFUSAL)))
 
     async def _read_thread(self) -> None:
-        job, count = self.job, 0
+        job = self.job
+        count = 0
         if not job.link:
             found = await self._client.chat_getPermalink(channel=self.channel, message_ts=self.ts)
             job.link = found.get("permalink", "")
@@ -161,7 +172,7 @@ class Thread:
                 elif message.get("user") == self._me and marker in ours:  # posted just before a crash
                     job.shown[ours[marker]] = (message["ts"], "")
                 count += 1
-            self.desk.save(job)
+            self.coworker.save(job)
             if count >= MAX_MESSAGES:
                 break
 
@@ -171,7 +182,8 @@ class Thread:
                 await self._put(key, view)
 
     async def _put(self, key: str, view: blocks.View) -> None:
-        job, (ts, _) = self.job, self.job.shown.get(key, ("", ""))
+        job = self.job
+        ts, _ = job.shown.get(key, ("", ""))
         marked = [view.blocks[0] | {"block_id": self._marker(key)}, *view.blocks[1:]]
         message: Any = {
             "channel": self.channel,
@@ -195,7 +207,7 @@ class Thread:
                 # Fetching a preview would send a model's link to its server, with no click.
                 quiet: Any = {"unfurl_links": False, "unfurl_media": False, "reply_broadcast": view.broadcast}
                 ts = (await self._client.chat_postMessage(thread_ts=self.ts, **message, **quiet)).get("ts", "")
-        except UNREACHED as error:
+        except SLACK_ERRORS as error:
             log.warning("Slack didn't take a message in %s: %s", job.id, refusal_of(error) or describe(error))
             if refusal_of(error):
                 self._failed[key] = digest(view)
@@ -204,7 +216,7 @@ class Thread:
                 await self._catch_up()  # it may have arrived after all
             return
         job.shown[key] = (ts, digest(view))
-        self.desk.save(job)
+        self.coworker.save(job)
 
     def _marker(self, key: str) -> str:
         return digest(self.job.id, key)

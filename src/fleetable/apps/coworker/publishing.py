@@ -1,14 +1,13 @@
-"""From a workspace to a pull request. The agent only edits files: git and the forge's token stay out here."""
+"""The publisher turns a workspace into a pull request. The agent only edits files, and never sees git or a token."""
 
 import shlex
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from fleetable.agent.loop import Agent
-from fleetable.apps.coworker.follow import close
+from fleetable.apps.coworker.coworker import Coworker
 from fleetable.apps.coworker.forge import as_prose
 from fleetable.apps.coworker.jobs import Change, Job, Post, ThreadMessage
 from fleetable.apps.coworker.remote import Remote
@@ -21,13 +20,10 @@ from fleetable.sandbox.files import remove
 from fleetable.sandbox.git import GitError
 from fleetable.study.spec.arms import file_name
 
-if TYPE_CHECKING:
-    from fleetable.apps.coworker.coworker import Coworker
-
 MAX_SUBJECT = 90
 
 
-class Start(Struct):
+class StartingPoint(Struct):
     repo: str
     base: str
     parents: list[str]
@@ -40,63 +36,74 @@ class Commit(Struct):
     id: str
     subject: str
     fault: str
-    """What is wrong with it, as far as git can tell."""
+    """This says what is wrong with the commit, as far as git can tell."""
 
 
-class Shipping:
-    def __init__(self, desk: "Coworker", job: Job, team: Team, seed: Path) -> None:
-        self._desk, self._job, self._team, self._seed = desk, job, team, seed
+class Publisher:
+    def __init__(self, coworker: Coworker, job: Job, team: Team, seed: Path) -> None:
+        self._coworker = coworker
+        self._job = job
+        self._team = team
+        self._seed = seed
 
     def describe(self) -> str:
-        several = len(self._desk.remotes) > 1
-        repos = [
-            f"the repository {name}{f' (in {name}/)' * several}"
-            + f", checked by `{' && '.join(remote.repo.checks)}`" * bool(remote.repo.checks)
-            for name, remote in self._desk.remotes.items()
-        ]
+        repos = []
+        for name, remote in self._coworker.remotes.items():
+            text = f"the repository {name}"
+            if self._subfolder(name):
+                text += f" (in {name}/)"
+            if remote.repo.checks:
+                text += f", checked by `{' && '.join(remote.repo.checks)}`"
+            repos.append(text)
         return prompt("coworker/repos", repos=" and ".join(repos)) if repos else ""
 
-    async def check_out(self) -> list[Start]:
+    async def check_out(self) -> list[StartingPoint]:
         await call(remove, self._seed)
         starts = []
-        for name, remote in self._desk.remotes.items():
-            if not (change := await self._under_way(name, remote)):
+        for name, remote in self._coworker.remotes.items():
+            change = await self._under_way(name, remote)
+            if not change:
                 base, commit = await remote.base()
-                starts.append(Start(name, base, [commit], commit))
+                starts.append(StartingPoint(name, base, [commit], commit))
             elif change.merging:
                 parents = [change.start, change.merging]
-                starts.append(Start(name, change.base, parents, *await remote.merged(*parents)))
+                starts.append(StartingPoint(name, change.base, parents, *await remote.merged(*parents)))
             else:
-                starts.append(Start(name, change.base, [change.start], change.start))
+                starts.append(StartingPoint(name, change.base, [change.start], change.start))
             await remote.check_out((change and change.draft) or starts[-1].tree, self._seed / self._subfolder(name))
         return starts
 
-    async def commit(self, agent: Agent, starts: list[Start]) -> list[Commit]:
-        """All that differs from what is pushed, as one commit for each repository."""
+    async def commit(self, agent: Agent, starts: list[StartingPoint]) -> list[Commit]:
+        """Commit all that differs from what is pushed, as one commit for each repository."""
 
         async def commit(answer: str) -> list[Commit]:
             folder = agent.workspace.path if agent.workspace.exists else self._seed
             found = [await self._commit(start, folder / self._subfolder(start.repo), answer) for start in starts]
-            self._desk.save(self._job)
+            self._coworker.save(self._job)
             return list(filter(None, found))
 
         return await self._team.record(commit, agent.answer, name="commit") if starts else []
 
     async def check(self, agent: Agent, commits: list[Commit]) -> str:
-        """Gives what failed."""
+        """Run each repository's checks, and describe those that failed."""
         failures = []
         for commit in commits:
-            repo = self._desk.remotes[commit.repo].repo
-            failures += filter(None, [commit.fault])
+            repo = self._coworker.remotes[commit.repo].repo
+            if commit.fault:
+                failures.append(commit.fault)
             for command in repo.checks:
                 self._job.doing = f"Running {command}"
                 inside = f"cd {shlex.quote(f'./{self._subfolder(commit.repo)}')} || exit\n{command}"
                 passed, output = await self._team.check(inside, of=agent)
-                failures += [] if passed else [f"`{command}` failed in {commit.repo}:\n{output}"]
+                if not passed:
+                    failures.append(f"`{command}` failed in {commit.repo}:\n{output}")
         return "\n\n".join(failures)
 
     async def publish(self, commits: list[Commit], answer: str, asked_on: list[str]) -> None:
-        """Each part can run twice, since a crash may fall between it and its record."""
+        """Push the commits, and answer on their pull requests.
+
+        Each part can run twice, since a crash may fall between it and its record.
+        """
 
         async def publish(commits: list[Commit], answer: str) -> None:
             job = self._job
@@ -104,7 +111,7 @@ class Shipping:
                 job.doing = f"Pushing to {commit.repo}"
                 if change := job.change_of(commit.repo):
                     await self._push(change, commit, answer)
-            for name, remote in self._desk.remotes.items():
+            for name, remote in self._coworker.remotes.items():
                 if remote.forge and (change := job.change_of(name)) and change.number:
                     grew = change.first_round != job.round and any(commit.id == change.start for commit in commits)
                     if grew or change.branch in asked_on:
@@ -114,74 +121,83 @@ class Shipping:
             await self._team.record(publish, commits, answer, name="publish")
 
     def _subfolder(self, name: str) -> str:
-        return name if len(self._desk.remotes) > 1 else ""
+        return name if len(self._coworker.remotes) > 1 else ""
 
     async def _under_way(self, name: str, remote: Remote) -> Change | None:
-        """The change to go on with, as the remote has it now: people push to branches, and merge them."""
-        if not (change := self._job.change_of(name)):
+        """Return the change to go on with, as the remote has it now: people push to branches, and merge them."""
+        change = self._job.change_of(name)
+        if not change:
             return None
         change.state = await remote.state_of(change)
         if not change.is_live:
-            close(self._desk, self._job, change)
+            self._coworker.close_change(self._job, change)
             return None
         if (tip := await remote.tip(change.branch)) and tip not in (change.start, change.draft):
             change.start, change.draft = tip, ""
-            self._desk.save(self._job)
+            self._coworker.save(self._job)
         return change
 
-    async def _commit(self, start: Start, folder: Path, answer: str) -> Commit | None:
-        job, remote = self._job, self._desk.remotes[start.repo]
-        asked = [said for said in job.in_order() if said.wakes]
-        subject, rest = _subject(answer, next((said.text for said in asked if not said.heard), ""))
-        trailers = f"Requested-by: {job.principal}" + f"\nThread: {job.link}" * bool(job.link)
+    async def _commit(self, start: StartingPoint, folder: Path, answer: str) -> Commit | None:
+        job, remote = self._job, self._coworker.remotes[start.repo]
+        asked = [message for message in job.in_order() if message.wakes]
+        subject, rest = _subject(answer, next((message.text for message in asked if not message.heard), ""))
+        trailers = f"Requested-by: {job.principal}"
+        if job.link:
+            trailers += f"\nThread: {job.link}"
         message = f"{as_prose(subject)}\n\n{as_prose(rest)}\n\n{trailers}"
         try:
             made = await remote.commit(folder, start.tree, start.parents, message)
         except GitError as error:  # such as a pipe where a file was
             return Commit(start.repo, "", subject, f"Your files can't be committed. {error.detail}")
-        if not (change := job.change_of(start.repo)) and made:
+        change = job.change_of(start.repo)
+        if made and not change:
             name = file_name(asked[0].text.encode("ascii", "ignore").decode().replace(".", " "))[:40].strip("-")
             branch = f"fleetable/{name}-{digest(job.id, len(job.changes))[:6]}"
-            job.changes.append(change := Change(start.repo, branch, start.base, start.parents[0]))
+            change = Change(start.repo, branch, start.base, start.parents[0])
+            job.changes.append(change)
         if change:
             change.draft = made
         return Commit(start.repo, made, subject, await _fault_of(remote, start, made)) if made else None
 
     async def _push(self, change: Change, commit: Commit, answer: str) -> None:
-        job, remote = self._job, self._desk.remotes[commit.repo]
+        job, remote = self._job, self._coworker.remotes[commit.repo]
         if not await self._under_way(commit.repo, remote) or commit.id not in (change.draft, change.start):
             note = prompt("coworker/moved", repo=commit.repo)
-            self._desk.hear(job, ThreadMessage(f"moved {job.round} {commit.repo}", "git", note, source="coworker"))
+            self._coworker.hear(job, ThreadMessage(f"moved {job.round} {commit.repo}", "git", note, source="coworker"))
             return
         await remote.push(commit.id, change.branch)
-        change.title, change.first_round = change.title or commit.subject, change.first_round or job.round
+        change.title = change.title or commit.subject
+        change.first_round = change.first_round or job.round
         if remote.forge and not change.number:
             body = as_prose(answer.strip().removeprefix(commit.subject).strip()) + self._footer(remote)
             pull = await remote.forge.open_pull(change.branch, change.base, as_prose(change.title), body)
             change.number, change.url = pull.number, pull.url
-        change.start, change.draft, change.merging, change.pushed_at = commit.id, "", "", time.time()
-        change.state, change.waiting = "open" if change.number else "pushed", ""
+        change.start = commit.id
+        change.pushed_at = time.time()
+        change.state = "open" if change.number else "pushed"
+        change.draft = change.merging = change.waiting = ""
         done = f"I opened {change.repo}#{change.number}" if change.number else f"I pushed {change.branch}"
         job.posts.setdefault(f"opened {change.repo} {change.branch}", Post(f"{done}: {change.title}", link=change.url))
         job.doing = ""
-        self._desk.save(job)
+        self._coworker.save(job)
 
     def _footer(self, remote: Remote) -> str:
-        checks, job = ", ".join(f"`{command}`" for command in remote.repo.checks), self._job
+        job = self._job
+        checks = ", ".join(f"`{command}`" for command in remote.repo.checks)
         source = f"in [this thread]({job.link})" if job.link else f"by {job.principal}"
         checked = f"Passed in a sandbox: {checks}." if checks else "No checks are set."
         return f"\n\n---\nWritten by a model. Asked for {source}. {checked}"
 
 
 def _subject(answer: str, request: str) -> tuple[str, str]:
-    """And the rest of the answer. If it doesn't start with a subject, what was asked for serves as one."""
+    """Split an answer into a commit's subject and body. If it starts with no subject, the request serves as one."""
     subject, gap, rest = answer.strip().partition("\n\n")
     if not gap or "\n" in subject or len(subject) > MAX_SUBJECT:
         subject, rest = shorten(" ".join(request.split()), MAX_SUBJECT), answer.strip()
     return subject.strip("#* ") or "Make the change that was asked for", rest
 
 
-async def _fault_of(remote: Remote, start: Start, commit: str) -> str:
+async def _fault_of(remote: Remote, start: StartingPoint, commit: str) -> str:
     changed = await remote.files_between(start.tree, commit)
     if barred := [name for name in changed if f"{name}/".startswith(tuple(remote.repo.protected))]:
         return f"Only a person may change {shorten(', '.join(barred), 300)}. Undo that."
