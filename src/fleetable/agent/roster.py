@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import Struct
 
+from fleetable.agent.conversation import OUTCOME_OF_STOP
 from fleetable.agent.transcript import owner
 from fleetable.core.usage import Usage
 from fleetable.journal.steps import Step
 from fleetable.runtime.tally import lineage
 
 
-class _Bill(Struct):
+class _StepSummary(Struct):
     """What is needed here of a reply or a tool's result. Skipping the text makes a large fleet quick to read."""
 
     usage: Usage | None = None
@@ -22,11 +23,13 @@ class _Bill(Struct):
     denied: str = ""
 
 
-_read_bill = msgspec.json.Decoder(_Bill).decode
+_read_summary = msgspec.json.Decoder(_StepSummary).decode
 
 
 @dataclass(slots=True)
 class Member:
+    """One agent's totals in a trial."""
+
     name: str
     calls: int = 0
     tools: int = 0
@@ -47,21 +50,22 @@ class Member:
         return max(end for _, end, _ in self.spans)
 
     def add(self, step: Step) -> None:
-        bill = _read_bill(step.result) if step.state == "done" else None
+        summary = _read_summary(step.result) if step.state == "done" else None
         self.spans.append((step.started, step.started + step.seconds, step.kind != "tool"))
         if step.kind == "tool":
             self.tools += 1
-            self.denied += bool(bill and bill.denied)
-        elif bill:
+            if summary and summary.denied:
+                self.denied += 1
+        elif summary:
             self.calls += 1
-            self.tokens += bill.usage.total if bill.usage else bill.guessed_tokens
-            self.usd = None if self.usd is None or bill.usd is None else self.usd + bill.usd
+            self.tokens += summary.usage.total if summary.usage else summary.guessed_tokens
+            self.usd = None if self.usd is None or summary.usd is None else self.usd + summary.usd
         if step.kind == "model":
-            self.ending = _ending(step, bill)
+            self.ending = _ending(step, summary)
 
 
 def roster(steps: Iterable[Step]) -> list[Member]:
-    """As a tree: each agent comes after its parent, and siblings in the order in which they began."""
+    """List the agents as a tree: each agent comes after its parent, and siblings in the order in which they began."""
     members: dict[str, Member] = {}
     for step in steps:
         if step.kind == "tool" or step.kind.startswith("model"):
@@ -75,7 +79,7 @@ def roster(steps: Iterable[Step]) -> list[Member]:
     return sorted(members.values(), key=lambda member: [order[name] for name in lineage(member.name)])
 
 
-def _ending(step: Step, bill: _Bill | None) -> str:
-    if bill:
-        return {"length": "truncated", "refusal": "refused", "allowance": "token_limit"}.get(bill.stop, "")
+def _ending(step: Step, summary: _StepSummary | None) -> str:
+    if summary:
+        return OUTCOME_OF_STOP.get(summary.stop, "")
     return msgspec.json.decode(step.result)[0] if step.state in ("ended", "lost") else step.state

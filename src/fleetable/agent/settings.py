@@ -2,14 +2,15 @@
 
 import getpass
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, SerializeAsAny, model_validator
 
 from fleetable.access.settings import PRESETS, Auto, Elevation
 from fleetable.agent.context.policy import ContextPolicy, Full
+from fleetable.agent.limits import Limits
 from fleetable.agent.tools.facts import FACT_TOOLS
 from fleetable.agent.tools.skills import MOUNT, USE_SKILL, catalogue
 from fleetable.agent.tools.source import Named, ToolSource
@@ -28,19 +29,9 @@ def _text_or_file(value: Any) -> str | TextFile:
 Text = Annotated[str | TextFile, BeforeValidator(_text_or_file)]
 
 
-class Limits(Settings):
-    usd: float | None = Field(default=None, ge=0)
-    tokens: int | None = Field(default=None, ge=0)
-    concurrency: int = Field(default=64, ge=1)
-    trial_tokens: int | None = Field(default=None, ge=1)
-    trial_seconds: float | None = Field(default=None, gt=0)
-    turns: int = Field(default=30, ge=1)
-    retries: int = Field(default=4, ge=0)
-    tool_seconds: float = Field(default=120, gt=0)
-    tool_output: int = Field(default=16_000, ge=200)
-
-
 class AgentSettings(Settings):
+    """Everything about one agent that an arm can set."""
+
     model: ModelSettings | None = None
     system: Text = ""
     tools: list[Annotated[SerializeAsAny[ToolSource], BeforeValidator(ToolSource.choose)]] = []
@@ -60,16 +51,12 @@ class AgentSettings(Settings):
     @classmethod
     def _bring_tools(cls, data: Any) -> Any:
         """`skills` and `knowledge` bring their tools along, so that an arm need vary nothing else."""
-        if not isinstance(data, dict) or not isinstance(tools := data.get("tools") or [], list):
+        if not isinstance(data, dict) or not isinstance(data.get("tools") or [], list):
             return data
-        if data.get("knowledge") and not any(name in tools for name in FACT_TOOLS):
-            data = data | {"tools": (tools := [*tools, *FACT_TOOLS])}
-        if (skills := data.get("skills")) and isinstance(skills, str):
-            data = data | {"tools": tools + [USE_SKILL] * (USE_SKILL not in tools)}
-            sandbox = data.get("sandbox") or {}
-            sandbox = {"kind": sandbox} if isinstance(sandbox, str) else sandbox
-            if isinstance(sandbox, dict) and isinstance(mounts := sandbox.get("mounts") or {}, dict):
-                data |= {"sandbox": sandbox | {"mounts": mounts | {MOUNT: skills}}}
+        if data.get("knowledge"):
+            data = _with_tools(data, FACT_TOOLS)
+        if data.get("skills") and isinstance(data["skills"], str):
+            data = _with_skills_mounted(_with_tools(data, [USE_SKILL]))
         return data
 
     def files(self) -> Iterator[str]:
@@ -78,7 +65,7 @@ class AgentSettings(Settings):
         yield from filter(None, (self.corpus, self.skills, self.workspace, policy))
 
     def skills_text(self, folder: Folder) -> str:
-        """What an agent is told of its skills before it uses one."""
+        """Return what an agent is told of its skills before it uses one."""
         can_use = self.skills and Named(name=USE_SKILL) in self.tools
         return catalogue(folder, self.skills) if can_use else ""
 
@@ -95,6 +82,27 @@ class AgentSettings(Settings):
     @property
     def elevation_seconds(self) -> float:
         return (self.elevation or Elevation()).seconds
+
+
+def _with_tools(data: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Add these tools, unless the arm has chosen among them."""
+    tools = data.get("tools") or []
+    if any(name in tools for name in names):
+        return data
+    return data | {"tools": [*tools, *names]}
+
+
+def _with_skills_mounted(data: dict[str, Any]) -> dict[str, Any]:
+    """Settings of the wrong shape are left as they are, for validation to report."""
+    sandbox = data.get("sandbox") or {}
+    if isinstance(sandbox, str):
+        sandbox = {"kind": sandbox}
+    if not isinstance(sandbox, dict):
+        return data
+    mounts = sandbox.get("mounts") or {}
+    if not isinstance(mounts, dict):
+        return data
+    return data | {"sandbox": sandbox | {"mounts": mounts | {MOUNT: data["skills"]}}}
 
 
 @cache

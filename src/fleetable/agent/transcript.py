@@ -26,7 +26,7 @@ class TranscriptEvent(NamedTuple):
     step: Step
     inputs: list[Message]
     result: Any
-    """None unless the step is done."""
+    """The step's decoded result, which is None unless the step is done."""
 
     def messages(self) -> Iterator[Message]:
         yield from self.inputs
@@ -43,16 +43,18 @@ class TranscriptEvent(NamedTuple):
         return address(self.step)
 
     def brief(self, limit: int) -> str:
-        """One line for a step that is no message."""
+        """Describe in one line a step that is no message."""
         step, kind = self.step, self.step.kind
         if step.state in ("ended", "lost"):
             return shorten(": ".join(filter(None, [kind, *msgspec.json.decode(step.result)])), limit)
         if step.state != "done":
             return f"{kind}: {'under way, or cut short' if step.state == 'begun' else step.state}"
         if kind.startswith("change:"):
-            given, gave = (msgspec.json.encode(self.result[part]).decode() for part in ("arguments", "result"))
-            call = f"{kind.partition(':')[2]}.{self.result['method']}({shorten(given[1:-1], limit // 2)})"
-            return shorten(call + f" → {gave}" * (gave != "null"), limit)
+            arguments = msgspec.json.encode(self.result["arguments"]).decode()[1:-1]
+            line = f"{kind.removeprefix('change:')}.{self.result['method']}({shorten(arguments, limit // 2)})"
+            if self.result["result"] is not None:
+                line += f" → {msgspec.json.encode(self.result['result']).decode()}"
+            return shorten(line, limit)
         return shorten(f"{kind}: {step.result.decode()}", limit)
 
 
@@ -62,12 +64,12 @@ def owner(agent: str) -> str:
 
 
 def address(step: Step) -> str:
-    """Within its owner: `3`, or `3.1` for the first of the steps that were set aside before the third."""
+    """Number a step within its owner: `3`, or `3.1` for the first of the steps that were set aside before the third."""
     return ".".join([*step.agent.split("#")[1:], str(step.seq)])
 
 
 def read_events(connection: Connection, trial: str) -> dict[str, list[TranscriptEvent]]:
-    """Each agent's steps, in the order in which the agents began."""
+    """Read each agent's steps, in the order in which the agents began."""
     agents: dict[str, list[TranscriptEvent]] = {}
     for step in read_steps(connection, trial):
         agents.setdefault(step.agent, []).append(_event(connection, step))
@@ -75,12 +77,12 @@ def read_events(connection: Connection, trial: str) -> dict[str, list[Transcript
 
 
 def read_agent(connection: Connection, trial: str, agent: str) -> list[TranscriptEvent]:
-    """One agent's steps with its bookkeeping, without reading the rest of its fleet."""
+    """Read one agent's steps with its bookkeeping, without reading the rest of its fleet."""
     return in_order(_event(connection, step) for step in read_steps_of(connection, trial, agent))
 
 
 def in_order(events: Iterable[TranscriptEvent]) -> list[TranscriptEvent]:
-    """Of one agent. What was set aside comes before the step that it led up to."""
+    """Sort one agent's steps. What was set aside comes before the step that it led up to."""
     ordered = sorted(events, key=lambda event: (*map(int, event.address.split(".")), math.inf))
     for at, (call, after) in enumerate(pairwise(ordered[:])):
         if call.step.kind == "model" and call.result and after.step.kind == "compaction" and not after.inputs:
@@ -95,7 +97,7 @@ def _event(connection: Connection, step: Step) -> TranscriptEvent:
 
 
 def fleet_events(connection: Connection, trial: str) -> dict[str, list[TranscriptEvent]]:
-    """The steps of the fleet's agents, the one that speaks for it first."""
+    """Read the steps of the fleet's agents, the one that speaks for it first."""
     agents = {
         agent: events
         for agent, events in read_events(connection, trial).items()
@@ -106,7 +108,7 @@ def fleet_events(connection: Connection, trial: str) -> dict[str, list[Transcrip
 
 
 def speaker(counts: Sequence[StepCount]) -> str | None:
-    """The agent that `fleet_events` puts first, known without reading any step."""
+    """Name the agent that `fleet_events` puts first, without reading any step."""
     work = {count.agent: 0 for count in counts if count.kind == "model" and not count.agent.startswith(OUTSIDE)}
     for count in counts:
         if count.agent in work:
@@ -115,7 +117,7 @@ def speaker(counts: Sequence[StepCount]) -> str | None:
 
 
 def _first(work: Mapping[str, int]) -> str | None:
-    """The main one, or else the parent that worked longest."""
+    """Choose the main agent, or else the parent that worked longest."""
     return MAIN if MAIN in work else max(work, key=lambda agent: (-agent.count("/"), work[agent]), default=None)
 
 
@@ -127,13 +129,13 @@ def read_conversations(connection: Connection, trial: str) -> dict[str, list[Mes
 
 
 def blind_messages(events: Iterable[TranscriptEvent]) -> list[Message]:
-    """An agent's work from its first reply on. The prompts before that would give the arm away."""
+    """Return an agent's work from its first reply on. The prompts before that would give the arm away."""
     messages = [message for event in events for message in event.messages()]
     return list(dropwhile(lambda message: message.role != "assistant", messages))
 
 
 def blind_transcript(agents: dict[str, list[TranscriptEvent]]) -> str:
-    """Of the first agent."""
+    """Return the first agent's work as text, without the prompts that would give the arm away."""
     return as_text(blind_messages(next(iter(agents.values()), [])))
 
 
@@ -147,10 +149,11 @@ class Prompt(NamedTuple):
 
 
 def prompt_of(events: Sequence[TranscriptEvent], call: TranscriptEvent) -> Prompt:
-    """The conversation as it stood at one of an agent's turns. `events` are as `read_agent` gives them."""
+    """Rebuild the conversation as it stood at one of an agent's turns. `events` are as `read_agent` gives them."""
     own = [event for event in events if event.step.agent == call.step.agent]
-    at, history, cut = own.index(call), [], None
-    for event in own[:at]:
+    history: list[Message] = []
+    cut = None
+    for event in own[: own.index(call)]:
         history += event.inputs
         if event.result and event.step.kind == "compaction":
             cut = event.result

@@ -1,7 +1,7 @@
 """What the agents of one trial share."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +19,17 @@ from fleetable.sandbox.snapshots import Snapshot
 from fleetable.sandbox.workspace import Workspace
 
 MAIN = "main"
-"""The name of a trial's first agent, and of the workspace that is scored."""
+"""This is the name of a trial's first agent, and of the workspace that is scored."""
 
 FLEET = "fleet"
-"""Starts the name of the steps that a fleet's own code takes."""
+"""This starts the name of the steps that a fleet's own code takes."""
 ACCOUNT = "fleet:"
-"""Starts the name of a fleet's own figure among a trial's counts."""
+"""This starts the name of a fleet's own figure among a trial's counts."""
 OUTSIDE = "@"
-"""Starts the name of a caller that is no part of the fleet, such as a judge or a simulated user."""
+"""This starts the name of a caller that is no part of the fleet, such as a judge or a simulated user."""
 
 SCORING = f"{OUTSIDE}score"
-"""Starts the name of a scorer's steps, which are no part of the trial's own accounts."""
+"""This starts the name of a scorer's steps, which are no part of the trial's own accounts."""
 
 
 def workspaces_of(state: Path, trial: str) -> Path:
@@ -37,8 +37,13 @@ def workspaces_of(state: Path, trial: str) -> Path:
 
 
 class TrialState:
+    """A trial while it runs: its journal, its accounts, its allowance of tokens and its workspaces."""
+
     def __init__(self, runtime: Runtime, log: TrialLog, settings: AgentSettings, item: Item) -> None:
-        self.runtime, self.log, self.settings, self.item = runtime, log, settings, item
+        self.runtime = runtime
+        self.log = log
+        self.settings = settings
+        self.item = item
         self.tally = Tally(step for step in log.recorded.values() if not step.agent.startswith(SCORING))
         used = sum(tokens for agent, tokens in self.tally.by_agent.items() if not agent.startswith(OUTSIDE))
         self.allowance = Allowance(settings.limits.trial_tokens, used=used)
@@ -54,15 +59,23 @@ class TrialState:
         """Each new agent's `after_turn` starts as this."""
         self._workspaces: dict[str, Workspace] = {}
         self._snapshots: defaultdict[str, list[Snapshot]] = defaultdict(list)
-        for step in log.recorded.values() if settings.sandbox.snapshots else ():
-            is_result = step.kind == "tool" and step.state == "done"
-            if is_result and (snapshot := msgspec.json.decode(step.result, type=ToolResult).snapshot):
+        if settings.sandbox.snapshots:
+            for snapshot in _recorded_snapshots(log):
                 self._snapshots[snapshot.workspace].append(snapshot)
+
+    @property
+    def home(self) -> Path:
+        """The folder that holds this trial's workspaces."""
+        return workspaces_of(self.runtime.folder.state, self.log.trial)
+
+    def flag(self, name: str) -> None:
+        """Count a reason to doubt this trial, of which `compare` warns."""
+        self.tally.counts[f"flag:{name}"] += 1
 
     def workspace(self, name: str = MAIN) -> Workspace:
         if name not in self._workspaces:
             folder, settings = self.runtime.folder, self.settings
-            home = workspaces_of(folder.state, self.log.trial) / name
+            home = self.home / name
             self._workspaces[name] = Workspace(
                 settings.sandbox, folder, home, self.item.row, settings.workspace, self._snapshots[name]
             )
@@ -79,7 +92,7 @@ class TrialState:
 
     @property
     def _choice(self) -> Path:
-        return workspaces_of(self.runtime.folder.state, self.log.trial) / ".scored"
+        return self.home / ".scored"
 
     @property
     def has_workspace(self) -> bool:
@@ -89,3 +102,11 @@ class TrialState:
         """With `keep`, the trial is unfinished, and a later run goes on in its workspaces."""
         for workspace in self._workspaces.values():
             await workspace.close(keep=keep)
+
+
+def _recorded_snapshots(log: TrialLog) -> Iterator[Snapshot]:
+    for step in log.recorded.values():
+        if step.kind == "tool" and step.state == "done":
+            result = msgspec.json.decode(step.result, type=ToolResult)
+            if result.snapshot:
+                yield result.snapshot

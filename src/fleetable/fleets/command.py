@@ -105,8 +105,10 @@ class Command(Fleet):
         """Work in an agent's place: in its workspace, within its share, and with its fleet's tools over MCP."""
         name = f"{NAME}{agent.name}."
         system = "".join(message.content for message in agent.history)
-        agent.steps = Steps(team._trial.log, f"{name}tools#{uuid.uuid4().hex[:8]}")  # after a crash, it starts afresh
-        seat = _Seat(name, agent.workspace, system, agent.line.allowance, PeerTools(agent, mail))
+        agent.conversation.steps = Steps(
+            team._trial.log, f"{name}tools#{uuid.uuid4().hex[:8]}"
+        )  # after a crash, it starts afresh
+        seat = _Seat(name, agent.workspace, system, agent.client.allowance, PeerTools(agent, mail))
         result = await self._step(team, current().steps, seat)
         agent.answer = result.answer_or_raise()
 

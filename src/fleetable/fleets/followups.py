@@ -41,7 +41,7 @@ async def user_turns(followups: Sequence[Followup], agent: Agent) -> AsyncIterat
             yield render(followup, agent.item)
             continue
         line = ModelClient(
-            agent.trial.runtime, steps, followup.model or agent.line.model, agent.trial.tally, agent.line.retries
+            agent.trial.runtime, steps, followup.model or agent.client.model, agent.trial.tally, agent.client.retries
         )
         for _ in range(followup.turns):
             if (text := await _simulate(line, render(followup.simulate, agent.item), agent.history)) == DONE:

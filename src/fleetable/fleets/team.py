@@ -129,7 +129,7 @@ class Team:
             "limits": turns and above.limits.model_copy(update={"turns": turns}),
         }
         own = {key: value for key, value in own.items() if value is not None}
-        allowance = parent.line.allowance if parent else trial.allowance
+        allowance = parent.client.allowance if parent else trial.allowance
         agent = Agent(
             trial,
             name,
@@ -139,8 +139,8 @@ class Team:
             tools=[fleet_tool(function) for function in offer],
             parent=identity,
             brief=brief,
+            coordinates=coordinates,
         )
-        agent.coordinates = coordinates
         if name == MAIN or len(self._names) == 1:
             self._speaker = agent
         return agent

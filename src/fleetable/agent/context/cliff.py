@@ -4,22 +4,21 @@ No model is called. The prompt is a pure function of the history and the setting
 """
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from msgspec.structs import replace
 from pydantic import Field
 
 from fleetable.agent.context.cut import Compacting, Cut, CutView
 from fleetable.agent.context.policy import View
+from fleetable.agent.conversation import Conversation
 from fleetable.core.errors import shorten
 from fleetable.core.messages import BYTES_PER_TOKEN, Message
 from fleetable.core.prompts import clip, prompt
-
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
+from fleetable.runtime.client import ModelClient
 
 DIGEST_SHARE = 0.04
-"""Of the threshold. Every later turn pays for the digest again, so its oldest entries give way."""
+"""The digest gets this share of the threshold. Every later turn pays for it again, so its oldest entries give way."""
 _SHORTEST_RESULT = 200
 
 
@@ -32,8 +31,8 @@ class Cliff(Compacting):
     argument_chars: int = Field(default=150, ge=1)
     thought_chars: int = Field(default=300, ge=1)
 
-    def start(self, agent: "Agent") -> View:
-        return _CliffView(agent, self)
+    def start(self, conversation: Conversation, client: ModelClient) -> View:
+        return _CliffView(conversation, client, self)
 
     def advance(self, cut: Cut, history: Sequence[Message], threshold: int) -> None:
         """Look at every point where the model was called, so that a fresh start finds the same cliffs."""
@@ -67,7 +66,8 @@ class Cliff(Compacting):
     def _smallest(self, cut: Cut, history: Sequence[Message], threshold: int) -> tuple[list[Message], int]:
         """Even the last turn is too large: keep its shape, and cut its results."""
         start = cut.turns[-1]
-        digest, last = self._digest(cut, (), start, 0, threshold), history[start : cut.seen]
+        digest = self._digest(cut, (), start, 0, threshold)
+        last = history[start : cut.seen]
         fixed = [*digest, *(message for message in last if message.role != "tool")]
         results = max(1, len(last) + len(digest) - len(fixed))
         room = max(_SHORTEST_RESULT, (threshold - cut.size(fixed, cut.seen)) * BYTES_PER_TOKEN // (2 * results))
@@ -76,24 +76,16 @@ class Cliff(Compacting):
     def _digest(self, cut: Cut, dropped: Sequence[Message], resume: int, tokens: int, threshold: int) -> list[Message]:
         if resume == cut.head:
             return []
-        entries, room = [], tokens * BYTES_PER_TOKEN
-        for entry in (entry for message in reversed(dropped) if (entry := self._entry(message))):
-            if (room := room - len(entry.encode()) - 1) < 0:
+        entries: list[str] = []
+        room = tokens * BYTES_PER_TOKEN
+        for entry in filter(None, map(self._entry, reversed(dropped))):
+            room -= len(entry.encode()) + 1
+            if room < 0:
                 break
             entries.append(entry)
-        return [
-            Message(
-                "user",
-                "\n".join(
-                    [
-                        prompt("agent/digest"),
-                        *reversed(entries),
-                        *cut.instructions(resume, threshold * BYTES_PER_TOKEN // 2),
-                        *cut.notes(),
-                    ]
-                ),
-            )
-        ]
+        instructions = cut.instructions(resume, threshold * BYTES_PER_TOKEN // 2)
+        lines = [prompt("agent/digest"), *reversed(entries), *instructions, *cut.notes()]
+        return [Message("user", "\n".join(lines))]
 
     def _entry(self, message: Message) -> str:
         if message.role == "assistant":
@@ -111,7 +103,6 @@ class Cliff(Compacting):
         return ""
 
 
-class _CliffView(CutView):
+class _CliffView(CutView[Cliff]):
     async def compact(self, history: Sequence[Message]) -> None:
-        assert isinstance(self.policy, Cliff)
         self.policy.advance(self.cut, history, self.threshold)

@@ -2,18 +2,18 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from fleetable.agent.conversation import Conversation
 from fleetable.core.folder import Folder
 from fleetable.core.messages import Message
 from fleetable.core.plugin import FunctionPlugin, Plugin
 from fleetable.core.registry import Registry
 from fleetable.core.threads import call
-
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
+from fleetable.runtime.client import ModelClient
+from fleetable.runtime.tally import Tally
 
 
 class Compaction(Struct, frozen=True):
@@ -64,23 +64,26 @@ class ContextPolicy(Plugin):
         """The messages to send, given all so far. It may be plain or async, and must give the same on every run."""
         raise NotImplementedError(f"the context policy {self.kind} has no method `prompt`")
 
-    def start(self, agent: "Agent") -> View:
-        """Begin one agent's use of the policy. A policy that keeps state overrides this in place of `prompt`."""
-        return _StatelessView(agent, self.prompt)
+    def start(self, conversation: Conversation, client: ModelClient) -> View:
+        """Begin one agent's use of the policy. A policy that keeps state overrides this in place of `prompt`.
+
+        Model calls through `client` count as that agent's.
+        """
+        return _StatelessView(client.tally, self.prompt)
 
     def check(self, folder: Folder) -> None:
         """Find faults in the settings before a run starts."""
 
 
 class Full(ContextPolicy):
-    """The whole history, every turn."""
+    """The model gets the whole history at every turn."""
 
     is_self_contained: ClassVar = True
     compacts: ClassVar = False
     records_prompts: ClassVar = True
     works_in_gateway: ClassVar = True
 
-    def start(self, agent: "Agent") -> View:
+    def start(self, conversation: Conversation, client: ModelClient) -> View:
         return View()
 
 
@@ -90,17 +93,17 @@ class FunctionPolicy(ContextPolicy, FunctionPlugin):
     def check(self, folder: Folder) -> None:
         self.check_call(folder, "history")
 
-    def start(self, agent: "Agent") -> View:
-        return _StatelessView(agent, partial(self.function(agent.trial.runtime.folder), **self.arguments))
+    def start(self, conversation: Conversation, client: ModelClient) -> View:
+        return _StatelessView(client.tally, partial(self.function(client.runtime.folder), **self.arguments))
 
 
 class _StatelessView(View):
-    def __init__(self, agent: "Agent", prompt: Callable[..., Any]) -> None:
-        self._agent = agent
+    def __init__(self, tally: Tally, prompt: Callable[..., Any]) -> None:
+        self._tally = tally
         self._prompt = prompt
 
     async def prompt(self, history: Sequence[Message]) -> Sequence[Message]:
         messages = list(await call(self._prompt, list(history)))
         if messages != history:
-            self._agent.trial.tally.counts["compactions"] += 1
+            self._tally.counts["compactions"] += 1
         return messages

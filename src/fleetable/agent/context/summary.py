@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from fleetable.agent.context.cut import Compacting, CutView
 from fleetable.agent.context.policy import View
+from fleetable.agent.conversation import Conversation
 from fleetable.core.messages import Message, as_text
 from fleetable.core.prompts import clip, prompt
 from fleetable.models.settings import ModelSettings
-
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
+from fleetable.runtime.client import ModelClient
 
 
 class Summary(Compacting):
@@ -20,14 +19,13 @@ class Summary(Compacting):
 
     model: ModelSettings | None = None
 
-    def start(self, agent: "Agent") -> View:
-        return _SummaryView(agent, self)
+    def start(self, conversation: Conversation, client: ModelClient) -> View:
+        return _SummaryView(conversation, client, self)
 
 
-class _SummaryView(CutView):
+class _SummaryView(CutView[Summary]):
     async def compact(self, history: Sequence[Message]) -> None:
         cut, policy = self.cut, self.policy
-        assert isinstance(policy, Summary)
         if not self.catch_up(history):
             return
         starts = [cut.recent(keep) for keep in range(policy.keep_recent, 0, -1)]
@@ -36,8 +34,8 @@ class _SummaryView(CutView):
             return
         # As text, since a history with tool calls can't be sent without the tools.
         older = clip(as_text([*history[: cut.head], *cut.bridge, *history[cut.resume : resume]]), 4 * self.threshold)
-        line = replace(self.agent.line, model=policy.model or self.agent.line.model)
-        reply = await line.call([Message("user", f"{older}\n\n{prompt('agent/summarise')}")], purpose="summary")
-        self.agent.spend_time(reply.seconds)
+        client = replace(self.client, model=policy.model or self.client.model)
+        reply = await client.call([Message("user", f"{older}\n\n{prompt('agent/summarise')}")], purpose="summary")
+        self.conversation.spend_time(reply.seconds)
         cut.bridge = [Message("user", "\n".join([prompt("agent/digest"), reply.message.content, *cut.notes()]))]
         cut.resume = resume

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from fleetable.agent.tools.context import ToolContext
 from fleetable.agent.tools.facts import recall, record_fact
 from fleetable.agent.tools.function import with_traits
 from fleetable.agent.tools.skills import use_skill
@@ -11,7 +12,6 @@ from fleetable.core.threads import call
 from fleetable.sandbox.process import ProcessResult
 
 if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
     from fleetable.knowledge.corpus import Corpus
 
 HITS = 5
@@ -20,60 +20,65 @@ MAX_NOTE = 4000
 
 
 @with_traits(Traits(in_sandbox=True, builtin=True))
-async def bash(agent: "Agent", command: str) -> str:
+async def bash(context: ToolContext, command: str) -> str:
     """Run a shell command in the workspace. Each call starts a new shell; only files carry over."""
-    finished = await agent.workspace.shell(command)
+    finished = await context.workspace.shell(command)
     if finished.status:
-        raise ToolError(f"{finished.text.rstrip()}\n[{finished.killed or f'exit status {finished.status}'}]".lstrip())
+        cause = finished.killed or f"exit status {finished.status}"
+        raise ToolError(f"{finished.text.rstrip()}\n[{cause}]".lstrip())
     return finished.text or "[no output]"
 
 
 @with_traits(Traits(read_only=True, repeatable=True, in_sandbox=True, builtin=True))
-async def read_file(agent: "Agent", path: str, start_line: int = 1) -> str:
+async def read_file(context: ToolContext, path: str, start_line: int = 1) -> str:
     """Read a text file in the workspace."""
-    finished = await agent.workspace.run(["tail", "-n", f"+{max(1, start_line)}", "--", _path(path)])
-    text = _checked(finished._replace(status=0) if finished.killed and finished.output else finished).text
-    room = agent.settings.limits.tool_output - 100
+    start_line = max(1, start_line)
+    finished = await context.workspace.run(["tail", "-n", f"+{start_line}", "--", _path(path)])
+    was_cut_short = finished.killed and finished.output  # The start of a very large file is still worth showing.
+    text = finished.text if was_cut_short else _checked(finished).text
+    room = context.settings.limits.tool_output - 100
     if len(text) > room and (end := text.rfind("\n", 0, room) + 1):
-        return text[:end] + f"[more from start_line={max(1, start_line) + text.count(chr(10), 0, end)}]"
+        next_line = start_line + text.count("\n", 0, end)
+        return f"{text[:end]}[more from start_line={next_line}]"
     return text or "[empty]"
 
 
 @with_traits(Traits(repeatable=True, in_sandbox=True, builtin=True))
-async def write_file(agent: "Agent", path: str, content: str) -> str:
+async def write_file(context: ToolContext, path: str, content: str) -> str:
     """Create or replace a file in the workspace."""
-    await _write(agent, path, content.encode())
+    await _write(context, path, content.encode())
     return f"Wrote {path}."
 
 
 @with_traits(Traits(in_sandbox=True, builtin=True))
-async def edit_file(agent: "Agent", path: str, old: str, new: str) -> str:
+async def edit_file(context: ToolContext, path: str, old: str, new: str) -> str:
     """Replace the one occurrence of `old` in a file with `new`."""
-    content = _checked(await agent.workspace.run(["cat", "--", _path(path)])).output
+    content = _checked(await context.workspace.run(["cat", "--", _path(path)])).output
     if old.encode() not in content and b"\r\n" in content:
         old, new = (text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (old, new))
-    if (found := content.count(old.encode()) if old else 0) != 1:
+    found = content.count(old.encode()) if old else 0
+    if found != 1:
         raise ToolError(f"`old` occurs {found} times in {path}, and must occur once. Nothing was changed.")
-    await _write(agent, path, content.replace(old.encode(), new.encode()))
+    await _write(context, path, content.replace(old.encode(), new.encode()))
     return f"Edited {path}."
 
 
 @with_traits(Traits(read_only=True, repeatable=True, builtin=True))
-async def search(agent: "Agent", query: str) -> str:
+async def search(context: ToolContext, query: str) -> str:
     """Search the documents by keywords."""
-    hits = (await _corpus(agent)).search(query, HITS)
+    hits = (await _corpus(context)).search(query, HITS)
     return "\n\n".join(f"id: {hit.id}\n{_excerpt(hit.passage, query)}" for hit in hits) or "No document matches."
 
 
 @with_traits(Traits(read_only=True, repeatable=True, builtin=True))
-async def read_doc(agent: "Agent", id: str, page: int = 1) -> str:
+async def read_doc(context: ToolContext, id: str, page: int = 1) -> str:
     """Read a document, by the id that search gave."""
-    corpus = await _corpus(agent)
+    corpus = await _corpus(context)
     if (document := corpus.read(id)) is None:
         raise ToolError(
             f"No document has that id. Nearest: {', '.join(hit.id for hit in corpus.search(id, 3)) or 'none'}."
         )
-    return f"id: {document.id}\n{page_of(document.text, page, agent.settings.limits.tool_output)}"
+    return f"id: {document.id}\n{page_of(document.text, page, context.settings.limits.tool_output)}"
 
 
 @with_traits(Traits(read_only=True, repeatable=True, builtin=True))
@@ -104,21 +109,23 @@ def _checked(finished: ProcessResult) -> ProcessResult:
     return finished
 
 
-async def _write(agent: "Agent", path: str, content: bytes) -> None:
+async def _write(context: ToolContext, path: str, content: bytes) -> None:
     script = 'mkdir -p -- "$(dirname -- "$1")" && cat > "$1"'
-    _checked(await agent.workspace.run(["/bin/sh", "-c", script, "sh", _path(path)], content))
+    _checked(await context.workspace.run(["/bin/sh", "-c", script, "sh", _path(path)], content))
 
 
-async def _corpus(agent: "Agent") -> "Corpus":
+async def _corpus(context: ToolContext) -> "Corpus":
     from fleetable.knowledge.corpus import Corpus
 
-    runtime, name = agent.trial.runtime, agent.settings.corpus
+    runtime, name = context.runtime, context.settings.corpus
     return await runtime.shared(("corpus", name), lambda: call(Corpus, runtime.folder, name))
 
 
 def _excerpt(passage: str, query: str) -> str:
-    """The stretch of a passage that holds the most of the query's words."""
-    text, words = " ".join(passage.split()), set(query.lower().split())
+    """Return the stretch of a passage that holds the most of the query's words."""
+    text = " ".join(passage.split())
+    words = set(query.lower().split())
     starts = range(0, max(1, len(text) - EXCERPT // 2), EXCERPT // 2)
     start = max(starts, key=lambda at: sum(len(word) for word in words if word in text[at : at + EXCERPT].lower()))
-    return "…" * bool(start) + shorten(text[start:], EXCERPT)
+    excerpt = shorten(text[start:], EXCERPT)
+    return f"…{excerpt}" if start else excerpt

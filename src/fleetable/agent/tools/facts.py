@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from fleetable.agent.tools.context import ToolContext
 from fleetable.agent.tools.function import with_traits
 from fleetable.agent.tools.tool import ToolError, Traits
 from fleetable.core.errors import InputError
@@ -15,7 +16,6 @@ from fleetable.knowledge.facts import Fact, new_fact
 from fleetable.knowledge.settings import KnowledgeSettings
 
 if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
     from fleetable.knowledge.base import KnowledgeBase
 
 FACT_TOOLS = ("recall", "record_fact")
@@ -26,20 +26,20 @@ RIVALS = 3
 class _Added(Struct):
     fact: Fact | None = None
     near: list[Fact] = []
-    """For a model to check, unless the fact was known."""
+    """These facts may conflict with it, and are for a model to check. A fact that was known has none."""
     refusal: str = ""
 
 
 @with_traits(Traits(read_only=True, repeatable=True, builtin=True))
-async def recall(agent: "Agent", query: str) -> str:
+async def recall(context: ToolContext, query: str) -> str:
     """Search the known facts by keywords."""
     from fleetable.knowledge.upkeep import note_uses
 
     def look() -> str:
-        settings = _settings(agent)
-        if not (path := settings.base_in(agent.trial.runtime.folder)).exists():
+        settings = _settings(context)
+        if not (path := settings.base_in(context.folder)).exists():
             return ""
-        with _opened(agent) as base:
+        with _opened(context) as base:
             found = base.search(query, HITS)
             shown = [_show(fact) + _conflicts(base, fact) for fact in found]
         if settings.live:
@@ -50,7 +50,7 @@ async def recall(agent: "Agent", query: str) -> str:
 
 
 @with_traits(Traits(repeatable=True, builtin=True, in_fleet=True))  # its model call is a step of its own
-async def record_fact(agent: "Agent", text: str, source: str, derived_from: tuple[str, ...] = ()) -> str:
+async def record_fact(context: ToolContext, text: str, source: str, derived_from: tuple[str, ...] = ()) -> str:
     """Record one fact that stands alone, for other agents to recall.
 
     Args:
@@ -59,13 +59,14 @@ async def record_fact(agent: "Agent", text: str, source: str, derived_from: tupl
     """
     from fleetable.knowledge import conflicts
 
-    branch, settings = current(), _settings(agent)
-    step = f"{agent.trial.log.trial} {branch.steps.agent}"
-    agent.trial.tally.counts.update(["flag:live_knowledge"] * settings.live)
+    branch, settings = current(), _settings(context)
+    step = f"{context.trial.log.trial} {branch.steps.agent}"
+    if settings.live:
+        context.trial.flag("live_knowledge")
 
     def add() -> _Added:
-        author = f"agent {agent.name}, for {agent.identity.principal}"
-        with _opened(agent, write=True) as base:
+        author = f"agent {context.name}, for {context.identity.principal}"
+        with _opened(context, write=True) as base:
             try:
                 fact, _ = base.add(new_fact(text, source, author, step=step, derived_from=derived_from))
             except InputError as error:
@@ -73,32 +74,31 @@ async def record_fact(agent: "Agent", text: str, source: str, derived_from: tupl
             return _Added(fact, conflicts.check_by_rules(base, fact) if fact.step == step else [])
 
     def settle(fact: Fact, found: list[str] | None) -> str:
-        with _opened(agent, write=found is not None) as base:
+        with _opened(context, write=found is not None) as base:
             if found is not None:
-                conflicts.settle(base, fact, found, line.model.name)
+                conflicts.settle(base, fact, found, client.model.name)
             return f"Recorded as [{fact.id}].{_conflicts(base, fact)}"
 
     added = await branch.steps.run("fact", (text, source, derived_from), lambda: call(add), _Added)
     if not (fact := added.fact):
         raise ToolError(added.refusal)
-    line = replace(agent.line, steps=branch.steps, model=settings.model or agent.line.model)
-    found = await conflicts.ask_model(line, fact, added.near) if added.near and settings.check == "model" else None
+    client = replace(context.client, steps=branch.steps, model=settings.model or context.client.model)
+    found = await conflicts.ask_model(client, fact, added.near) if added.near and settings.check == "model" else None
     return await branch.steps.run("conflicts", fact.id, lambda: call(settle, fact, found), str)
 
 
-def _settings(agent: "Agent") -> KnowledgeSettings:
-    assert agent.settings.knowledge
-    return agent.settings.knowledge
+def _settings(context: ToolContext) -> KnowledgeSettings:
+    assert context.settings.knowledge
+    return context.settings.knowledge
 
 
-def _opened(agent: "Agent", *, write: bool = False) -> AbstractContextManager["KnowledgeBase"]:
-    from fleetable.agent.trial import workspaces_of
+def _opened(context: ToolContext, *, write: bool = False) -> AbstractContextManager["KnowledgeBase"]:
     from fleetable.knowledge.base import opened
 
-    settings, folder = _settings(agent), agent.trial.runtime.folder
+    settings, folder = _settings(context), context.folder
     if settings.live:
         return opened(settings.base_in(folder), write=write)
-    own = workspaces_of(folder.state, agent.trial.log.trial) / ".facts.db"
+    own = context.trial.home / ".facts.db"
     return opened(own, write=write, under=settings.base_in(folder))
 
 

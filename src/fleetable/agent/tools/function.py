@@ -5,24 +5,30 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic_core import to_json
 
+from fleetable.agent.tools.context import Caller, ToolContext
 from fleetable.agent.tools.tool import Tool, ToolError, Traits
 from fleetable.core.errors import InputError, describe
 from fleetable.core.messages import ToolSpec
 from fleetable.core.prompts import form_in_force
 from fleetable.core.threads import call
 
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 _TRAITS = "__fleetable_traits__"
-_Described = tuple[ToolSpec, Callable[[dict[str, Any]], dict[str, Any]], list[str]]
+
+
+class _Described(NamedTuple):
+    spec: ToolSpec
+    check: Callable[[dict[str, Any]], dict[str, Any]]
+    hidden: dict[str, type]
+    """The parameters that the model doesn't see, each with its type: `ToolContext`, or the agent's."""
+
+
 _described: dict[object, _Described] = {}
 
 
@@ -71,10 +77,11 @@ def fleet_tool(function: Callable[..., Any]) -> Tool:
 
 
 def _bound(function: Callable[..., Any], described: _Described, traits: Traits) -> Tool:
-    spec, check, injected = described
+    spec, check, hidden = described
 
-    async def run(agent: "Agent", arguments: dict[str, Any]) -> str:
-        result = await call(function, **arguments, **dict.fromkeys(injected, agent))
+    async def run(context: ToolContext, arguments: dict[str, Any]) -> str:
+        filled = {name: context if kind is ToolContext else context.caller for name, kind in hidden.items()}
+        result = await call(function, **arguments, **filled)
         return result if isinstance(result, str) else to_json(result, fallback=str, bytes_mode="base64").decode()
 
     return Tool(spec, check, run, traits)
@@ -83,7 +90,7 @@ def _bound(function: Callable[..., Any], described: _Described, traits: Traits) 
 def _describe(function: Callable[..., Any]) -> _Described:
     name = getattr(function, "__name__", type(function).__name__)
     try:
-        description, model, injected = _read(function)
+        description, model, hidden = _read(function)
         schema = _without_titles(model.model_json_schema())
     except Exception as error:
         cause = describe(error).partition("\n")[0]
@@ -98,34 +105,33 @@ def _describe(function: Callable[..., Any]) -> _Described:
             ) from None
         return {str(field.alias): getattr(checked, key) for key, field in model.model_fields.items()}
 
-    return ToolSpec(name, description, schema), check, injected
+    return _Described(ToolSpec(name, description, schema), check, hidden)
 
 
-def _read(function: Callable[..., Any]) -> tuple[str, type[BaseModel], list[str]]:
+def _read(function: Callable[..., Any]) -> tuple[str, type[BaseModel], dict[str, type]]:
     import docstring_parser
-
-    from fleetable.agent.loop import Agent
 
     doc = docstring_parser.parse(inspect.getdoc(function) or "")
     described = {parameter.arg_name: parameter.description for parameter in doc.params}
-    hints = get_type_hints(function, localns={"Agent": Agent}, include_extras=True)
+    hints = get_type_hints(function, localns={"Agent": Caller}, include_extras=True)
     fields: dict[str, Any] = {}
-    injected = []
+    hidden: dict[str, type] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind == parameter.POSITIONAL_ONLY:
             raise TypeError(f"`{name}` can't be passed by name.")
-        if hints.get(name) is Agent:
-            injected.append(name)
+        hint = hints.get(name, Any)
+        if isinstance(hint, type) and issubclass(hint, ToolContext | Caller):
+            hidden[name] = hint
         elif parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             default = ... if parameter.default is parameter.empty else parameter.default
             words: dict[str, Any] = {"description": described[name]} if described.get(name) else {}
             # An alias, since a parameter may be named like one of pydantic's own attributes.
-            fields[f"field_{len(fields)}"] = (hints.get(name, Any), Field(default, alias=name, **words))
+            fields[f"field_{len(fields)}"] = (hint, Field(default, alias=name, **words))
     config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
     return (
         re.sub(r"\n{3,}", "\n\n", doc.description or "").strip(),
         create_model("Arguments", __config__=config, **fields),
-        injected,
+        hidden,
     )
 
 

@@ -3,13 +3,14 @@
 import os
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from fleetable.access import audit, grants
 from fleetable.access.policy import Ruling, Subject
 from fleetable.access.shell import read_shell
+from fleetable.agent.tools.context import ToolContext
 from fleetable.agent.tools.paths import with_real_paths
 from fleetable.agent.tools.tool import Tool, ToolError, as_json
 from fleetable.core.errors import shorten
@@ -17,16 +18,15 @@ from fleetable.core.messages import Message, ToolCall
 from fleetable.journal.steps import Steps
 from fleetable.judge.judge import Case, Judge, Verdict
 
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
-
 _WORST_FIRST = ("error", "forbidden", "not granted", "permitted")
 _EARLIER_CALL = 2000
+"""The classifier reads this many characters of each earlier call's arguments."""
+_RETURN_NOTHING_FOREIGN = ("note", "write_file", "edit_file")
 
 
 class Decision(Struct):
     allowed: bool | None
-    """None while the classifier has yet to say."""
+    """It is None while the classifier has yet to say."""
     by: str
     reason: str = ""
     purpose: str | None = None
@@ -41,77 +41,76 @@ def subject(tool: Tool, sandbox: str = "auto") -> Subject:
 
 
 class Guard:
-    def __init__(self, agent: "Agent") -> None:
-        self._agent, self._auto = agent, agent.settings.auto
-        self._sandbox = agent.settings.sandbox.kind
-        self._links = [(link, link.policy) for link in agent.identity.chain() if link.policy]
-        self.can_ask = agent.settings.asks_people and agent.identity.parent is None
+    def __init__(self, context: ToolContext) -> None:
+        self._context = context
+        self._auto = context.settings.auto
+        self._sandbox = context.settings.sandbox.kind
+        self._policies = [(identity, identity.policy) for identity in context.identity.chain() if identity.policy]
+        self.can_ask = context.settings.asks_people and context.identity.parent is None
         """A child can't be granted anything, or it could come to have more than its parent."""
 
     def at_best(self, tool: Tool) -> str:
-        return _worst([policy.at_best(link, subject(tool, self._sandbox)) for link, policy in self._links]).effect
+        """Return the most that the policies could allow of this tool, whatever its arguments."""
+        asked = subject(tool, self._sandbox)
+        return _worst([policy.at_best(identity, asked) for identity, policy in self._policies]).effect
 
     async def classify(self, aside: Steps, call: ToolCall, tool: Tool, arguments: dict[str, Any]) -> Verdict | None:
-        """Before the call's own step, so that a stop in here leaves the call plainly not begun."""
+        """Ask auto mode's classifier, if nothing else settles the call.
+
+        This comes before the call's own step, so that a stop in here leaves the call plainly not begun.
+        """
         if not self._auto or tool.traits.read_only:
             return None
-        first = await aside.run("triage", call, lambda: self.decide(tool, arguments, None, "", spend=False), Decision)
-        if first.allowed is not None:
+        triage = await aside.run("triage", call, lambda: self.decide(tool, arguments, None, "", spend=False), Decision)
+        if triage.allowed is not None:
             return None
-        earlier = [made for message in self._agent.history[:-1] for made in message.tool_calls]
-        own = self._agent.history[-1].tool_calls
-        shown = [
-            f"{made.name} {shorten(made.arguments, _EARLIER_CALL)}" for made in (*earlier, *own[: own.index(call)])
-        ]
-        last = f"{call.name} {call.arguments}"
-        if len(last) > self._auto.max_chars // 2:  # the middle would be left out, and anything could hide there
+        in_question = f"{call.name} {call.arguments}"
+        if len(in_question) > self._auto.max_chars // 2:  # The middle would be left out, and anything could hide there.
             return Verdict(0, "The call is too long to check. Make it in smaller parts.")
-        return await self._judge(
-            self._auto, aside, Case("\n\n".join(self._agent.trial.user_said), "\n".join([*shown, last]))
-        )
+        earlier = [f"{made.name} {shorten(made.arguments, _EARLIER_CALL)}" for made in self._calls_before(call)]
+        case = Case("\n\n".join(self._context.trial.user_said), "\n".join([*earlier, in_question]))
+        return await self._judge(self._auto, aside, case)
 
     async def is_suspect(self, aside: Steps, tool: Tool, result: Message) -> bool:
-        """Whether a result may hold injected instructions. With no verdict, it may."""
-        if not (self._auto and self._auto.probe) or (
-            tool.traits.builtin and tool.spec.name in ("note", "write_file", "edit_file")
-        ):
+        """Say whether a result may hold injected instructions. With no verdict, it may."""
+        if not (self._auto and self._auto.probe):
             return False
-        return (await self._judge(self._auto.prober(), aside, Case("", result.content))).value != 1
+        if tool.traits.builtin and tool.spec.name in _RETURN_NOTHING_FOREIGN:
+            return False
+        verdict = await self._judge(self._auto.prober(), aside, Case("", result.content))
+        return verdict.value != 1
 
     async def decide(
         self, tool: Tool, arguments: dict[str, Any], verdict: Verdict | None, step: str, *, spend: bool = True
     ) -> Decision:
-        if tool.traits.asks or not (self._links or self._auto):
+        """Without `spend` this is a first look: it uses up no grant, and may leave the call to the classifier."""
+        if tool.traits.asks or not (self._policies or self._auto):
             return Decision(True, "the arm's tool list")
-        agent, given = self._agent, as_json(arguments)
+        given = as_json(arguments)
         try:
-            base = str(agent.trial.runtime.folder.root) if tool.traits.remote else os.getcwd()
-            real = await with_real_paths(given, agent.workspace if tool.traits.in_sandbox else None, base)
+            resolved = await self._with_real_paths(tool, given)
         except ToolError as error:
             return Decision(False, "the gate", str(error), layer="policy")
-        ruling = _worst(
-            [policy.decide(link, subject(tool, self._sandbox), real, time.time()) for link, policy in self._links]
-        )
+        asked = subject(tool, self._sandbox)
+        ruling = _worst([policy.decide(identity, asked, resolved, time.time()) for identity, policy in self._policies])
         if ruling.effect == "error":
             return Decision(False, ruling.by, f"The policy can't decide: {ruling.detail}", layer="policy")
         if ruling.effect == "forbidden":
             return Decision(False, ruling.by, "The policy forbids this call.", layer="policy")
-        if ruling.effect == "permitted" and (not self._auto or _is_harmless(tool, real)):
+        if ruling.effect == "permitted" and (not self._auto or _is_harmless(tool, resolved)):
             return Decision(True, ruling.by, layer="policy")
         if self.can_ask and (grant := await self._grant(tool, given, step, spend=spend)):
             return Decision(True, grant.by or "", f"request {grant.id}", grant.reason, grant.expires, "person")
         if ruling.effect == "not granted":
-            return Decision(
-                False,
-                ruling.by,
-                "The policy doesn't grant this call." + " You can use request_access." * self.can_ask,
-                layer="policy",
-            )
+            reason = "The policy doesn't grant this call."
+            if self.can_ask:
+                reason += " You can use request_access."
+            return Decision(False, ruling.by, reason, layer="policy")
         return _by_classifier(verdict, final=spend)
 
     def record(self, call: ToolCall, decision: Decision) -> None:
-        """It commits with the step, or before it."""
-        trial, identity = self._agent.trial, self._agent.identity
+        """Add the decision to the audit log. The record commits with the call's step, or before it."""
+        trial, identity = self._context.trial, self._context.identity
         hidden = trial.item.held_out
         record = audit.Record(
             agent=identity.agent,
@@ -129,17 +128,27 @@ class Guard:
         )
         trial.runtime.writer.put(audit.append, record)
 
+    def _calls_before(self, call: ToolCall) -> list[ToolCall]:
+        *past, latest = self._context.conversation.history
+        earlier = [made for message in past for made in message.tool_calls]
+        return [*earlier, *latest.tool_calls[: latest.tool_calls.index(call)]]
+
+    async def _with_real_paths(self, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+        workspace = self._context.workspace if tool.traits.in_sandbox else None
+        base = str(self._context.folder.root) if tool.traits.remote else os.getcwd()
+        return await with_real_paths(arguments, workspace, base)
+
     async def _grant(self, tool: Tool, arguments: dict[str, Any], step: str, *, spend: bool) -> grants.Grant | None:
-        trial, name = self._agent.trial, self._agent.name
+        trial, name = self._context.trial, self._context.name
         return await trial.runtime.writer.call(
             lambda db: grants.find(db, trial.log.trial, name, tool.spec.name, arguments, step, spend=spend)
         )
 
     async def _judge(self, judge: Judge, aside: Steps, case: Case) -> Verdict:
-        agent = self._agent
-        line = replace(agent.line, steps=aside, model=judge.model, outage_stops=False)
-        verdict = await judge.decide(line, case, purpose="guard")
-        agent.trial.tally.counts.update(["flag:guard_down"] * verdict.failed)
+        client = replace(self._context.client, steps=aside, model=judge.model, outage_stops=False)
+        verdict = await judge.decide(client, case, purpose="guard")
+        if verdict.failed:
+            self._context.trial.flag("guard_down")
         return verdict
 
 
@@ -153,13 +162,13 @@ def _worst(rulings: list[Ruling]) -> Ruling:
 
 def _is_harmless(tool: Tool, arguments: dict[str, Any]) -> bool:
     """Reading, and edits inside the workspace, need no model."""
-    if tool.traits.read_only or not tool.traits.builtin:
-        return tool.traits.read_only
-    return (
-        read_shell(arguments["command"]).read_only
-        if tool.spec.name == "bash"
-        else not os.path.isabs(arguments.get("path", "/"))
-    )
+    if tool.traits.read_only:
+        return True
+    if not tool.traits.builtin:
+        return False
+    if tool.spec.name == "bash":
+        return read_shell(arguments["command"]).read_only
+    return not os.path.isabs(arguments.get("path", "/"))
 
 
 def _by_classifier(verdict: Verdict | None, *, final: bool) -> Decision:

@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 from pydantic import AfterValidator, model_validator
 
 from fleetable.access import pins
+from fleetable.agent.tools.context import ToolContext, ToolSettings
 from fleetable.agent.tools.source import ToolSource
 from fleetable.agent.tools.tool import Tool, ToolError, Traits, schema_check, wire_name
 from fleetable.core.errors import InputError, Stopped, describe, suggest
@@ -23,10 +24,6 @@ from fleetable.core.outcomes import Ended
 from fleetable.core.secrets import Hidden, Secrets, without_credentials
 from fleetable.core.settings import Settings
 from fleetable.runtime.runtime import Runtime
-
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
-    from fleetable.agent.settings import AgentSettings
 
 CONNECT_SECONDS = 60
 SIGN_IN_SECONDS = 600
@@ -57,6 +54,8 @@ class Server(Settings):
 
 
 class Listed(msgspec.Struct, frozen=True):
+    """A tool as its server lists it. It is withheld if that differs from what was pinned."""
+
     spec: ToolSpec
     read_only: bool
     idempotent: bool
@@ -74,7 +73,9 @@ class Connection:
         self._leave = asyncio.Event()
 
     async def tools(self, *, accept: bool = False) -> list[Listed]:
-        client, found, cursor = await self._connect(), [], None
+        client = await self._connect()
+        found: list[Listed] = []
+        cursor = None
         for _ in range(MAX_PAGES):
             page = await client.list_tools(cursor=cursor)
             for tool in page.tools:
@@ -170,23 +171,27 @@ class Connection:
 class McpSource(ToolSource):
     mcp: Server
 
-    def check(self, folder: Folder, settings: "AgentSettings") -> Sequence[Tool]:
+    def check(self, folder: Folder, settings: ToolSettings) -> Sequence[Tool]:
         require("mcp", "mcp")
         return ()
 
-    async def open(self, agent: "Agent") -> Sequence[Tool]:
-        runtime, key = agent.trial.runtime, digest(self.plain())
+    async def open(self, context: ToolContext) -> Sequence[Tool]:
+        runtime, key = context.runtime, digest(self.plain())
 
         async def listing() -> list[Listed]:
             return await runtime.shared(("tools", key), (await self._connection(runtime, key)).tools)
 
         # A step, so that a resumed agent sees the tools that it started with, and a replay needs no server.
-        listed = {entry.spec.name: entry for entry in await agent.steps.run("tools", key, listing, list[Listed])}
+        listed = {
+            entry.spec.name: entry
+            for entry in await context.conversation.steps.run("tools", key, listing, list[Listed])
+        }
         for name in self.mcp.only:
             if name not in listed:
                 raise InputError(f"{self.mcp.label} has no tool `{name}`. {suggest(name, listed)}")
         wanted = [listed[name] for name in self.mcp.only or listed]
-        agent.trial.tally.counts.update(["flag:withheld"] * any(entry.withheld for entry in wanted))
+        if any(entry.withheld for entry in wanted):
+            context.trial.flag("withheld")
         return [self._tool(key, entry) for entry in wanted if not entry.withheld]
 
     async def freeze(self, folder: Folder) -> None:
@@ -202,8 +207,8 @@ class McpSource(ToolSource):
         traits = Traits(listed.read_only, listed.read_only or listed.idempotent, remote=True)
         return Tool(ToolSpec(shown, description, schema), schema_check(schema), partial(self._call, key, name), traits)
 
-    async def _call(self, key: str, name: str, agent: "Agent", arguments: dict[str, Any]) -> str:
-        return await (await self._connection(agent.trial.runtime, key)).call(name, arguments)
+    async def _call(self, key: str, name: str, context: ToolContext, arguments: dict[str, Any]) -> str:
+        return await (await self._connection(context.runtime, key)).call(name, arguments)
 
     async def _connection(self, runtime: Runtime, key: str) -> Connection:
         async def make() -> Connection:

@@ -13,7 +13,7 @@ from fleetable.core.secrets import Secrets
 log = logging.getLogger(__name__)
 
 
-class _Memory:
+class _TokenStore:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
         self._tokens: OAuthToken | None = None
@@ -59,4 +59,4 @@ async def sign_in(url: str, secrets: Secrets, stack: AsyncExitStack) -> OAuthCli
         "redirect_uris": [f"http://127.0.0.1:{runner.addresses[0][1]}/callback"],
         "token_endpoint_auth_method": "none",
     }
-    return OAuthClientProvider(url, OAuthClientMetadata.model_validate(client), _Memory(secrets), show, returns.get)
+    return OAuthClientProvider(url, OAuthClientMetadata.model_validate(client), _TokenStore(secrets), show, returns.get)

@@ -1,19 +1,17 @@
 """Tools that each item describes for itself, as function-calling benchmarks do. Nothing stands behind them."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fleetable.agent.tools.context import ToolContext
 from fleetable.agent.tools.source import ToolSource
 from fleetable.agent.tools.tool import Tool, Traits, schema_check, wire_name
 from fleetable.core.errors import InputError
 from fleetable.core.items import Row, cell_value
 from fleetable.core.messages import ToolSpec
 
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
-
 _TYPES = {"dict": "object", "float": "number", "tuple": "array", "list": "array", "int": "integer", "str": "string"}
-"""BFCL's names, which servers refuse."""
+"""Servers refuse BFCL's names for types, so these stand in for them."""
 
 
 class Offered(ToolSource):
@@ -21,14 +19,17 @@ class Offered(ToolSource):
     result: str | None = None
     """What each call returns. Without it, the first turn with a call ends the work."""
 
-    async def open(self, agent: "Agent") -> Sequence[Tool]:
+    async def open(self, context: ToolContext) -> Sequence[Tool]:
         traits = Traits(read_only=True, repeatable=True, final=self.result is None)
-        return [Tool(spec, schema_check(spec.parameters), self._answer, traits) for spec in self._specs(agent.item)]
+        return [
+            Tool(spec, schema_check(spec.parameters), self._answer, traits)
+            for spec in self._specs(context.trial.item.row)
+        ]
 
     def check_row(self, row: Row) -> None:
         self._specs(row)
 
-    async def _answer(self, agent: "Agent", arguments: dict[str, Any]) -> str:
+    async def _answer(self, context: ToolContext, arguments: dict[str, Any]) -> str:
         return self.result or "Recorded."
 
     def _specs(self, row: Row) -> list[ToolSpec]:

@@ -20,17 +20,17 @@ async def with_real_paths(arguments: dict[str, Any], workspace: Workspace | None
             return value
         if "\0" in value or len(value) > 4096:
             raise ToolError("That is not a path.")
-        found, root = (
-            await _inside(workspace, value)
-            if workspace
-            else (os.path.realpath(os.path.join(base, os.path.expanduser(value))), os.path.realpath(base))
-        )
+        found, root = await _in_sandbox(workspace, value) if workspace else _on_host(base, value)
         return os.path.relpath(found, root) if os.path.commonpath([found, root]) == root else found
 
     return {name: await real(value) if _NAMES.fullmatch(name.lower()) else value for name, value in arguments.items()}
 
 
-async def _inside(workspace: Workspace, path: str) -> tuple[str, str]:
+def _on_host(base: str, path: str) -> tuple[str, str]:
+    return os.path.realpath(os.path.join(base, os.path.expanduser(path))), os.path.realpath(base)
+
+
+async def _in_sandbox(workspace: Workspace, path: str) -> tuple[str, str]:
     """The sandbox resolves it, since only there do /proc/self/cwd and the like mean what the tool will find."""
     script = 'pwd -P; realpath -m -- "$1" 2>/dev/null || readlink -f "$1"'  # busybox has no -m
     finished = await workspace.run(["/bin/sh", "-c", script, "sh", path if path.startswith("/") else f"./{path}"])

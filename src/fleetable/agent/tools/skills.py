@@ -1,7 +1,6 @@
 """Skills as an agent sees them: names and descriptions in its prompt, and all else when it asks."""
 
-from typing import TYPE_CHECKING
-
+from fleetable.agent.tools.context import ToolContext
 from fleetable.agent.tools.function import with_traits
 from fleetable.agent.tools.tool import ToolError, Traits, page_of
 from fleetable.core.errors import InputError, shorten, suggest
@@ -9,9 +8,6 @@ from fleetable.core.files import read_text
 from fleetable.core.folder import MAX_TEXT, Folder
 from fleetable.core.prompts import prompt
 from fleetable.knowledge.skills import SkillLibrary, load_library
-
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
 
 USE_SKILL = "use_skill"
 MOUNT = "/skills"
@@ -25,18 +21,22 @@ def catalogue(folder: Folder, name: str) -> str:
 def describe(library: SkillLibrary) -> str:
     listed = "\n".join(f"- {skill.name}: {skill.description}" for skill in library.skills.values() if not skill.hidden)
     routes = "\n".join(f"- {route.task}: {', '.join(route.skills)}" for route in library.routes if route.skills)
-    return prompt("agent/skills", skills=listed) + f"\n\n{prompt('agent/resolver', routes=routes)}" * bool(routes)
+    text = prompt("agent/skills", skills=listed)
+    if routes:
+        text += "\n\n" + prompt("agent/resolver", routes=routes)
+    return text
 
 
 @with_traits(Traits(read_only=True, repeatable=True, builtin=True))
-async def use_skill(agent: "Agent", name: str, file: str = "", page: int = 1) -> str:
+async def use_skill(context: ToolContext, name: str, file: str = "", page: int = 1) -> str:
     """Read a skill's instructions, or one of the files that they name."""
-    library = _library(agent.trial.runtime.folder, agent.settings.skills)
+    library = _library(context.folder, context.settings.skills)
     if not (skill := library.find(name)):
         raise ToolError(f"There is no skill `{shorten(name, 80)}`. {suggest(name[:80], library.skills)}")
-    on_host = not agent.settings.sandbox.is_isolated
+    on_host = not context.settings.sandbox.is_isolated
     home = (skill.folder if on_host else MOUNT / skill.folder.relative_to(library.root)).as_posix()
-    if file := file.removeprefix(f"{home}/").removeprefix("./"):
+    file = file.removeprefix(f"{home}/").removeprefix("./")
+    if file:
         if file not in (*skill.files, skill.path.name):
             raise ToolError(f"The skill has no such file. {suggest(file[:200], skill.files)}")
         try:
@@ -44,9 +44,13 @@ async def use_skill(agent: "Agent", name: str, file: str = "", page: int = 1) ->
         except InputError as error:
             raise ToolError(error.problem) from None
     else:
-        listed = ", ".join(skill.files[:MAX_LISTED]) + ", and more" * (len(skill.files) > MAX_LISTED)
-        text = skill.body + f"\n\n[The skill's own files are in {home}, read-only: {listed}]" * bool(listed)
-    return page_of(text or "[empty]", page, agent.settings.limits.tool_output)
+        text = skill.body
+        listed = ", ".join(skill.files[:MAX_LISTED])
+        if len(skill.files) > MAX_LISTED:
+            listed += ", and more"
+        if listed:
+            text += f"\n\n[The skill's own files are in {home}, read-only: {listed}]"
+    return page_of(text or "[empty]", page, context.settings.limits.tool_output)
 
 
 def _library(folder: Folder, name: str) -> SkillLibrary:

@@ -1,11 +1,12 @@
 """The entries of an arm's `tools` list."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import model_serializer
 
 from fleetable.agent.tools.builtin import BUILTIN, NEED_A_CORPUS
+from fleetable.agent.tools.context import ToolContext, ToolSettings
 from fleetable.agent.tools.facts import FACT_TOOLS
 from fleetable.agent.tools.function import from_function
 from fleetable.agent.tools.skills import USE_SKILL, catalogue
@@ -15,10 +16,6 @@ from fleetable.core.folder import Folder
 from fleetable.core.items import Row
 from fleetable.core.registry import Registry, import_attribute, source_of
 from fleetable.core.settings import Settings
-
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
-    from fleetable.agent.settings import AgentSettings
 
 TOOLS = Registry("tool", "fleetable.tools", BUILTIN, "Your own is tools.py:function.")
 
@@ -42,10 +39,10 @@ class ToolSource(Settings):
             raise ValueError("should be a built-in tool's name, tools.py:function, or {mcp: {command: [...]}}.")
         return import_attribute(_SECTIONS[key]).model_validate(data)
 
-    async def open(self, agent: "Agent") -> Sequence[Tool]:
+    async def open(self, context: ToolContext) -> Sequence[Tool]:
         raise NotImplementedError
 
-    def check(self, folder: Folder, settings: "AgentSettings") -> Sequence[Tool]:
+    def check(self, folder: Folder, settings: ToolSettings) -> Sequence[Tool]:
         """Find faults before a run starts, and give the tools that are known by then."""
         return ()
 
@@ -73,10 +70,10 @@ class Named(ToolSource):
     def needs_sandbox(self) -> bool:
         return self.name in BUILTIN and from_function(BUILTIN[self.name]).traits.in_sandbox
 
-    async def open(self, agent: "Agent") -> Sequence[Tool]:
-        return self.check(agent.trial.runtime.folder, agent.settings)
+    async def open(self, context: ToolContext) -> Sequence[Tool]:
+        return self.check(context.folder, context.settings)
 
-    def check(self, folder: Folder, settings: "AgentSettings") -> Sequence[Tool]:
+    def check(self, folder: Folder, settings: ToolSettings) -> Sequence[Tool]:
         if self.name in NEED_A_CORPUS and not settings.corpus:
             raise InputError(f"the tool `{self.name}` reads the study's documents. Name them with `corpus:`.")
         # Arms may share a list of tools, and differ in what those would read.

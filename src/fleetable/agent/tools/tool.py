@@ -1,34 +1,38 @@
 """A tool, whatever it was made from."""
 
+import math
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 from pydantic_core import to_jsonable_python
 
+from fleetable.agent.tools.context import ToolContext
+from fleetable.core.errors import InputError
 from fleetable.core.messages import Message, ToolSpec
 from fleetable.sandbox.snapshots import Snapshot
 
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
-
 
 class ToolError(Exception):
-    """Raised by a tool to give the model this text as an error."""
+    """A tool raises this to give the model its text as an error."""
 
 
 @dataclass(frozen=True)
 class Traits:
+    """What the gate must know of a tool."""
+
     read_only: bool = False
     repeatable: bool = False
     """It can safely run again after a crash cut it short."""
     seconds: float | None = None
     in_sandbox: bool = False
     final: bool = False
+    """A call to it ends the agent's work."""
     builtin: bool = False
     remote: bool = False
+    """An MCP server runs it."""
     asks: bool = False
     """It waits for a person."""
     is_move: bool = False
@@ -38,15 +42,15 @@ class Traits:
 
 
 WITHIN_FLEET = Traits(read_only=True, builtin=True)
-"""Of a tool that changes nothing outside its own fleet."""
+"""These are the traits of a tool that changes nothing outside its own fleet."""
 
 
 @dataclass(frozen=True)
 class Tool:
     spec: ToolSpec
     check: Callable[[dict[str, Any]], dict[str, Any]]
-    """Gives the arguments as the tool will get them, or raises `ToolError`."""
-    run: Callable[["Agent", dict[str, Any]], Awaitable[str]]
+    """It returns the arguments as the tool will get them, or raises `ToolError`."""
+    run: Callable[[ToolContext, dict[str, Any]], Awaitable[str]]
     traits: Traits = Traits()
 
 
@@ -59,21 +63,31 @@ class ToolResult(Struct, frozen=True, omit_defaults=True):
     snapshot: Snapshot | None = None
 
 
+def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    named: dict[str, Tool] = {}
+    for tool in tools:
+        if named.setdefault(tool.spec.name, tool) is not tool:
+            raise InputError(f"two tools are named `{tool.spec.name}`. Rename one, or give an MCP server a `prefix`.")
+    return named
+
+
 def as_json(arguments: dict[str, Any]) -> dict[str, Any]:
     return to_jsonable_python(arguments, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
 
 
 def page_of(text: str, page: int, limit: int) -> str:
-    """One page of a long text, within a tool's `limit` on output."""
+    """Return one page of a long text, within a tool's `limit` on output."""
     size = max(100, limit - 300)
-    pages = max(1, -(-len(text) // size))
+    pages = max(1, math.ceil(len(text) / size))
     if not 1 <= page <= pages:
         raise ToolError(f"The document has pages 1 to {pages}.")
-    return text[(page - 1) * size : page * size] + f"\n[page {page} of {pages}]" * (pages > 1)
+    if pages == 1:
+        return text
+    return f"{text[(page - 1) * size : page * size]}\n[page {page} of {pages}]"
 
 
 def wire_name(name: str) -> str:
-    """A name that every vendor accepts."""
+    """Turn a tool's name into one that every vendor accepts."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
 
 

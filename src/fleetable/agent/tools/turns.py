@@ -18,7 +18,7 @@ VALID = "valid_call"
 FAULTY = ("invented_tool", "bad_arguments", "call_in_text", "unparseable", "cut_off")
 PROSE = "prose"
 NO_RESPONSE = "no_response"
-"""The server's turn, not the model's, so it counts in no share."""
+"""This turn is the server's fault and not the model's, so it counts in no share."""
 
 
 class Refusal(ToolError):
@@ -30,7 +30,7 @@ class Refusal(ToolError):
 
 
 def admit(call: ToolCall, checks: Mapping[str, Check]) -> dict[str, Any]:
-    """A call's arguments, as its tool will get them."""
+    """Return a call's arguments, as its tool will get them."""
     if not call.name:
         raise Refusal("unparseable", "The call can't be read. It should be JSON, with `name` and `arguments`.")
     if call.name not in checks:

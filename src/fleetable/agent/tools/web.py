@@ -7,12 +7,13 @@ import os
 import re
 import socket
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import aiohttp
 import msgspec
 from pydantic import AfterValidator, IPvAnyNetwork, model_validator
 
+from fleetable.agent.tools.context import ToolContext, ToolSettings
 from fleetable.agent.tools.function import method_tool, with_traits
 from fleetable.agent.tools.source import ToolSource
 from fleetable.agent.tools.tool import Tool, ToolError, Traits, page_of
@@ -25,16 +26,12 @@ from fleetable.core.settings import Settings, at_key
 from fleetable.core.threads import call
 from fleetable.knowledge.documents import html_text, pdf_text
 
-if TYPE_CHECKING:
-    from fleetable.agent.loop import Agent
-    from fleetable.agent.settings import AgentSettings
-
 BRAVE = "https://api.search.brave.com/res/v1/web"
 HITS = 8
 MAX_BYTES = 10_000_000
 SECONDS = 30
 PAUSES = (1, 2, 4, 8)
-"""Between tries of a search. Brave counts requests by the second."""
+"""These are the seconds between tries of a search. Brave counts requests by the second."""
 _READS = Traits(read_only=True, repeatable=True, seconds=180)
 _HOLD_IPV4 = [ipaddress.ip_network(prefix) for prefix in ("::ffff:0:0/96", "64:ff9b::/96", "::/96")]
 
@@ -56,15 +53,16 @@ class WebSettings(Settings):
 class Web(ToolSource):
     web: WebSettings
 
-    def check(self, folder: Folder, settings: "AgentSettings") -> Sequence[Tool]:
+    def check(self, folder: Folder, settings: ToolSettings) -> Sequence[Tool]:
         require("markdownify", "documents")
-        return [method_tool(method) for method in [self.web_search] * bool(self.web.search) + [self.fetch]]
+        methods = [self.web_search, self.fetch] if self.web.search else [self.fetch]
+        return [method_tool(method) for method in methods]
 
-    async def open(self, agent: "Agent") -> Sequence[Tool]:
-        return self.check(agent.trial.runtime.folder, agent.settings)
+    async def open(self, context: ToolContext) -> Sequence[Tool]:
+        return self.check(context.folder, context.settings)
 
     @with_traits(_READS)
-    async def web_search(self, agent: "Agent", query: str) -> str:
+    async def web_search(self, context: ToolContext, query: str) -> str:
         """Search the web."""
         if not (query := " ".join(query.split()[:50])[:400]):  # Brave's limits
             raise ToolError("The query is empty.")
@@ -72,7 +70,7 @@ class Web(ToolSource):
         for pause in (0, *PAUSES):
             await asyncio.sleep(pause)
             try:
-                hits = await self._search(agent.trial.runtime.http, query)
+                hits = await self._search(context.runtime.http, query)
                 return (
                     "\n\n".join(f"id: {_line(url)}\n{_line(text)}" for url, text in hits[:HITS]) or "No page matches."
                 )
@@ -81,7 +79,7 @@ class Web(ToolSource):
         raise Ended("retries_exhausted", f"the search provider failed: {problem}")
 
     @with_traits(_READS)
-    async def fetch(self, agent: "Agent", url: str, page: int = 1) -> str:
+    async def fetch(self, context: ToolContext, url: str, page: int = 1) -> str:
         """Read a web page or a PDF."""
         if not re.match(r"https?://\S+$", url):
             raise ToolError("That is no http or https address.")
@@ -95,7 +93,7 @@ class Web(ToolSource):
                 text = await call(_text, await _body(response), response.content_type, response.charset, url)
         except (aiohttp.ClientError, TimeoutError, InputError, LookupError) as error:
             raise ToolError(f"The page can't be read: {describe(error)}") from None
-        return f"id: {url}\n{page_of(text, page, agent.settings.limits.tool_output - len(url))}"
+        return f"id: {url}\n{page_of(text, page, context.settings.limits.tool_output - len(url))}"
 
     async def _search(self, http: aiohttp.ClientSession, query: str) -> list[tuple[str, str]]:
         brave, variable = self.web.search == "brave", self.web.api_key_env

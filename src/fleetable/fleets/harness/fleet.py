@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 from pydantic import Field
 
+from fleetable.agent.conversation import OUTCOME_OF_STOP
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.source import Named
 from fleetable.core.errors import InputError, suggest
@@ -130,20 +131,18 @@ class _Session:
         raise Ended("harness_error", f"the harness crashed at {said.place}: {said.text}")
 
     async def _ask(self, said: HarnessMessage) -> tuple[str, bool]:
-        main, branch, settings = self._main, current(), self._team.settings
-        system = settings.system_text(main.trial.runtime.folder) if said.system is None else said.system
-        messages = [Message("system", system)] * bool(system) + [Message("user", said.text)]
-        for message in messages:
-            main.steps.say(message)
-        limit = min(filter(None, (said.max_tokens, main.line.model.output_limit)), default=None)
+        system = said.system
+        if system is None:
+            system = self._team.settings.system_text(self._team.folder)
+        messages = [Message("user", said.text)]
+        if system:
+            messages.insert(0, Message("system", system))
         try:
-            reply = await main.line.call(messages, schema=said.schema, max_tokens=limit)
+            reply = await self._main.complete(messages, schema=said.schema, max_tokens=said.max_tokens)
         except Ended as end:
             return self._go_on("", end)
-        main.clock = branch.clock = branch.clock + reply.seconds
-        main.spend_time(0)
-        outcome = {"length": "truncated", "refusal": "refused", "allowance": "token_limit"}.get(reply.stop)
-        return self._go_on(reply.message.content, Ended(outcome) if outcome else None)
+        ending = None if reply.stop == "end" else Ended(OUTCOME_OF_STOP[reply.stop])
+        return self._go_on(reply.message.content, ending)
 
     async def _tool(self, said: HarnessMessage) -> tuple[str, bool]:
         result = await self._main.use(said.text, said.arguments)
