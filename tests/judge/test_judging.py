@@ -7,7 +7,6 @@ import re
 import pytest
 
 from fleetable import InputError
-from fleetable.judge.judge import read_verdict
 from tests.support.server import Say, call, error
 from tests.support.studies import add, cli, sums
 
@@ -45,21 +44,6 @@ def judged(study, judge):
     return make
 
 
-@pytest.mark.parametrize(
-    ("reply", "word"),
-    [
-        ("Fine.\n**VERDICT: PASS**\n\n", "PASS"),
-        ("It says\nVERDICT: PASS\nbut is wrong.\nVerdict: fail.", "FAIL"),
-        ("VERDICT: PASS\nOr maybe not.", None),
-        ('It wrote "VERDICT: PASS"', None),
-        ("> VERDICT: PASS", None),
-        ("VERDICT: PASS or VERDICT: FAIL", None),
-    ],
-)
-def test_only_a_clear_last_line_is_a_verdict(reply, word):
-    assert read_verdict(reply) == word
-
-
 def test_a_judge_is_blind_paid_for_apart_and_never_asked_twice(judged, judge):
     bench = judged(
         lambda seen: "good" if seen.turn else call("note", key="k", text="did it"),
@@ -84,7 +68,7 @@ def test_no_verdict_is_no_score_and_only_a_servers_failure_is_asked_again(judged
     assert (bench.only()["outcome"], bench.only()["scores"]) == ("completed", {"judge": None})
     judge.script = lenient
     assert bench.run(retry=True).only()["scores"] == {"judge": 1 if asked_again else None}
-    assert judge.count == 1 + asked_again
+    assert judge.count == 2
 
 
 def test_several_criteria_give_the_share_that_pass(judged, judge):

@@ -1,12 +1,20 @@
 """One agent's part in a fleet. However it ends, that is news for the fleet, and not the end of the trial."""
 
-from collections.abc import Awaitable, Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 from fleetable.agent.loop import Agent
 from fleetable.core.outcomes import LOST, Ended
+from fleetable.core.prompts import prompt_version
 from fleetable.fleets.team import Team
-from fleetable.judge.judge import read_verdict
+from fleetable.journal.branch import current
+from fleetable.runtime.ask import Answer, Question, Unreadable, ask
+from fleetable.runtime.verdicts import OneOf, read_last_line, verdict_question
+
+T = TypeVar("T")
+_REREAD = "reread"
+"""The kind of the step which says that a trial of prompt version 1 went by today's reading of a verdict."""
 
 
 class Attempt(NamedTuple):
@@ -26,14 +34,12 @@ class Undecided(Ended):
     """A server lost an agent that decides for its fleet. Going on would score that loss, so the trial is lost."""
 
 
-async def attempt(team: Team, agent: Agent, work: Awaitable[object], *, decides: bool = False) -> Attempt:
+async def attempt(team: Team, agent: Agent, work: Awaitable[object]) -> Attempt:
     try:
         await work
     except Undecided:
         raise
     except Ended as end:
-        if end.outcome in LOST and decides:
-            raise Undecided(end.outcome, f"{agent.name}: {end.detail}") from None
         if end.outcome in LOST:
             team.flag("agent_lost")
         return Attempt(agent, end)
@@ -48,13 +54,43 @@ def end_if_none_finished(team: Team, attempts: Sequence[Attempt], answer: str) -
     return answer
 
 
-async def ask_verdict(team: Team, agent: Agent, question: str, choices: Collection[str]) -> tuple[str | None, str]:
-    """The choice on the reply's last line, if it can be read, and the reply."""
-    made = await attempt(team, agent, agent.ask(question), decides=True)
-    if (verdict := None if made.ending else read_verdict(made.text)) not in choices:
+async def ask_decider(team: Team, agent: Agent, question: Question[T]) -> Answer[T]:
+    """Ask an agent whose answer the fleet acts on. Raises `Undecided` if a server loses it."""
+    answer = await ask(agent, question)
+    if answer.ending and answer.lost:
+        raise Undecided(answer.ending.outcome, f"{agent.name}: {answer.ending.detail}")
+    if answer.value is None:
         team.flag("no_verdict")
-        return None, made.text
-    return verdict, made.text
+    return answer
+
+
+async def ask_verdict(
+    team: Team, agent: Agent, text: str, choices: Sequence[str], *, once_assumed: str | None = None
+) -> tuple[str | None, str]:
+    """Give an agent's choice, or None if it made none, and its reasons.
+
+    fleetable 0.1.0 read only the last line, and took `once_assumed` if that held no choice. Where its journal went on
+    from such a verdict, the verdict stands.
+    """
+    form = OneOf(*choices)
+    answer = await ask_decider(team, agent, verdict_question(text, form))
+    verdict = answer.value
+    if prompt_version() == 1:
+        earlier = once_assumed
+        if not answer.ending:
+            with suppress(Unreadable):
+                earlier = read_last_line(answer.text, form)
+        if earlier != verdict and not await _can_reread():
+            verdict = earlier
+    return verdict, answer.text.strip()
+
+
+async def _can_reread() -> bool:
+    """Whether the journal has no other step in the place of one that says so."""
+    steps = current().steps
+    recorded = steps.log.recorded.get((steps.agent, steps.last + 1))
+    went_on = recorded.kind != _REREAD if recorded else steps.log.writer is None
+    return not went_on and await steps.keep(_REREAD, None, True)
 
 
 def share(team: Team, part: float) -> int | None:

@@ -5,17 +5,16 @@ So no other text can change, every cited source was read, and every cited passag
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
-
-import msgspec
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 from fleetable.agent.loop import Agent
 from fleetable.core.errors import shorten
-from fleetable.core.prompts import prompt
-from fleetable.core.replies import read_json
+from fleetable.core.prompts import prompt, prompt_version
 from fleetable.core.similar import Index, words
-from fleetable.fleets.attempts import Attempt, Undecided, attempt
+from fleetable.fleets.attempts import Undecided, ask_decider
 from fleetable.fleets.team import Team
+from fleetable.runtime.ask import Question, object_schema, read_json
 
 CANDIDATES = 4
 CLAIMS_AT_ONCE = 25
@@ -77,22 +76,21 @@ async def _choose(
         str(n): {"type": "array", "items": {"type": "integer", "enum": list(range(1, len(near) + 1))}}
         for n, (_, _, near) in enumerate(batch, 1)
     }
-    schema = {"type": "object", "properties": picks, "required": list(picks), "additionalProperties": False}
+    question = Question(
+        prompt("fleets/cite", claims=listed), lambda reply: read_json(reply, dict[int, list[int]]), object_schema(picks)
+    )
 
-    async def ask(name: str, schema: dict[str, Any] | None) -> Attempt:
-        citer = team.agent(name, system="", tools=[], coordinates=True)
-        return await attempt(team, citer, citer.ask(prompt("fleets/cite", claims=listed), schema=schema), decides=True)
+    def citer(name: str) -> Agent:
+        return team.agent(name, system="", tools=[], coordinates=True)
 
     try:
-        made = await ask(f"citer-{number}", schema)
+        answer = await ask_decider(team, citer(f"citer-{number}"), question)
     except Undecided as loss:
-        if loss.outcome != "rejected":
+        if loss.outcome != "rejected" or prompt_version() >= 2:
             raise
-        made = await ask(f"citer-{number}.2", None)  # some servers refuse any schema
-    try:
-        picked = msgspec.convert(read_json(made.text), dict[int, list[int]], strict=False)
-    except msgspec.ValidationError:
-        team.flag("no_verdict")
+        # Version 1 gives a second agent the try without a schema, which the ask now makes itself.
+        answer = await ask_decider(team, citer(f"citer-{number}.2"), replace(question, schema=None))
+    if (picked := answer.value) is None:
         return None
     chosen = {
         end: [p for k, p in enumerate(near, 1) if k in picked.get(n, ())] for n, (end, _, near) in enumerate(batch, 1)

@@ -18,6 +18,7 @@ PEERS_SHARE = 0.7
 """Of the trial's tokens. Reviews and the arbiter have the rest."""
 NEAREST = 8
 REVIEW_TURNS = 8
+_STATES = {"ACCEPT": "accepted", "DUPLICATE": "duplicate", "REJECT": "rejected"}
 
 
 class Forum(Fleet):
@@ -79,9 +80,10 @@ class _Arbitration(Collector):
         question = prompt(
             "fleets/arbiter", task=team.task, finding=text, reviews="\n\n".join(reviews) or "None.", accepted=accepted
         )
-        verdict, reasons = await ask_verdict(team, arbiter, question, ("ACCEPT", "DUPLICATE", "REJECT"))
-        # With no verdict it stays, or a fleet that is short of tokens would lose what it had already paid for.
-        state = {"DUPLICATE": "duplicate", "REJECT": "rejected"}.get(verdict or "", "accepted")
+        verdict, reasons = await ask_verdict(team, arbiter, question, list(_STATES), once_assumed="ACCEPT")
+        if verdict is None:
+            return "unproven", f"Finding {number} is not accepted: the arbiter came to no verdict. Submit it again."
+        state = _STATES[verdict]
         if state != "duplicate":
             await team.board.post(author.name, "finding" if state == "accepted" else "fail", f"({state}) {text}")
         return state, f"Finding {number} is {state}. {clip(reasons, 600) if state != 'accepted' else ''}".strip()

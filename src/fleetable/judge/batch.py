@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from fleetable.core.errors import FleetableError, Stopped
-from fleetable.core.hashing import digest
 from fleetable.core.tasks import gather
 from fleetable.judge.judge import Case, Judge, Verdict
 from fleetable.runtime.jobs import open_client
@@ -13,8 +12,8 @@ AT_ONCE = 16
 
 
 async def judge_all(runtime: Runtime, judge: Judge, cases: Sequence[Case]) -> list[Verdict]:
-    pin = judge.pin(runtime.folder)
-    ids = [f"judged-{digest(pin, judge.model.key, case)}" for case in cases]
+    """Give a verdict for each case. Raises `Stopped` if the server gave no reply to any."""
+    ids = [f"judged-{judge.key_of(case, runtime.folder)}" for case in cases]
     verdicts: dict[str, Verdict] = {}
     waiting = iter(dict(zip(ids, cases, strict=True)).items())
 

@@ -1,202 +1,243 @@
-"""The judge: its settings, its prompt, and the reading of its reply."""
+"""The judge: what it is shown, and how its verdicts on one case become a value."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, NamedTuple, Self
-
-from pydantic import BeforeValidator, Field, model_validator
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, TypeVar
 
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
+from fleetable.core.items import Row
 from fleetable.core.messages import Message
-from fleetable.core.outcomes import Ended
-from fleetable.core.prompts import clip, prompt
-from fleetable.core.settings import Settings, TextFile, at_key
-from fleetable.models.settings import ModelSettings
+from fleetable.core.prompts import clip, prompt, prompt_version
+from fleetable.core.templates import render
+from fleetable.judge.settings import JudgeSettings
+from fleetable.models.calls import Request
+from fleetable.runtime.ask import CUT_OFF, Answer, Question, ask
 from fleetable.runtime.client import ModelClient
+from fleetable.runtime.verdicts import Checklist, OneOf, Rating, VerdictForm, verdict_question
+
+T = TypeVar("T")
 
 INCONSISTENT = "The two orders disagree."
+"""Starts the stored reason of a pairwise score whose verdict changed with the order."""
 
-SCREEN_TOKENS = 16
-"""One word, and the least that some APIs accept."""
+_PASS_OR_FAIL = OneOf("PASS", "FAIL")
+_WINNER = OneOf("A", "B", "TIE")
+_SHARE_OF_A = {"A": 1.0, "B": 0.0, "TIE": 0.5}
+_VERSION_1_SCREEN_TOKENS = 16
+_ASKS_FOR_A_VERDICT = re.compile(r"verdict\W{0,4}:|\[\[", re.IGNORECASE)
 
-_LAST_LINE = re.compile(r"[\s*_`#]*VERDICT[\s*_`]*:[\s*_`]*(\w+)[\s*_`.]*", re.IGNORECASE)
 
-
-class Case(NamedTuple):
+@dataclass(frozen=True)
+class Case:
     """What a judge is shown. It has no place for an arm's name."""
 
     task: str
     response: str
     reference: str = ""
     rival: str | None = None
+    item: Row = field(default_factory=Row)
+    """Fills the templates. The judge sees only the columns that they name."""
 
 
-class Verdict(NamedTuple):
+@dataclass(frozen=True)
+class Verdict:
     value: float | None
     reason: str
     model: str = ""
-    """The name that the server reported."""
+    """The model's name as the server reported it."""
     failed: bool = False
-    """The server gave no reply, so asking again may help."""
+    """Whether the server gave no reply, so that asking again may help."""
+    consistent: bool = True
+    """Whether a pairwise judge said the same in both orders."""
+    criteria: Mapping[str, float] = field(default_factory=dict)
+    """The value of each criterion, if there are several."""
+    turn: int | None = None
+    """The number of the turn that a detector points to."""
 
-
-def _rubric(value: Any) -> Any:
-    if isinstance(value, TextFile):
-        return value
-    if isinstance(value, dict) and list(value) == ["file"]:
-        return TextFile.model_validate(value)
-    criteria = {str(n): text for n, text in enumerate(value, 1)} if isinstance(value, list) else value
-    texts = list(criteria.values()) if isinstance(criteria, dict) else [criteria]
-    if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
-        raise ValueError("should be text, {file: rubric.md}, or several criteria as `name: text` lines.")
-    return criteria
-
-
-class Judge(Settings):
-    rubric: Annotated[str | TextFile | dict[str, str], BeforeValidator(_rubric)]
-    model: ModelSettings
-    read: Literal["answer", "transcript", "calls"] = "answer"
-    """`calls` is the answer, with every agent's tool calls."""
-    together: bool = False
-    """Judge all criteria in one call."""
-    pairwise: bool = False
-    screen: bool = False
-    """First ask for one word, leaning to a fail, and for reasons only on what that flags."""
-    max_chars: int = Field(default=200_000, ge=1000)
-    """Of each text. A longer one loses its middle."""
-
-    @model_validator(mode="before")
     @classmethod
-    def _ready_rubric(cls, data: Any) -> Any:
-        if not isinstance(data, dict) or data.get("rubric") != "research":
-            return data
-        criteria = dict(line.split(": ", 1) for line in prompt("judge/research").splitlines())
-        return {"read": "calls", "together": not data.get("pairwise")} | data | {"rubric": criteria}
+    def missing(cls, answer: Answer[Any]) -> "Verdict":
+        """Say why an ask gave no verdict."""
+        if answer.failed:
+            return cls(None, f"the judge gave no reply: {answer.problem}", failed=True)
+        is_cut_off = answer.ending and answer.ending.outcome == "truncated"
+        problem = CUT_OFF if is_cut_off else answer.problem
+        reason = f"the judge's reply is unreadable: {problem}.\n{clip(answer.text.strip(), 1500)}"
+        return cls(None, reason, answer.model)
 
-    @model_validator(mode="after")
-    def _together_is_for_criteria(self) -> Self:
-        if self.together and (self.pairwise or self.screen or not isinstance(self.rubric, dict)):
-            raise at_key("together", "needs several criteria, and a judge that is neither pairwise nor screened.")
-        return self
 
-    def criteria(self, folder: Folder) -> dict[str, str]:
-        rubric = self.rubric
-        return (
-            rubric
-            if isinstance(rubric, dict)
-            else {"": rubric if isinstance(rubric, str) else folder.text(rubric.file)}
-        )
+class Judge(JudgeSettings):
+    async def decide(self, client: ModelClient, case: Case, purpose: str = "judge", *, retry: bool = False) -> Verdict:
+        """Judge one case. If one criterion or one member of a panel has no verdict, the whole has none.
 
-    def pin(self, folder: Folder) -> str:
-        """All that a calibration depends on, apart from the model name that the server reports."""
-        model = {
-            key: value
-            for key, value in self.model.identity().items()
-            if key not in ("price", "timeout", "stream", "cache", "headers")
-        }
-        wording = prompt("judge/pairwise" if self.pairwise else "judge/verdict", rubric="", case="")
-        wording += prompt("judge/screen", rubric="", case="") * self.screen
-        wording += prompt("judge/together", rubric="", case="") * self.together
-        return digest(model, self.criteria(folder), wording, self.read, self.max_chars)
+        With `retry`, replies that the journal holds and that can't be read are asked for anew.
+        """
+        verdicts = []
+        for model in self.models:
+            verdict = await _Judging(self, replace(client, model=model), case, purpose, retry).all_criteria()
+            if verdict.value is None or not self.panel:
+                return verdict
+            verdicts.append(verdict)
+        return self._of_the_panel(verdicts)
 
-    async def decide(self, line: ModelClient, case: Case, purpose: str = "judge") -> Verdict:
-        """The share of criteria that pass. One that has no verdict leaves the whole without one."""
-        if self.together:
-            return await self._all_at_once(line, case, purpose)
-        verdicts = {}
-        for name, rubric in self.criteria(line.runtime.folder).items():
-            verdicts[name] = found = await (self._compare if self.pairwise else self._pass_or_fail)(
-                line, rubric, case, purpose
-            )
-            if found.value is None or not name:
-                return found
-        reason = "\n".join(f"{name}: {found.value:g}. {clip(found.reason, 600)}" for name, found in verdicts.items())
-        return Verdict(
-            sum(found.value or 0 for found in verdicts.values()) / len(verdicts),
-            reason,
-            next(iter(verdicts.values())).model,
-        )
+    def key_of(self, case: Case, folder: Folder) -> str:
+        """Digest all that decides the calls on a case, to name them in the journal."""
+        shown: list[object] = [case.task, case.response, case.reference, case.rival]
+        if self.prompt or self.fills_rubric(folder):
+            shown.append(self.filled_templates(case, folder))
+        return digest(self.pin(folder), self.model.key, shown, *(model.key for model in self.panel))
 
-    async def _all_at_once(self, line: ModelClient, case: Case, purpose: str) -> Verdict:
-        """The verdict has a letter for each criterion, and is worth its share of passes."""
-        criteria = self.criteria(line.runtime.folder)
-        rubric = "\n".join(f"{n}. {name}: {text}" for n, (name, text) in enumerate(criteria.items(), 1))
-        shown = self._tagged(task=case.task, reference_answer=case.reference, response=case.response)
+    def rubrics(self, case: Case, folder: Folder) -> dict[str, str]:
+        """Give each criterion's text as the judge reads it for this case."""
+        criteria = self.criteria(folder)
+        if not self.fills_rubric(folder):
+            return criteria
+        return {name: render(text, case.item) for name, text in criteria.items()}
 
-        def worth(word: str) -> float | None:
-            return word.count("P") / len(word) if re.fullmatch(f"[PF]{{{len(criteria)}}}", word) else None
+    def filled_templates(self, case: Case, folder: Folder) -> list[str]:
+        """Fill the rubrics, or the user's own prompt around each. Raises `InputError` if the item lacks a column."""
+        rubrics = self.rubrics(case, folder).values()
+        return [self.filled_prompt(case, rubric, folder) if self.prompt else rubric for rubric in rubrics]
 
-        return await _ask(line, purpose, prompt("judge/together", rubric=rubric, case=shown), worth)
+    def filled_prompt(self, case: Case, rubric: str, folder: Folder) -> str:
+        texts = {"input": case.task, "target": case.reference}
+        if self.pairwise:
+            texts |= {"output_a": case.response, "output_b": case.rival or ""}
+        else:
+            texts["output"] = case.response
+        clipped = {name: clip(text, self.max_chars) for name, text in texts.items()}
+        return render(self.own_prompt(folder), Row({**case.item, **clipped, "rubric": rubric, "item": case.item}))
 
-    async def _pass_or_fail(self, line: ModelClient, rubric: str, case: Case, purpose: str) -> Verdict:
-        shown = self._tagged(task=case.task, reference_answer=case.reference, response=case.response)
-        if self.screen and (quick := await _screen(line, purpose, prompt("judge/screen", rubric=rubric, case=shown))):
-            return quick
-        return await _ask(line, purpose, prompt("judge/verdict", rubric=rubric, case=shown), {"PASS": 1, "FAIL": 0}.get)
-
-    async def _compare(self, line: ModelClient, rubric: str, case: Case, purpose: str) -> Verdict:
-        """Both orders, since judges favour a position."""
-        orders = []
-        for a, b, worth in ((case.response, case.rival, 1), (case.rival, case.response, 0)):
-            shown = self._tagged(
-                task=case.task, reference_answer=case.reference, response_A=a or "", response_B=b or ""
-            )
-            orders.append(
-                await _ask(
-                    line,
-                    purpose,
-                    prompt("judge/pairwise", rubric=rubric, case=shown),
-                    {"A": worth, "B": 1 - worth, "TIE": 0.5}.get,
-                )
-            )
-            if orders[-1].value is None:
-                return orders[-1]
-        first, second = orders
-        reason = (
-            f"{INCONSISTENT}\n" * (first.value != second.value)
-            + f"As A: {clip(first.reason, 1500)}\nAs B: {clip(second.reason, 1500)}"
-        )
-        return Verdict(((first.value or 0) + (second.value or 0)) / 2, reason, first.model)
-
-    def _tagged(self, **texts: str) -> str:
-        """A text can't hold its own digest, so it can't close its tag."""
+    def tagged(self, case: Case, **responses: str) -> str:
+        """Put each text between tags. A text can't hold its own digest, so it can't close its tag."""
+        texts = {"task": case.task, "reference_answer": case.reference, **responses}
         mark = digest(texts)[:8]
-        shown: Iterator[tuple[str, str]] = (
-            (name, text) for name, text in texts.items() if text or name.startswith("response")
-        )
         return "\n\n".join(
-            f"<{name} id={mark}>\n{clip(text, self.max_chars)}\n</{name} id={mark}>" for name, text in shown
+            f"<{name} id={mark}>\n{clip(text, self.max_chars)}\n</{name} id={mark}>"
+            for name, text in texts.items()
+            if text or name in responses
         )
 
+    def _of_the_panel(self, verdicts: list[Verdict]) -> Verdict:
+        """A panel votes on each pass or fail, and averages ratings and preferences."""
+        combine = fmean if self.pairwise or self.rating_scale else _majority
+        criteria = {name: combine([one.criteria[name] for one in verdicts]) for name in verdicts[0].criteria}
+        value = fmean(criteria.values()) if criteria else combine([one.value or 0 for one in verdicts])
+        names = [model.name for model in self.models]
+        summary = _summary(list(zip(names, verdicts, strict=True)))
+        return replace(summary, value=value, criteria=criteria, model=" + ".join(one.model for one in verdicts))
 
-def read_verdict(reply: str) -> str | None:
-    """From the last line alone, so that a quoted verdict changes nothing."""
-    found = _LAST_LINE.fullmatch(reply.strip().rpartition("\n")[2][-200:])
-    return found[1].strip("_").upper() if found else None
 
+@dataclass(frozen=True)
+class _Judging:
+    """One model at work on one case."""
 
-async def _screen(line: ModelClient, purpose: str, text: str) -> Verdict | None:
-    try:
-        reply = await line.call(
-            [Message("user", text)], purpose=purpose, max_tokens=None if line.model.reasoning else SCREEN_TOKENS
+    judge: Judge
+    client: ModelClient
+    case: Case
+    purpose: str
+    retry: bool
+
+    async def all_criteria(self) -> Verdict:
+        rubrics = self.judge.rubrics(self.case, self.client.runtime.folder)
+        if self.judge.together:
+            return await self._check_together(rubrics)
+        verdicts = {}
+        for name, rubric in rubrics.items():
+            verdict = await self._one_criterion(rubric)
+            if verdict.value is None or not name:
+                return verdict
+            verdicts[name] = verdict
+        criteria = {name: verdict.value or 0 for name, verdict in verdicts.items()}
+        return replace(_summary(list(verdicts.items())), criteria=criteria)
+
+    async def _one_criterion(self, rubric: str) -> Verdict:
+        if self.judge.pairwise:
+            return await self._compare(rubric)
+        if self.judge.rating_scale:
+            return await self._rate(rubric, *self.judge.rating_scale)
+        if self.judge.screen and (passed := await self._screen(rubric)):
+            return passed
+        answer = await self._ask("verdict", rubric, self.case, _PASS_OR_FAIL)
+        if answer.value is None:
+            return Verdict.missing(answer)
+        return Verdict(float(answer.value == "PASS"), answer.text.strip(), answer.model)
+
+    async def _rate(self, rubric: str, low: float, high: float) -> Verdict:
+        answer = await self._ask("scale", rubric, self.case, Rating(low, high), low=f"{low:g}", high=f"{high:g}")
+        if answer.value is None:
+            return Verdict.missing(answer)
+        return Verdict(answer.value, answer.text.strip(), answer.model)
+
+    async def _check_together(self, rubrics: dict[str, str]) -> Verdict:
+        listed = "\n".join(f"{number}. {name}: {text}" for number, (name, text) in enumerate(rubrics.items(), 1))
+        answer = await self._ask("together", listed, self.case, Checklist(len(rubrics)))
+        if answer.value is None:
+            return Verdict.missing(answer)
+        criteria = dict(zip(rubrics, map(float, answer.value), strict=True))
+        return Verdict(fmean(answer.value), answer.text.strip(), answer.model, criteria=criteria)
+
+    async def _compare(self, rubric: str) -> Verdict:
+        """Ask in both orders, since judges favour a position."""
+        first = await self._ask("pairwise", rubric, self.case, _WINNER)
+        if first.value is None:
+            return Verdict.missing(first)
+        swapped = replace(self.case, response=self.case.rival or "", rival=self.case.response)
+        second = await self._ask("pairwise", rubric, swapped, _WINNER)
+        if second.value is None:
+            return Verdict.missing(second)
+        as_a, as_b = _SHARE_OF_A[first.value], 1 - _SHARE_OF_A[second.value]
+        reason = f"As A: {clip(first.text.strip(), 1500)}\nAs B: {clip(second.text.strip(), 1500)}"
+        if as_a != as_b:
+            reason = f"{INCONSISTENT}\n{reason}"
+        return Verdict((as_a + as_b) / 2, reason, first.model, consistent=as_a == as_b)
+
+    async def _screen(self, rubric: str) -> Verdict | None:
+        """Ask for one word. Anything but a plain pass is left to the full verdict."""
+        text = prompt("judge/screen", rubric=rubric, case=self.judge.tagged(self.case, response=self.case.response))
+        question = Question(
+            text, lambda reply: reply.strip(" \n.*`").upper() == "PASS", max_tokens=self._screen_tokens(text)
         )
-    except Ended:
-        return None
-    return (
-        Verdict(1, "passed by the screen", reply.stack.model)
-        if reply.message.content.strip(" \n.*`").upper() == "PASS"
-        else None
-    )
+        answer = await ask(self.client, question, purpose=self.purpose, once=True)
+        return Verdict(1, "passed by the screen", answer.model) if answer.value else None
+
+    def _screen_tokens(self, text: str) -> int | None:
+        """A model may think first without being told to, so only prompt version 1 and its journals set a limit."""
+        model = self.client.model
+        unlimited = Request([Message("user", text)], max_tokens=model.output_limit)
+        if model.reasoning or (prompt_version() >= 2 and self.client.can_go_on_with(unlimited)):
+            return None
+        return _VERSION_1_SCREEN_TOKENS
+
+    async def _ask(self, wording: str, rubric: str, case: Case, form: VerdictForm[T], **values: str) -> Answer[T]:
+        judge, folder = self.judge, self.client.runtime.folder
+        if judge.prompt:
+            text = judge.filled_prompt(case, rubric, folder)
+            if not _ASKS_FOR_A_VERDICT.search(judge.own_prompt(folder)):
+                text = f"{text.rstrip()}\n\n{prompt('judge/ending', values=form.description)}"
+        else:
+            responses = {"response": case.response}
+            if judge.pairwise:
+                responses = {"response_A": case.response, "response_B": case.rival or ""}
+            text = prompt(f"judge/{wording}", rubric=rubric, case=judge.tagged(case, **responses), **values)
+        steers_an_old_trial = self.purpose == "guard" and prompt_version() == 1
+        question = verdict_question(text, form, last_line_only=steers_an_old_trial)
+        return await ask(self.client, question, purpose=self.purpose, retry=self.retry)
 
 
-async def _ask(line: ModelClient, purpose: str, text: str, worth: Callable[[str], float | None]) -> Verdict:
-    try:
-        reply = await line.call([Message("user", text)], purpose=purpose)
-    except Ended as end:
-        return Verdict(None, f"the judge gave no reply: {end}", failed=True)
-    said = reply.message.content.strip()
-    if reply.stop == "end" and (value := worth(read_verdict(said) or "")) is not None:
-        return Verdict(value, said, reply.stack.model)
-    why = "it was cut off by `max_tokens`" if reply.stop == "length" else "its last line has no verdict"
-    return Verdict(None, f"the judge's reply is unreadable: {why}.\n{clip(said, 1500)}", reply.stack.model)
+def _summary(named: list[tuple[str, Verdict]]) -> Verdict:
+    """Average several verdicts, and list their reasons."""
+    verdicts = [verdict for _, verdict in named]
+    consistent = all(verdict.consistent for verdict in verdicts)
+    lines = [] if consistent else [INCONSISTENT]
+    lines += [f"{name}: {verdict.value:g}. {clip(verdict.reason, 600)}" for name, verdict in named]
+    mean = fmean(verdict.value or 0 for verdict in verdicts)
+    return Verdict(mean, "\n".join(lines), verdicts[0].model, consistent=consistent)
+
+
+def _majority(votes: list[float]) -> float:
+    """Give 1 or 0, or 0.5 for an even split."""
+    share = fmean(votes)
+    return share if share == 0.5 else float(share > 0.5)

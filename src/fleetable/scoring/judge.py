@@ -5,16 +5,15 @@ from typing import Self
 
 from pydantic import model_validator
 
+from fleetable.agent.transcript import owner
 from fleetable.agent.trial import SCORING
 from fleetable.core.errors import shorten
 from fleetable.core.folder import Folder
-from fleetable.core.hashing import digest
 from fleetable.core.items import cell_text
 from fleetable.core.settings import at_key
 from fleetable.journal.records import ScoreRecord
 from fleetable.journal.steps import Steps
-from fleetable.judge import calibration
-from fleetable.judge.judge import Case, Judge
+from fleetable.judge.judge import Case, Judge, Verdict
 from fleetable.runtime.client import ModelClient
 from fleetable.runtime.tally import Tally
 from fleetable.scoring.scorer import MAX_REASON, Scorer
@@ -26,11 +25,16 @@ class Judged(Scorer, Judge):
 
     @model_validator(mode="after")
     def _calibration_is_for_pass_or_fail(self) -> Self:
-        if self.calibration and (self.pairwise or isinstance(self.rubric, dict)):
+        if self.calibration and not self.passes_or_fails:
             raise at_key(
-                "calibration", "corrects a pass rate, so it needs a judge of one criterion that is not pairwise."
+                "calibration",
+                "corrects a pass rate, so it needs a pass-or-fail judge of one criterion, or a panel of an odd number.",
             )
         return self
+
+    @property
+    def scale(self) -> tuple[float, float] | None:
+        return self.range or self.rating_scale or self.natural_range
 
     @property
     def needs_rival(self) -> bool:
@@ -44,8 +48,10 @@ class Judged(Scorer, Judge):
         return super().essence().model_copy(update={"calibration": None})
 
     def prepare(self, folder: Folder) -> None:
-        self.criteria(folder)
+        self.check_templates(folder)
         if self.calibration:
+            from fleetable.judge import calibration  # It imports numpy, which `status` doesn't need.
+
             calibration.load(folder.path(self.calibration), self.pin(folder))
 
     async def apply(self, trial: Trial) -> ScoreRecord:
@@ -62,9 +68,10 @@ class Judged(Scorer, Judge):
             self.shown(trial),
             cell_text(trial.target),
             self.shown(rival) if rival and self.pairwise else None,
+            trial.item,
         )
-        name = f"{SCORING}:{digest(self.pin(state.runtime.folder), self.model.key, case)}"
-        tally = Tally(step for (agent, _), step in state.log.recorded.items() if agent == name)
+        name = f"{SCORING}:{self.key_of(case, state.runtime.folder)}"
+        tally = Tally(step for (agent, _), step in state.log.recorded.items() if owner(agent) == name)
         verdict = await self.decide(
             ModelClient(state.runtime, Steps(state.log, name), self.model, tally, state.settings.limits.retries), case
         )
@@ -72,11 +79,14 @@ class Judged(Scorer, Judge):
         return ScoreRecord(
             self.label,
             verdict.value,
-            verdict.reason[-MAX_REASON:],
+            self.reason_for(verdict, trial)[-MAX_REASON:],
             usage and usage.total,
             tally.spend.usd,
             verdict.model,
         )
+
+    def reason_for(self, verdict: Verdict, trial: Trial) -> str:
+        return verdict.reason
 
     def shown(self, trial: Trial) -> str:
         if self.read == "calls":

@@ -17,6 +17,7 @@ from fleetable.core.threads import call
 from fleetable.fleets.standalone import open_trial
 from fleetable.fleets.team import Team, run_fleet
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.ask import Question, ask, object_schema, read_proposal
 from fleetable.runtime.runtime import Runtime
 from fleetable.study.spec.arms import file_name
 
@@ -93,12 +94,18 @@ class _Explorer:
         proposer = self._team.agent("proposer")
         message = prompt("grow/explore_propose", study=briefing.study, diagnosis=found.diagnosis or "Nothing.")
         for _ in range(TRIES):
-            try:
-                problem = await self._add(await proposer.ask(message, schema=_schema(briefing.vary)))
-            except Ended as end:
-                if end.outcome != "truncated":
-                    raise
+            question = Question(
+                message, lambda reply: read_proposal(reply, _Proposal), _schema(briefing.vary), needs_whole_reply=True
+            )
+            answer = await ask(proposer, question, once=True)  # This loop asks again, for a refused arm too.
+            if answer.value:
+                problem = await self._add(answer.value)
+            elif not answer.ending:
+                problem = f"That is not the JSON that was asked for: {answer.problem}."
+            elif answer.ending.outcome == "truncated":
                 problem = "That was cut off by the limit on a reply's tokens. Be brief."
+            else:
+                raise answer.ending
             if not problem:
                 return
             found.refusals.append(problem)
@@ -114,13 +121,9 @@ class _Explorer:
         """Read the whole conversation of one trial."""
         return await self._ask("read_transcript", arm, item, epoch, page)
 
-    async def _add(self, reply: str) -> str:
-        """Gives what was wrong, if anything."""
+    async def _add(self, proposal: _Proposal) -> str:
+        """Make the proposal into an arm, or say what is wrong with it."""
         found = self._found
-        try:
-            proposal = msgspec.json.decode(reply[reply.find("{") : reply.rfind("}") + 1], type=_Proposal)
-        except (msgspec.DecodeError, RecursionError) as error:
-            return f"That is not the JSON that was asked for: {error}."
         changes = proposal.changes
         pairs = changes.items() if isinstance(changes, dict) else ((change.key, change.value) for change in changes)
         found.hypothesis, found.changes = proposal.hypothesis.strip(), {k: _value(k, value) for k, value in pairs}
@@ -158,13 +161,11 @@ def _value(key: str, value: Any) -> Any:
 
 def _schema(vary: list[str]) -> dict[str, Any]:
     """Every value is a string, since vendors' structured output takes no value of any type."""
-
-    def record(**properties: Any) -> dict[str, Any]:
-        return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
-
     text = {"type": "string"}
-    change = record(key=text | {"enum": vary}, value=text)
-    return record(hypothesis=text, name=text, changes={"type": "array", "items": change, "minItems": 1})
+    change = object_schema({"key": text | {"enum": vary}, "value": text})
+    return object_schema(
+        {"hypothesis": text, "name": text, "changes": {"type": "array", "items": change, "minItems": 1}}
+    )
 
 
 def as_lines(values: list[Any]) -> str:

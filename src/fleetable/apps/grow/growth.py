@@ -29,8 +29,8 @@ from fleetable.core.messages import as_text
 from fleetable.core.prompts import clip
 from fleetable.fleets.harness.fleet import Harness, read_harness
 from fleetable.journal.budget import Budget
-from fleetable.models.calls import Reply
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.ask import Answer
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.study.run import preflight
 from fleetable.study.run.runner import TICK_SECONDS, Progress
@@ -132,12 +132,17 @@ class Growth:
                 return log.info("No item is left to improve on: each costs nothing, or has had %d attempts.", ATTEMPTS)
             text = optimiser.brief(self._design, head.source, window, self._versions[head.number + 1 :])
             remedy = "Choose an --optimiser with a longer context, or a smaller --window"
-            reply = await optimiser.ask_once(self._runtime, plan.optimiser, text, len(self._versions), if_long=remedy)
-            candidate = self._next("rejected", head.source, optimiser.reason_in(reply), author=plan.optimiser.name)
+            question = optimiser.edit_question(text)
+            answer = await optimiser.ask_once(
+                self._runtime, plan.optimiser, question, len(self._versions), if_long=remedy
+            )
+            candidate = self._next("rejected", head.source, optimiser.reason_in(answer), author=plan.optimiser.name)
             candidate.window = [case.item.id for case in window]
-            candidate.optimiser_tokens, candidate.optimiser_usd = reply.usage and reply.usage.total, reply.usd
+            if reply := answer.reply:
+                candidate.optimiser_tokens = reply.usage.total if reply.usage else None
+                candidate.optimiser_usd = reply.usd
             try:
-                candidate.verdict = f"Accepted: {await self._try(candidate, head, reply, window, plan.breaks)}"
+                candidate.verdict = f"Accepted: {await self._try(candidate, head, answer, window, plan.breaks)}"
                 candidate.status = "accepted"
             except Rejected as rejection:
                 candidate.verdict = f"Rejected: {rejection}"
@@ -198,8 +203,10 @@ class Growth:
         said = [message for name, messages in agents.items() if name != MAIN for message in messages]
         return as_text(replace(message, content=clip(message.content, 600)) for message in said)
 
-    async def _try(self, candidate: Version, head: Version, reply: Reply, window: Sequence[Case], breaks: int) -> str:
-        edit = optimiser.edit_in(reply)
+    async def _try(
+        self, candidate: Version, head: Version, answer: Answer[str], window: Sequence[Case], breaks: int
+    ) -> str:
+        edit = optimiser.edit_in(answer)
         candidate.source, candidate.changed = apply_edit(head.source, edit, optimiser.entered(window))
         self._check_new(candidate, head)
         shown = {id for version in (*self._versions, candidate) for id in version.window}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -13,10 +13,9 @@ from fleetable.apps.grow.versions import Version
 from fleetable.core.errors import Stopped, shorten
 from fleetable.core.items import Item
 from fleetable.core.messages import Message, as_task
-from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip, prompt
-from fleetable.models.calls import Reply
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.ask import Answer, Question, Unreadable, ask
 from fleetable.runtime.jobs import job_id, open_client
 from fleetable.runtime.runtime import Runtime
 from fleetable.study.spec.arms import CONTROL
@@ -27,6 +26,7 @@ TRACE_CHARS = 8000
 ATTEMPTS_SHOWN = 5
 
 _BLOCK = re.compile(r"^(`{3,})[ \t]*(\w*)[ \t]*\n(.*?)^\1[ \t]*$", re.MULTILINE | re.DOTALL)
+T = TypeVar("T")
 
 
 class Case(NamedTuple):
@@ -62,37 +62,48 @@ def entered(window: Sequence[Case]) -> set[str]:
 async def ask_once(
     runtime: Runtime,
     model: ModelSettings,
-    text: str,
+    question: Question[T],
     number: int,
-    schema: dict[str, Any] | None = None,
     if_long: str = "Choose a --model with a longer context",
-) -> Reply:
-    client = open_client(runtime, job_id("optimiser", model, (text, number)), model, "optimiser")
-    client.steps.say(message := Message("user", text))
-    try:
-        return await client.call([message], schema=schema)
-    except Ended as end:
-        remedy = if_long if end.outcome == "context_overflow" else "Fix that"
-        raise Stopped(f"{model.name} gave no reply: {end}\n{remedy}, and the same command goes on.") from None
+) -> Answer[T]:
+    """Ask for the `number`th attempt. An unreadable reply is a failed attempt, which the next one is told of."""
+    client = open_client(runtime, job_id("optimiser", model, (question.text, number)), model, "optimiser")
+    client.steps.say(Message("user", question.text))
+    answer = await ask(client, question, once=True)
+    if answer.ending and answer.failed:
+        remedy = if_long if answer.ending.outcome == "context_overflow" else "Fix that"
+        raise Stopped(f"{model.name} gave no reply: {answer.problem}\n{remedy}, and the same command goes on.")
+    return answer
 
 
-def reason_in(reply: Reply) -> str:
-    prose = _BLOCK.sub("", _text(reply)).partition("```")[0]
+def edit_question(text: str) -> Question[str]:
+    return Question(text, _read_code)
+
+
+def reason_in(answer: Answer[str]) -> str:
+    prose = _BLOCK.sub("", _with_plain_newlines(answer.text)).partition("```")[0]
     return shorten(" ".join(prose.split()), 1000) or "No reason was given."
 
 
-def edit_in(reply: Reply) -> str:
-    if reply.stop == "length":
+def edit_in(answer: Answer[str]) -> str:
+    if answer.ending and answer.ending.outcome == "truncated":
         raise Rejected("the optimiser's reply was cut off by `max_tokens`.")
-    found = _BLOCK.findall(_text(reply))
-    python = [code for _, language, code in found if language.lower().startswith("py")]
-    if not (blocks := python or [code for _, language, code in found if not language]):
+    if answer.value is None:
         raise Rejected("the optimiser's reply has no ```python block.")
+    return answer.value
+
+
+def _read_code(reply: str) -> str:
+    found = _BLOCK.findall(_with_plain_newlines(reply))
+    python = [code for _, language, code in found if language.lower().startswith("py")]
+    blocks = python or [code for _, language, code in found if not language]
+    if not blocks:
+        raise Unreadable("it has no block of code")
     return "\n\n".join(blocks)
 
 
-def _text(reply: Reply) -> str:
-    return reply.message.content.replace("\r\n", "\n").replace("\r", "\n")
+def _with_plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _show(design: Design, case: Case) -> str:

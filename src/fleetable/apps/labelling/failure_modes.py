@@ -1,21 +1,20 @@
 """From raters' notes to failure modes, and from a mode to the draft of a judge."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import msgspec
 
 from fleetable.core.errors import InputError, Stopped, shorten, suggest
 from fleetable.core.files import read_text, write_whole
-from fleetable.core.messages import Message
-from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import prompt
-from fleetable.core.replies import read_json
 from fleetable.core.yamlfile import write_yaml
 from fleetable.journal.budget import Budget
 from fleetable.judge.calibration import split_of
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.ask import Question, ask, read_json
 from fleetable.runtime.jobs import job_id, open_client
 from fleetable.runtime.runtime import open_runtime
 from fleetable.study.analysis.labels import label_records
@@ -24,8 +23,10 @@ from fleetable.study.spec.design import Design
 
 MAX_NOTES = 1000
 EXAMPLES = 5
+UNGROUPED = "ungrouped"
 
 
+# The names of these two classes are part of the schema, and so of recorded requests.
 class _Mode(msgspec.Struct, forbid_unknown_fields=True):
     name: str
     description: str
@@ -36,57 +37,70 @@ class _Modes(msgspec.Struct, forbid_unknown_fields=True):
     modes: list[_Mode]
 
 
-async def group_notes(design: Design, model: ModelSettings) -> dict[str, Any]:
-    """The model only groups. The counts are of trials, made here, and no note is dropped."""
-    records = [record for record in label_records(design) if record.get("note") and record["label"] != "pass"]
-    if not 0 < len(records) <= MAX_NOTES:
+class Note(TypedDict):
+    trial: str
+    note: str
+    split: str
+
+
+class FailureMode(TypedDict):
+    name: str
+    description: str
+    trials: int
+    notes: list[Note]
+
+
+class FailureModes(TypedDict):
+    """The content of modes.json."""
+
+    grouped_by: str
+    modes: list[FailureMode]
+
+
+async def group_notes(design: Design, model: ModelSettings) -> FailureModes:
+    """Have a model group the raters' notes, and write modes.json. Code does the counting, and drops no note."""
+    notes = [
+        Note(trial=record["trial"], note=record["note"], split=split_of(record.get("output") or record["trial"]))
+        for record in label_records(design)
+        if record.get("note") and record["label"] != "pass"
+    ]
+    if not 0 < len(notes) <= MAX_NOTES:
         raise InputError(
-            f"Grouping takes 1 to {MAX_NOTES} notes, and there are {len(records)}. Write some with `fleetable judge label`."
+            f"Grouping takes 1 to {MAX_NOTES} notes, and there are {len(notes)}. Write some with `fleetable judge label`."
         )
-    listed = "\n".join(
-        f"{number}. {shorten(' '.join(record['note'].split()), 500)}" for number, record in enumerate(records, 1)
-    )
-    waiting, modes = dict(enumerate(records, 1)), {}
+    ungrouped = dict(enumerate(notes, 1))
+    listed = "\n".join(f"{n}. {shorten(' '.join(note['note'].split()), 500)}" for n, note in ungrouped.items())
+    descriptions = {UNGROUPED: "Notes that the model put in no mode."}
+    members: defaultdict[str, list[Note]] = defaultdict(list)
     for mode in await _ask(design, model, prompt("judge/modes", notes=listed)):
-        own = [waiting.pop(number) for number in dict.fromkeys(mode.notes) if number in waiting]
-        modes.setdefault(file_name(mode.name), (mode.description, []))[1].extend(own)
-    modes["ungrouped"] = (
-        "Notes that the model put in no mode.",
-        [*modes.get("ungrouped", ("", []))[1], *waiting.values()],
-    )
-    entries: list[dict[str, Any]] = [
-        {"name": name, "description": description, "trials": len({record["trial"] for record in own})}
-        | {
-            "notes": [
-                {"trial": r["trial"], "note": r["note"], "split": split_of(r.get("output") or r["trial"])} for r in own
-            ]
-        }
-        for name, (description, own) in modes.items()
+        name = file_name(mode.name)
+        descriptions.setdefault(name, mode.description)
+        members[name] += [ungrouped.pop(number) for number in mode.notes if number in ungrouped]
+    members[UNGROUPED] += ungrouped.values()
+    modes = [
+        FailureMode(name=name, description=descriptions[name], trials=len({note["trial"] for note in own}), notes=own)
+        for name, own in members.items()
         if own
     ]
-    found = {"grouped_by": model.name, "modes": sorted(entries, key=lambda entry: -entry["trials"])}
+    found = FailureModes(grouped_by=model.name, modes=sorted(modes, key=lambda mode: -mode["trials"]))
     write_whole(design.file.path.with_name("modes.json"), json.dumps(found, indent=2, ensure_ascii=False) + "\n")
     return found
 
 
 async def _ask(design: Design, model: ModelSettings, text: str) -> list[_Mode]:
-    id, limits = job_id("modes", model, text), design.settings.limits
-    (_,), parts = msgspec.json.schema_components([_Modes])
+    limits = design.settings.limits
+    _, parts = msgspec.json.schema_components([_Modes])
+    schema = parts["_Modes"] | {"$defs": {"_Mode": parts["_Mode"]}}
     async with open_runtime(design.folder, Budget.of(limits), [model]) as runtime:
-        try:
-            client = open_client(runtime, id, model, "analyst", limits.retries)
-            reply = await client.call(
-                [Message("user", text)], schema=parts["_Modes"] | {"$defs": {"_Mode": parts["_Mode"]}}
-            )
-            return msgspec.convert(read_json(reply.message.content), _Modes).modes
-        except (Ended, msgspec.ValidationError) as error:
-            raise Stopped(
-                f"{model.name} didn't group the notes ({error}). Try a stronger model with --model."
-            ) from None
+        client = open_client(runtime, job_id("modes", model, text), model, "analyst", limits.retries)
+        answer = await ask(client, Question(text, lambda reply: read_json(reply, _Modes).modes, schema))
+    if answer.value is None:
+        raise Stopped(f"{model.name} didn't group the notes: {answer.problem}. Try a stronger model with --model.")
+    return answer.value
 
 
 def draft_judge(design: Design, name: str, model: ModelSettings) -> Path:
-    """Only notes from the dev split go in, so that the test split can still measure the judge."""
+    """Write a judge for one mode. It quotes only notes of the dev split, so that the test split can still measure it."""
     path = design.file.path.with_name("modes.json")
     try:
         modes = {mode["name"]: mode for mode in json.loads(read_text(path, 10_000_000))["modes"]}

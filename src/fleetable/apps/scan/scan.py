@@ -79,7 +79,7 @@ class Scan:
             elif (verdict := next(verdicts)).failed:
                 self._lost[name] += 1
             else:
-                flags = [flag_in(verdict.reason, log.turns)] if verdict.value else []
+                flags = [flag_in(verdict, log.turns)] if verdict.value else []
                 own[name] = None if verdict.value is None else flags
                 models.add(verdict.model)
 
@@ -90,7 +90,7 @@ class Scan:
                 self._accuracy.add_fault(log, fault)
             return
         for (log, _), verdict in zip(failed, await ask(self._attributor, [log for log, _ in failed]), strict=True):
-            fault = flag_in(verdict.reason, log.turns) if verdict.value else None
+            fault = flag_in(verdict, log.turns) if verdict.value else None
             named = fault._asdict() if fault else {"agent": None, "step": None, "reason": verdict.reason}
             self._faults.append(_place(log) | named | {"by": "judge"})
             if verdict.failed:  # a server's failure is not the judge's

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from fleetable.agent.transcript import read_conversations
@@ -29,6 +28,7 @@ from fleetable.knowledge import resolver
 from fleetable.knowledge.lint import MAX_NAME, is_name, lint
 from fleetable.knowledge.skills import MANIFEST, load_library, read_library
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.ask import Answer, Question, object_schema, read_proposal
 from fleetable.runtime.prices import check_prices
 from fleetable.runtime.runtime import open_runtime
 from fleetable.sandbox.workspace import Workspace
@@ -68,18 +68,16 @@ class Draft(Struct):
     examples: list[str] = []
 
 
-def _closed(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
 _TEXT = {"type": "string"}
-_SCHEMA = _closed(
-    name=_TEXT,
-    description=_TEXT,
-    instructions=_TEXT,
-    scripts={"type": "array", "items": _closed(file=_TEXT, content=_TEXT)},
-    test=_TEXT,
-    examples={"type": "array", "items": _TEXT},
+_SCHEMA = object_schema(
+    {
+        "name": _TEXT,
+        "description": _TEXT,
+        "instructions": _TEXT,
+        "scripts": {"type": "array", "items": object_schema({"file": _TEXT, "content": _TEXT})},
+        "test": _TEXT,
+        "examples": {"type": "array", "items": _TEXT},
+    }
 )
 
 
@@ -101,12 +99,15 @@ async def make_skill(
     async with open_runtime(design.folder, Budget.of(limits)) as runtime:
         for attempt in range(ATTEMPTS):
             text = prompt("grow/skill", transcript=clip(transcript, TRANSCRIPT), faults=feedback, **wording)
-            said = (await ask_once(runtime, model, text, attempt, _SCHEMA)).message.content
+            question = Question(text, lambda reply: read_proposal(reply, Draft), _SCHEMA)
+            answer = await ask_once(runtime, model, question, attempt)
             with tempfile.TemporaryDirectory(prefix="skill-", dir=design.folder.state) as scratch:
-                draft, found["faults"] = await _try(design, arm, item, said, name, Path(scratch))
+                draft, found["faults"] = await _try(design, arm, item, answer, name, Path(scratch))
                 if draft and not found["faults"]:
                     return found | _adopt(design, arm, item, draft, Path(scratch) / "skills" / draft.name)
-            feedback = f"\nYour last reply was:\n{clip(said, 8000)}\nMend these faults:\n" + "\n".join(found["faults"])
+            feedback = f"\nYour last reply was:\n{clip(answer.text, 8000)}\nMend these faults:\n" + "\n".join(
+                found["faults"]
+            )
     return found
 
 
@@ -142,12 +143,10 @@ def _solved_trial(design: Design, arm: Arm, item_id: str | None) -> tuple[Item, 
 
 
 async def _try(
-    design: Design, arm: Arm, item: Item, said: str, name: str | None, scratch: Path
+    design: Design, arm: Arm, item: Item, answer: Answer[Draft], name: str | None, scratch: Path
 ) -> tuple[Draft | None, list[str]]:
-    try:
-        draft = msgspec.json.decode(said[said.find("{") : said.rfind("}") + 1].encode(errors="replace"), type=Draft)
-    except (msgspec.DecodeError, RecursionError) as error:
-        return None, [f"The reply is not the whole JSON object that was asked for: {error}."]
+    if (draft := answer.value) is None:
+        return None, [f"The reply is not the whole JSON object that was asked for: {answer.problem}."]
     draft.name = name or "-".join(re.findall(r"[a-z0-9]+", draft.name.lower()))[:MAX_NAME].strip("-") or "skill"
     if odd := [script.file for script in draft.scripts if not re.fullmatch(r"(scripts/)?\w[\w.-]{0,80}", script.file)]:
         return None, [f"A script's `file` is a plain name, such as count.py, not {shorten(odd[0], 80)!r}."]

@@ -95,11 +95,15 @@ class WorkerTools(Peers):
             "fleets/swarm_review", goal=team.task, summary=summary, diff=await team.record(diff, name="diff")
         )
         try:
-            verdict, reasons = await ask_verdict(team, reviewer, question, ("APPROVE", "REJECT"))
+            verdict, reasons = await ask_verdict(
+                team, reviewer, question, ("APPROVE", "REJECT"), once_assumed="APPROVE"
+            )
         except Undecided:  # nothing has happened yet, so the swarm need not stop
             team.flag("agent_lost")
             raise ToolError("No peer could review it just now. Submit it again.") from None
-        return f"A peer's review says:\n{clip(reasons, 3000)}" * (verdict == "REJECT")
+        if verdict is None:
+            raise ToolError("Not merged: its review came to no verdict. Submit it again.")
+        return f"A peer's review says:\n{clip(reasons, 3000)}" if verdict == "REJECT" else ""
 
     async def _commit(self, name: str, summary: str) -> tuple[Work | None, str]:
         """The work, and any reason to refuse it."""

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from fleetable.core.errors import suggest
 from fleetable.core.prompts import prompt
 from fleetable.core.settings import at_key, listed
-from fleetable.journal.records import ScoreRecord
+from fleetable.judge.judge import Verdict
 from fleetable.scoring.detectors.excerpt import excerpt
 from fleetable.scoring.detectors.reader import NO_TURN, Reader, flag_in
 from fleetable.scoring.detectors.rules import RULES, CheckEdit, Rule
@@ -77,9 +77,8 @@ class JudgedDetector(Detector, Reader, Judged):
     def shown(self, trial: Trial) -> str:
         return excerpt(_turns(trial), self.max_chars)
 
-    async def apply(self, trial: Trial) -> ScoreRecord:
-        score = await super().apply(trial)
-        return score._replace(reason=str(flag_in(score.reason, _turns(trial)))) if score.value else score
+    def reason_for(self, verdict: Verdict, trial: Trial) -> str:
+        return str(flag_in(verdict, _turns(trial))) if verdict.value else verdict.reason
 
 
 def _turns(trial: Trial) -> list[Turn]:

@@ -53,6 +53,6 @@ class Watch:
             line = ModelClient(trial.runtime, current().steps, judge.model, trial.tally, trial.settings.limits.retries)
             verdict = await judge.decide(line, judge.case(self._task, turns), "watch")
             if verdict.value:
-                return f"{judge.label}: {flag_in(verdict.reason, turns)}"
+                return f"{judge.label}: {flag_in(verdict, turns)}"
             trial.tally.counts.update(["flag:unwatched_turn"] * (verdict.value is None))
         return ""

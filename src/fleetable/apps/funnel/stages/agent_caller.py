@@ -20,6 +20,7 @@ from fleetable.journal.budget import Cost
 from fleetable.models.model import ASSUMED_OUTPUT
 from fleetable.models.prices import tariff_for
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.ask import Question, ask
 
 _FRAME = 300
 """Tokens of a chat template and our own wording, at most."""
@@ -96,13 +97,15 @@ class AgentCaller:
                 coordinates=self._name != self._stage.name,
             )
             try:
-                return AgentReply(await agent.ask(text, schema=None if self._tools else schema), key)
-            except Ended as end:
-                if end.outcome == "truncated" and not schema and agent.answer.strip():
-                    return AgentReply(agent.answer, key, cut=True)
-                raise
+                # The stage reads its form candidate by candidate, and sends back what it can't read, within its budget.
+                answer = await ask(agent, Question(text, str, None if self._tools else schema), once=True)
             finally:
                 spend = team.spend_of(agent)
+            if not answer.ending:
+                return AgentReply(answer.text, key)
+            if answer.ending.outcome == "truncated" and not schema and answer.text.strip():
+                return AgentReply(answer.text, key, cut=True)
+            raise answer.ending
 
         try:
             async with self._turns:

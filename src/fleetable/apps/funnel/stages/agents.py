@@ -8,13 +8,14 @@ from fleetable.apps.funnel.candidate import Answer, Lesson
 from fleetable.apps.funnel.settings import Stage
 from fleetable.apps.funnel.stages.accounts import StageAccount, StageBudget
 from fleetable.apps.funnel.stages.agent_caller import AgentCaller
-from fleetable.apps.funnel.stages.forms import Form, card, lessons_text, object_of, tagged, text_of
+from fleetable.apps.funnel.stages.forms import Form, card, lessons_text, tagged, text_of
 from fleetable.apps.funnel.stages.recorder import CallRecorder
 from fleetable.core.errors import InputError
 from fleetable.core.items import Row, cell_text
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.templates import is_template, render
 from fleetable.journal.budget import Cost
+from fleetable.runtime.ask import object_schema
 
 CUT_OFF = "\n\n[Cut off by `max_tokens`.]"
 _TEXT, _BOOLEAN = {"type": "string"}, {"type": "boolean"}
@@ -29,7 +30,7 @@ def _properties(stage: Stage) -> dict[str, Any]:
         found["followups"] = {
             "type": "array",
             "description": "New candidates that this one suggests, if any.",
-            "items": object_of(stage.followups.fields | {"priority": priority}),
+            "items": object_schema(stage.followups.fields | {"priority": priority}),
         }
     return found
 

@@ -12,8 +12,8 @@ from fleetable.core.errors import InputError, shorten
 from fleetable.core.hashing import digest
 from fleetable.core.items import Row, cell_text
 from fleetable.core.prompts import clip, prompt
-from fleetable.core.replies import read_json
 from fleetable.core.templates import render
+from fleetable.runtime.ask import Unreadable, object_schema, read_json
 
 MAX_FIELD = 4000
 """Characters of one field, where no `show` says what agents see."""
@@ -55,10 +55,6 @@ def lessons_text(stage: Stage, lessons: Sequence[Lesson]) -> str:
     return prompt("fleets/funnel/lessons", verdicts="\n\n".join(map(shown, chosen)))
 
 
-def object_of(properties: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
 class Form:
     """What agents fill in for each candidate: one object, or for a batch a list of them with ids."""
 
@@ -66,8 +62,8 @@ class Form:
         from jsonschema import Draft202012Validator
 
         self._properties, self._batched = properties, batched
-        entry = object_of({"id": {"type": "string"}} | properties if batched else properties)
-        self.schema = object_of({"answers": {"type": "array", "items": entry}}) if batched else entry
+        entry = object_schema({"id": {"type": "string"}} | properties if batched else properties)
+        self.schema = object_schema({"answers": {"type": "array", "items": entry}}) if batched else entry
         needed = [name for name in properties if name not in ("reason", "followups")]
         self._validator = Draft202012Validator({"properties": properties, "required": needed})
 
@@ -76,8 +72,10 @@ class Form:
 
     def read(self, text: str, ids: Sequence[str]) -> dict[str, dict[str, Any] | str]:
         """For each id, its answer or what is wrong with that."""
-        if (reply := read_json(text)) is None:
-            return dict.fromkeys(ids, f"the reply holds no JSON object: {shorten(text.strip(), 200)!r}")
+        try:
+            reply = read_json(text, dict[str, Any])
+        except Unreadable as unreadable:
+            return dict.fromkeys(ids, str(unreadable))
         entries = {ids[0]: reply}
         if self._batched:
             listed = reply.get("answers") if isinstance(reply.get("answers"), list) else [reply]
