@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 from fleetable.core.tasks import run_blocking
+from fleetable.journal.budget import UNLIMITED
 from fleetable.knowledge import conflicts, upkeep
 from fleetable.knowledge.adding import check_with
 from fleetable.knowledge.base import opened
@@ -104,7 +105,7 @@ def recall(folder, model=None, count=None):
             new = [base.add(new_fact(text, kind, "benchmark"))[0] for text, _ in pairs[:count]]
             wanted = [new_fact(text, "known", "benchmark").id for _, text in pairs[:count]]
             near = [[other.id for other in conflicts.check_by_rules(base, fact)] for fact in new]
-        unread = f"; {run_blocking(check_with(model, folder, new))} unreadable" if model else ""
+        unread = f"; {run_blocking(check_with(model, folder, new, UNLIMITED))} unreadable" if model else ""
         shown, flagged = (sum(map(list.__contains__, own, wanted)) for own in (near, [f.contradicts for f in new]))
         others = f"{sum(len(f.contradicts) for f in new) - flagged} of {sum(map(len, near)) - shown} other neighbours"
         print(

@@ -1,10 +1,11 @@
 """`fleetable explore` lets agents propose and run arms."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fleetable.cli.shared import output, waiting
+from fleetable.cli.shared.budgets import naming_given_flags
 from fleetable.cli.shared.options import (
     BaseUrl,
     Json,
@@ -18,9 +19,6 @@ from fleetable.cli.shared.options import (
     Usd,
     optional_model_from_flags,
 )
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer()
 
@@ -52,7 +50,7 @@ def explore(
     chosen = optional_model_from_flags(
         model, base_url, price, api_key_env=api_key_env, max_tokens=max_tokens, tool_mode=tool_mode
     )
-    with showing_progress() as watch:
+    with showing_progress() as watch, naming_given_flags(model, usd, tokens):
         found = waiting.work(explore.explore(study, explore.Search(arms, agents, chosen, tokens, usd, watch)), as_json)
     output.say_json(found) if as_json else output.say(as_markdown(found))
     output.note(f"Digest: {found['digest']}")

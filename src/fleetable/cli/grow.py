@@ -7,6 +7,7 @@ import typer
 
 from fleetable.cli.shared import output, waiting
 from fleetable.cli.shared.authors import MaxTokens, author_from_flags
+from fleetable.cli.shared.budgets import naming_given_flags
 from fleetable.cli.shared.options import BaseUrl, Json, KeyVariable, PriceFlag, StudyPath
 from fleetable.core.errors import Stopped
 
@@ -63,13 +64,11 @@ def grow(
     elif not show:
         model = author_from_flags(design, optimiser, base_url, api_key_env, price, max_tokens)
         try:
-            with showing_progress() as watch:
+            with showing_progress() as watch, naming_given_flags(optimiser, usd, tokens):
                 plan = growth.GrowthPlan(model, rounds, window, breaks, start, watch)
                 waiting.work(command.grow_and_test(design, plan, sizes or []))
         except Stopped as error:
             stop = str(error)
-            for key in caps:
-                stop = stop.replace(f"`limits.{key}`", f"--{key}")
     if not stop or read_versions(design):
         _report(design, command.summarise(design) | {"stopped": stop}, as_json)
     elif as_json:

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from fleetable.cli.shared import output
+from fleetable.cli.shared.budgets import budget_from_flags, naming_given_flags
 from fleetable.cli.shared.options import (
     BaseUrl,
     Encoding,
     Json,
     JudgePath,
     ModelName,
+    PriceFlag,
     Rubric,
     ScorerName,
     StudyPath,
@@ -111,14 +113,17 @@ def label(
 
 
 @app.command()
-def modes(study: StudyPath, model: ModelName = None, base_url: BaseUrl = None, as_json: Json = False) -> None:
+def modes(
+    study: StudyPath, model: ModelName = None, base_url: BaseUrl = None, price: PriceFlag = None, as_json: Json = False
+) -> None:
     """Have a model group the raters' notes into failure modes, with counts."""
     from fleetable.apps.labelling.failure_modes import group_notes
     from fleetable.core.tasks import run_blocking
     from fleetable.study.spec.design import Design
 
     design = Design(study)
-    found = run_blocking(group_notes(design, _model(design, model, base_url)))
+    with naming_given_flags(model, None, None):
+        found = run_blocking(group_notes(design, _model(design, model, base_url, price)))
     rows = [[mode["name"], str(mode["trials"]), mode["description"]] for mode in found["modes"]]
     output.say_json(found) if as_json else output.say_table(
         f"Grouped by {found['grouped_by']}", ["mode", "trials", "description"], rows
@@ -199,6 +204,14 @@ def calibrate(
     rubric: Rubric = None,
     model: ModelName = None,
     base_url: BaseUrl = None,
+    price: PriceFlag = None,
+    usd: Annotated[
+        float | None,
+        typer.Option(metavar="NUMBER", min=0, help="Stop at this cost, in place of a study's `limits.usd`."),
+    ] = None,
+    tokens: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Stop at this many tokens, in place of `limits.tokens`.")
+    ] = None,
     input: Annotated[str, typer.Option("--input", metavar="COLUMN", help="The task.")] = "input",
     response: Annotated[str, typer.Option("--output", metavar="COLUMN", help="The response to judge.")] = "output",
     other: Annotated[str | None, typer.Option(metavar="COLUMN", help="The second response of a pair.")] = None,
@@ -217,14 +230,18 @@ def calibrate(
 ) -> None:
     """Measure a judge against labels, and write a calibration that is pinned to it."""
     from fleetable.core.files import write_whole
+    from fleetable.core.folder import Folder
     from fleetable.core.tasks import run_blocking
     from fleetable.judge.against_labels import Columns, against_labels
     from fleetable.judge.sheets import read_sheet
 
     columns = Columns(_names(label), verdict, id, input, response, other, positive=positive, aliases=_aliases(alias))
-    chosen, folder = judge_from_flags(judge, scorer, rubric, model, base_url, pairwise=bool(other))
+    named = judge_from_flags(judge, scorer, rubric, model, base_url, price, pairwise=bool(other))
+    chosen, folder, study_budget = named or (None, Folder(Path.cwd()), None)
+    budget = budget_from_flags(usd, tokens, study_budget)
     rows = read_sheet(file, columns.needed(), join=join, id=id, encoding=encoding)
-    found = run_blocking(against_labels(rows, columns, split, chosen, folder))
+    with naming_given_flags(model, usd, tokens):
+        found = run_blocking(against_labels(rows, columns, split, chosen, folder, budget))
     output.say_json(found) if as_json else _say_calibration(found)
     if target := out or (chosen and folder.root / "calibration.json"):
         write_whole(
@@ -233,9 +250,11 @@ def calibrate(
         output.note(f"Wrote {target}. Name it as the judge's `calibration`.")
 
 
-def _model(design: "Design", name: str | None, base_url: str | None) -> "ModelSettings":
+def _model(design: "Design", name: str | None, base_url: str | None, price: str | None = None) -> "ModelSettings":
     if name:
-        return model_from_flags(name, base_url, max_tokens=4096)
+        return model_from_flags(name, base_url, price=price, max_tokens=4096)
+    if price:
+        raise InputError("--price describes a model, so it needs --model.")
     if design.settings.model is None:
         raise InputError("The study has no model. Name one with --model.")
     return design.settings.model.model_copy(update={"max_tokens": 4096})

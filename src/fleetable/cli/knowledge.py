@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fleetable.cli.shared import output, waiting
-from fleetable.cli.shared.options import BaseUrl, Encoding, Json, KeyVariable, ModelName, model_from_flags
+from fleetable.cli.shared.budgets import budget_from_flags, naming_given_flags
+from fleetable.cli.shared.options import (
+    BaseUrl,
+    Encoding,
+    Json,
+    KeyVariable,
+    ModelName,
+    PriceFlag,
+    Tokens,
+    Usd,
+    model_from_flags,
+)
 from fleetable.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -51,6 +62,9 @@ def add(
     model: ModelName = None,
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
+    price: PriceFlag = None,
+    usd: Usd = None,
+    tokens: Tokens = None,
     author: Author = "",
     home: Home = HERE,
     as_json: Json = False,
@@ -64,14 +78,21 @@ def add(
         raise InputError('Give a fact, as in `add "The limit is 100." --source api.md`, or a table with --file.')
     if file and (date or derived_from or supersedes):
         raise InputError("--date, --from and --supersedes are for one fact. A table may have a column `date`.")
-    checker = model_from_flags(model, base_url, api_key_env=api_key_env, max_tokens=2048) if model and check else None
+    checker = None
+    if model and check:
+        checker = model_from_flags(model, base_url, price=price, api_key_env=api_key_env, max_tokens=2048)
     if file:
         added = add_all(home, lambda base: add_table(base, file, _who(author), source, encoding), check=check)
     else:
         others: dict[str, Any] = {"derived_from": derived_from or (), "supersedes": supersedes or ()}
         fact = new_fact(text or "", source, _who(author), date=date, **others)
         added = add_all(home, lambda base: [base.add(fact)], check=check)
-    if checker and (unread := waiting.work(check_with(checker, home, [fact for fact, _ in added]), as_json)):
+    unread = 0
+    if checker:
+        facts = [fact for fact, _ in added]
+        with naming_given_flags(model, usd, tokens):
+            unread = waiting.work(check_with(checker, home, facts, budget_from_flags(usd, tokens)), as_json)
+    if unread:
         output.note(f"Warning: {model} gave no verdict on {unread:,} facts. Only the rules checked those.", "yellow")
     new = sum(is_new for _, is_new in added)
     with _opened(home) as base:

@@ -1,23 +1,30 @@
 """`fleetable monitor` judges production output and reports drift."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fleetable.cli.shared import output
+from fleetable.cli.shared.budgets import budget_from_flags, naming_given_flags
 from fleetable.cli.shared.options import (
     BaseUrl,
     Json,
     JudgePath,
     ModelName,
+    PriceFlag,
     Rubric,
     ScorerName,
     judge_from_flags,
 )
 from fleetable.core.errors import InputError
 
+if TYPE_CHECKING:
+    from fleetable.apps.monitor.rates import MonitorReport, Rate
+
 app = typer.Typer()
+
+DAYS_SHOWN = 30
 
 
 @app.command()
@@ -30,6 +37,7 @@ def monitor(
     rubric: Rubric = None,
     model: ModelName = None,
     base_url: BaseUrl = None,
+    price: PriceFlag = None,
     sample: Annotated[float, typer.Option(metavar="NUMBER", min=0, max=1, help="The share of outputs to judge.")] = 1,
     min_rate: Annotated[
         float | None, typer.Option(metavar="NUMBER", min=0, max=1, help="Also alert when a day is clearly below this.")
@@ -42,6 +50,9 @@ def monitor(
     time: Annotated[
         str | None, typer.Option("--time", metavar="COLUMN", help="By default time, timestamp, date or created_at.")
     ] = None,
+    usd: Annotated[
+        float | None, typer.Option(metavar="NUMBER", min=0, help="A cap on all that this monitor's judge ever costs.")
+    ] = None,
     tokens: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="A cap on all that this monitor's judge ever uses.")
     ] = None,
@@ -51,34 +62,44 @@ def monitor(
     as_json: Json = False,
 ) -> None:
     """Judge a sample of production output, keep daily rates, and exit 1 on drift."""
+    import msgspec
+
+    from fleetable.apps.monitor.monitor import Monitor
     from fleetable.apps.monitor.sources import Columns, read_outputs
-    from fleetable.apps.monitor.watch import Watch
     from fleetable.core.folder import Folder
     from fleetable.core.tasks import run_blocking
-    from fleetable.study.analysis.words import estimate
 
-    chosen, folder = judge_from_flags(judge, scorer, rubric, model, base_url)
-    if chosen is None:
+    named = judge_from_flags(judge, scorer, rubric, model, base_url, price)
+    if named is None:
         raise InputError("Name a judge with --judge, or with --rubric and --model.")
-    watch = Watch(chosen, Folder(folder.root, out / ".fleetable"), out, sample, min_rate, webhook, tokens)
-    found = run_blocking(watch.run(read_outputs(source, Columns(input, response, time))))
-    if not found["days"]:
+    folder = Folder(named.folder.root, out / ".fleetable")
+    job = Monitor(named.judge, folder, out, budget_from_flags(usd, tokens), sample, min_rate, webhook)
+    with naming_given_flags(model, usd, tokens):
+        report = run_blocking(job.run(read_outputs(source, Columns(input, response, time))))
+    if not report.days:
         raise InputError("the sample holds no output to judge. Spans need `gen_ai.output.messages`.", source)
     if as_json:
-        output.say_json(found)
+        output.say_json(msgspec.to_builtins(report))
     else:
-        rates = [
-            [estimate(rate and rate | {"mean": rate["rate"]}, rate=True) for rate in (day, day["corrected"])]
-            for day in found["days"]
-        ]
-        rows = [
-            [day["day"], str(day["judged"]), str(day["unreadable"]), *own]
-            for day, own in zip(found["days"], rates, strict=True)
-        ]
-        output.say_table("", ["day", "judged", "unreadable", "pass rate [95%]", "corrected [95%]"], rows[-30:])
-        output.say(
-            f"{found['judged']:,} new outputs were judged, and {found['lost']:,} wait for the next run. Plot: {out / 'rates.png'}"
-        )
-        for alert in found["alerts"]:
-            output.say(alert["text"], "bold red")
-    raise typer.Exit(1 if found["alerts"] else 0)
+        _say(report, out)
+    raise typer.Exit(1 if report.alerts else 0)
+
+
+def _say(report: "MonitorReport", out: Path) -> None:
+    rows = [
+        [day.day, str(day.judged), str(day.unreadable), _worded(day.as_judged), _worded(day.corrected)]
+        for day in report.days[-DAYS_SHOWN:]
+    ]
+    output.say_table("", ["day", "judged", "unreadable", "pass rate [95%]", "corrected [95%]"], rows)
+    output.say(
+        f"{report.judged:,} new outputs were judged, and {report.lost:,} wait for the next run. "
+        f"Plot: {out / 'rates.png'}"
+    )
+    for alert in report.alerts:
+        output.say(alert.text, "bold red")
+
+
+def _worded(rate: "Rate | None") -> str:
+    from fleetable.study.analysis.words import estimate
+
+    return estimate({"mean": rate.rate, "low": rate.low, "high": rate.high} if rate else None, rate=True)

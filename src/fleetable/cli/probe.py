@@ -1,16 +1,21 @@
 """`fleetable probe` tests a model on its serving stacks."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fleetable.cli.shared import output
+from fleetable.cli.shared.budgets import budget_from_flags, naming_given_flags
 from fleetable.cli.shared.options import (
     Json,
     KeyVariable,
+    PriceFlag,
     model_from_flags,
 )
 from fleetable.core.errors import InputError
+
+if TYPE_CHECKING:
+    from fleetable.apps.probe.suite import StackReport
 
 app = typer.Typer()
 
@@ -28,6 +33,9 @@ def probe(
     long_prompt: Annotated[
         int, typer.Option(min=1000, max=2_000_000, metavar="TOKENS", help="The size that tests for silent truncation.")
     ] = 5000,
+    price: PriceFlag = None,
+    usd: Annotated[float | None, typer.Option(metavar="NUMBER", min=0, help="Stop at this cost.")] = None,
+    tokens: Annotated[int | None, typer.Option(metavar="N", min=0, help="Stop at this many tokens.")] = None,
     as_json: Json = False,
 ) -> None:
     """Test a model on one or more serving stacks, and say whose fault each failure is."""
@@ -39,34 +47,44 @@ def probe(
         raise InputError("Give one --model for all servers, or one for each --base-url. A local/ model takes no URL.")
     pairs: list[tuple[str, str | None]] = [(name, None) for name in model if name not in served or not urls]
     pairs += zip(served * len(urls) if len(served) == 1 else served, urls, strict=False)
-    models = [model_from_flags(name, url, api_key_env=api_key_env, max_tokens=max_tokens) for name, url in pairs]
-    stacks = run_blocking(probe(models, long_prompt))
-    output.say_json({"stacks": stacks}) if as_json else _say_probe(stacks)
-    failed = any(
-        (check["status"], check["fault"]) == ("fail", "stack") for stack in stacks for check in stack["checks"].values()
-    )
-    raise typer.Exit(1 if failed else 0)
-
-
-def _say_probe(stacks: list[dict[str, Any]]) -> None:
-    def cell(check: dict[str, Any] | None) -> str:
-        return "not run" if not check else f"{check['fault']}'s fault" if check["status"] == "fail" else check["status"]
-
-    names = dict.fromkeys(name for stack in stacks for name in stack["checks"])
-    header = [
-        f"{n}. {(stack['stack'] or {}).get('server') or stack['base_url'] or stack['model']}"
-        for n, stack in enumerate(stacks, 1)
+    models = [
+        model_from_flags(name, url, price=price, api_key_env=api_key_env, max_tokens=max_tokens) for name, url in pairs
     ]
-    output.say_table(
-        "", ["check", *header], ([name, *(cell(stack["checks"].get(name)) for stack in stacks)] for name in names)
-    )
-    for number, stack in enumerate(stacks, 1):
-        output.say(f"{number}. {stack['model']} {stack['base_url'] or ''}", "bold")
-        for name, check in stack["checks"].items():
-            if check["detail"]:
-                output.say(f"  {name}: {check['detail']}")
-        if advice := stack["recommended"]:
-            settings = [f"Use `tool_mode: {advice['tool_mode']}`."] * bool(advice["tool_mode"]) + [
-                "Keep `stream: false`."
-            ] * (not advice["stream"])
-            output.say("  " + " ".join(settings + advice["notes"]), "green")
+    with naming_given_flags(model, usd, tokens):
+        reports = run_blocking(probe(models, long_prompt, budget_from_flags(usd, tokens)))
+    if as_json:
+        output.say_json({"stacks": [report.as_json() for report in reports]})
+    else:
+        _say_table(reports)
+        for number, report in enumerate(reports, 1):
+            _say_details(number, report)
+    raise typer.Exit(1 if any(report.stack_failed for report in reports) else 0)
+
+
+def _say_table(reports: list["StackReport"]) -> None:
+    def cell(report: "StackReport", name: str) -> str:
+        if name not in report.checks:
+            return "not run"
+        result = report.checks[name]
+        return f"{result.fault}'s fault" if result.status == "fail" else result.status
+
+    header = ["check"]
+    for number, report in enumerate(reports, 1):
+        server = report.stack.server if report.stack else ""
+        header.append(f"{number}. {server or report.base_url or report.model}")
+    names = dict.fromkeys(name for report in reports for name in report.checks)
+    output.say_table("", header, ([name, *(cell(report, name) for report in reports)] for name in names))
+
+
+def _say_details(number: int, report: "StackReport") -> None:
+    output.say(f"{number}. {report.model} {report.base_url or ''}", "bold")
+    for name, result in report.checks.items():
+        if result.detail:
+            output.say(f"  {name}: {result.detail}")
+    if advice := report.recommended:
+        sentences = []
+        if advice.tool_mode:
+            sentences.append(f"Use `tool_mode: {advice.tool_mode}`.")
+        if not advice.stream:
+            sentences.append("Keep `stream: false`.")
+        output.say("  " + " ".join(sentences + advice.notes), "green")

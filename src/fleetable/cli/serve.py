@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fleetable.cli.shared import output, waiting
+from fleetable.cli.shared.budgets import naming_given_flags
 from fleetable.cli.shared.options import (
     BaseUrl,
     KeyVariable,
@@ -58,6 +59,6 @@ def serve(
     def ready(url: str) -> None:
         output.say(f"Serving {model} at {url} (for OpenAI clients, {url}/v1).\n{token.notice}")
 
-    waiting.until_stopped(
-        serve(upstream, settings_from_flags(Limits, usd=usd, tokens=tokens), cliff, folder, port, token.value, ready)
-    )
+    limits = settings_from_flags(Limits, usd=usd, tokens=tokens)
+    with naming_given_flags(model, usd, tokens):
+        waiting.until_stopped(serve(upstream, limits, cliff, folder, port, token.value, ready))

@@ -7,6 +7,7 @@ import typer
 
 from fleetable.cli.shared import output, waiting
 from fleetable.cli.shared.authors import MaxTokens, author_from_flags
+from fleetable.cli.shared.budgets import budget_from_flags, naming_given_flags
 from fleetable.cli.shared.options import BaseUrl, Json, KeyVariable, ModelName, PriceFlag, StudyPath, model_from_flags
 
 app = typer.Typer(
@@ -41,6 +42,9 @@ def route(
     api_key_env: KeyVariable = None,
     tool_mode: Annotated[str, typer.Option(metavar="MODE", help="native, hint, text or constrained.")] = "native",
     max_tokens: Annotated[int, typer.Option(metavar="N", min=1, help="Of each reply.")] = 2048,
+    price: PriceFlag = None,
+    usd: Annotated[float | None, typer.Option(metavar="NUMBER", min=0, help="Stop at this cost.")] = None,
+    tokens: Annotated[int | None, typer.Option(metavar="N", min=0, help="Stop at this many tokens.")] = None,
     as_json: Json = False,
 ) -> None:
     """Test that the resolver's example requests lead to their skills. Exit 1 if one doesn't."""
@@ -48,9 +52,9 @@ def route(
     from fleetable.knowledge.skills import load_library
 
     more = {"api_key_env": api_key_env, "tool_mode": tool_mode, "max_tokens": max_tokens}
-    results = waiting.work(
-        route(load_library(folder), model_from_flags(model, base_url, **more) if model else None), as_json
-    )
+    router = model_from_flags(model, base_url, price=price, **more) if model else None
+    with naming_given_flags(model, usd, tokens):
+        results = waiting.work(route(load_library(folder), router, budget_from_flags(usd, tokens)), as_json)
     passed = sum(result["passed"] for result in results)
     if as_json:
         output.say_json({"router": model or "words", "passed": passed, "tests": results})
@@ -88,7 +92,8 @@ def make(
 
     design = Design(study, [arm])
     author = author_from_flags(design, model, base_url, api_key_env, price, max_tokens)
-    found = waiting.work(make_skill(design, design.arm(arm), item, author, name), as_json)
+    with naming_given_flags(model, None, None):
+        found = waiting.work(make_skill(design, design.arm(arm), item, author, name), as_json)
     if not found["skill"]:
         said = ["No draft was sound, so nothing was written. The last had these faults:", *found["faults"]]
     else:

@@ -10,31 +10,37 @@ from fleetable.core.messages import Message
 from fleetable.runtime.client import ModelClient
 
 MAX_OPEN = 2000
-"""Past this, the longest idle one is forgotten. If it goes on after all, it is recorded as a new one."""
+"""Past this many conversations, the longest idle one is forgotten. If it goes on after all, it is recorded as a new one."""
 
 
 @dataclass(eq=False)
 class Conversation:
-    line: ModelClient | None = None
+    client: ModelClient | None = None
     history: list[Message] = field(default_factory=list)
-    """With the upstream's own replies, so that signed thinking goes back even through a client that can't hold it."""
+    """It holds the upstream's own replies, so that signed thinking goes back even through a client that can't hold it."""
     recorded: int = 0
+    """How many messages of the history the journal already has."""
     cut: Cut = field(default_factory=Cut)
     shown: Compaction | None = None
     threshold: int | None = None
-    """Set once the upstream has refused a prompt as too long."""
+    """It is set once the upstream has refused a prompt as too long."""
 
     def is_extended_by(self, messages: Sequence[Message]) -> bool:
-        return len(messages) > len(self.history) and all(
-            map(_same, reversed(self.history), reversed(messages[: len(self.history)]))
-        )
+        if len(messages) <= len(self.history):
+            return False
+        # Conversations that share a task differ near their ends, so the comparison starts there.
+        return all(map(_same, reversed(self.history), reversed(messages[: len(self.history)])))
 
 
 def _same(ours: Message, theirs: Message) -> bool:
-    if ours.role != theirs.role or ours.role != "assistant":
-        return ours == theirs or ours.role == theirs.role == "system"  # some agents put the time in their system prompt
-    calls = [[call.id for call in message.tool_calls] for message in (ours, theirs)]
-    return ours.content.strip() == theirs.content.strip() and calls[0] == calls[1]
+    if ours.role != theirs.role:
+        return False
+    if ours.role == "system":
+        return True  # Some agents put the time in their system prompt.
+    if ours.role != "assistant":
+        return ours == theirs
+    same_calls = [call.id for call in ours.tool_calls] == [call.id for call in theirs.tool_calls]
+    return same_calls and ours.content.strip() == theirs.content.strip()
 
 
 class Conversations:
@@ -43,8 +49,12 @@ class Conversations:
         self._by_task: dict[str, dict[Conversation, None]] = {}
 
     def take(self, messages: Sequence[Message]) -> Conversation:
-        """Until it is put back, a second request that extends the same history starts a conversation of its own."""
-        candidates = self._by_task.get(_task(messages), ()) if any(m.role == "assistant" for m in messages) else ()
+        """Find the conversation that these messages extend, or start one.
+
+        Until it is put back, a second request that extends the same history starts a conversation of its own.
+        """
+        has_reply = any(message.role == "assistant" for message in messages)
+        candidates = self._by_task.get(_task(messages), ()) if has_reply else ()
         found = next((known for known in reversed(list(candidates)) if known.is_extended_by(messages)), None)
         if found:
             self._forget(found)
@@ -54,7 +64,8 @@ class Conversations:
         return conversation
 
     def put_back(self, conversation: Conversation) -> None:
-        self._idle[conversation] = task = _task(conversation.history)
+        task = _task(conversation.history)
+        self._idle[conversation] = task
         self._by_task.setdefault(task, {})[conversation] = None
         if len(self._idle) > MAX_OPEN:
             self._forget(next(iter(self._idle)))

@@ -33,33 +33,33 @@ class TrialGateway(Gateway):
         settings = trial.settings
         assert settings.model
         self.token = secrets.token_urlsafe(24)
-        super().__init__(
-            settings.model, self.token, self._line, settings.context if isinstance(settings.context, Cliff) else None
-        )
+        context = settings.context if isinstance(settings.context, Cliff) else None
+        super().__init__(settings.model, self.token, self._client_for, context)
         self.ending: asyncio.Future[BaseException] = asyncio.Future()
-        """Set when a limit or a failure must end the agent."""
+        """It is set when a limit or a failure must end the agent."""
         self.last_failure: Ended | None = None
         self.answer = ""
         self._trial, self._name, self._allowance, self._tools = trial, name, allowance, tools
         self._taken: set[str] = set()
-        self._longest = self._calls = 0
+        self._longest_history = self._calls = 0
         self._opened = time.monotonic()
         self._in_flight: list[float] = []
 
     def mostly_waited(self) -> bool:
-        """Whether one unanswered call has taken over half of the agent's time."""
+        """Say whether one unanswered call has taken over half of the agent's time."""
         now = time.monotonic()
         return any(now - sent > (now - self._opened) / 2 for sent in self._in_flight)
 
     async def call(self, conversation: Conversation, request: Request, exchange: Exchange) -> Reply:
-        counts, names = self._trial.tally.counts, [tool.name for tool in request.tools]
+        counts = self._trial.tally.counts
         try:
             if self.ending.done():
                 raise self.ending.result()
             if (turns := self._trial.settings.limits.turns) <= self._calls:
                 raise Ended("turn_limit", f"no answer after {turns} model calls")
             self._calls += 1
-            self._in_flight.append(sent := time.monotonic())
+            sent = time.monotonic()
+            self._in_flight.append(sent)
             reply = await super().call(conversation, request, exchange)
             self._in_flight = [other for other in self._in_flight if other != sent]
         except (Ended, FleetableError) as failure:
@@ -67,15 +67,14 @@ class TrialGateway(Gateway):
                 self.last_failure, self._in_flight = failure, []
             elif not self.ending.done():
                 self.ending.set_result(failure)
-                counts.update(
-                    [f"turn:{NO_RESPONSE}"] * (isinstance(failure, Ended) and failure.outcome in LOST and bool(names))
-                )
+                if request.tools and isinstance(failure, Ended) and failure.outcome in LOST:
+                    counts[f"turn:{NO_RESPONSE}"] += 1
             raise
         self.last_failure = None
-        if names:
+        if request.tools:
             counts[f"turn:{classify(reply, schema_checks(request.tools))}"] += 1
-        if len(conversation.history) >= self._longest:  # side calls, such as for a title, are short
-            self._longest, self.answer = len(conversation.history), reply.message.content
+        if len(conversation.history) >= self._longest_history:  # side calls, such as for a title, are short
+            self._longest_history, self.answer = len(conversation.history), reply.message.content
         return reply
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
@@ -88,19 +87,22 @@ class TrialGateway(Gateway):
                 self.ending.set_result(failure)
             return web.Response(status=503)
 
-    def _line(self, request: Request) -> ModelClient:
-        trial, limits = self._trial, self._trial.settings.limits
-        recorded = {agent for agent, _ in trial.log.recorded}
-        fresh = next(
-            name for number in itertools.count(1) if (name := f"{self._name}{number}") not in self._taken | recorded
+    def _client_for(self, request: Request) -> ModelClient:
+        """Take up a recorded conversation that began with this request, or else start one under a new name."""
+        recorded = {agent for agent, _ in self._trial.log.recorded}
+        for name in sorted(recorded - self._taken):
+            if name.startswith(self._name) and self._client(name).can_go_on_with(request):
+                break
+        else:
+            in_use = self._taken | recorded
+            names = (f"{self._name}{number}" for number in itertools.count(1))
+            name = next(name for name in names if name not in in_use)
+        self._taken.add(name)
+        return self._client(name)
+
+    def _client(self, name: str) -> ModelClient:
+        trial = self._trial
+        steps = Steps(trial.log, name)
+        return ModelClient(
+            trial.runtime, steps, self._model, trial.tally, trial.settings.limits.retries, self._allowance
         )
-        names = [*sorted(name for name in recorded - self._taken if name.startswith(self._name)), fresh]
-        lines = (
-            ModelClient(
-                trial.runtime, Steps(trial.log, name), self._model, trial.tally, limits.retries, self._allowance
-            )
-            for name in names
-        )
-        line = next(line for line in lines if line.can_go_on_with(request))
-        self._taken.add(line.steps.agent)
-        return line

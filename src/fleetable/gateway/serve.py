@@ -21,7 +21,7 @@ from fleetable.runtime.runtime import open_runtime
 from fleetable.runtime.tally import Tally
 
 PREFIX = "served-"
-"""Starts the id under which each conversation's steps are kept."""
+"""This starts the id under which each conversation's steps are kept."""
 
 
 async def serve(
@@ -33,6 +33,7 @@ async def serve(
     token: str,
     ready: Callable[[str], None],
 ) -> None:
+    """Serve until cancelled. `ready` is given the server's address once it listens."""
     async with open_runtime(Folder(folder), Budget.of(limits), [model]) as runtime:
         await runtime.model(model)
 

@@ -37,47 +37,44 @@ class Gateway:
         self,
         model: ModelSettings,
         token: str,
-        open_line: Callable[[Request], ModelClient],
+        open_client: Callable[[Request], ModelClient],
         context: Cliff | None = None,
     ) -> None:
-        self._model, self._token, self._open_line, self._context = model, token, open_line, context
+        self._model, self._token, self._open_client, self._context = model, token, open_client, context
         self._conversations = Conversations()
 
     def runner(self) -> web.ServerRunner:
         return web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=1)
 
     async def call(self, conversation: Conversation, request: Request, exchange: Exchange) -> Reply:
-        """The one place where a model is called. A subclass can refuse, or see how it went."""
-        if not (conversation.line and conversation.line.can_go_on_with(request)):
-            conversation.line, conversation.recorded = self._open_line(request), 0
-        line, cut = conversation.line, exchange.cut
+        """Call the model. This is the gateway's only call, so a subclass can refuse it or see how it went."""
+        if not (conversation.client and conversation.client.can_go_on_with(request)):
+            conversation.client = self._open_client(request)
+            conversation.recorded = 0
+        client, cut = conversation.client, exchange.cut
         for message in conversation.history[conversation.recorded :]:
-            line.steps.say(message)
-        reply = await line.send(request, relay=exchange)
-        if cut and conversation.shown != (shown := Compaction(cut.head, cut.bridge, cut.resume)):
-            conversation.shown = shown
-            line.tally.counts["compactions"] += 1
-            await line.steps.keep("compaction", cut.resume, shown)
+            client.steps.say(message)
+        reply = await client.send(request, relay=exchange)
+        compaction = Compaction(cut.head, cut.bridge, cut.resume) if cut else None
+        if compaction and compaction != conversation.shown:
+            conversation.shown = compaction
+            client.tally.counts["compactions"] += 1
+            await client.steps.keep("compaction", compaction.resume, compaction)
         return reply
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        # Some clients add /v1 to a base URL that already ends in it.
         path = http.path.removeprefix("/v1").removeprefix("/v1").rstrip("/")
         protocol = _ROUTES.get(path, "chat")
         dialect = DIALECTS[protocol]("")
         if not self._is_allowed(http):
             return _error(dialect, 401, "authentication_error", "Send the gateway's token as the API key.")
         if (http.method, path) == ("GET", "/models"):
-            name = self._model.model_id
-            return web.json_response(
-                {
-                    "object": "list",
-                    "data": [{"id": name, "object": "model", "type": "model", "created": 0, "owned_by": "fleetable"}],
-                }
-            )
+            model = {"id": self._model.model_id, "object": "model", "type": "model", "created": 0}
+            return web.json_response({"object": "list", "data": [model | {"owned_by": "fleetable"}]})
         if http.method != "POST" or path not in _ROUTES:
-            return _error(
-                dialect, 404, "not_found_error", f"POST to one of: {', '.join('/v1' + route for route in _ROUTES)}."
-            )
+            routes = ", ".join("/v1" + route for route in _ROUTES)
+            return _error(dialect, 404, "not_found_error", f"POST to one of: {routes}.")
         try:
             body = msgspec.json.decode(await http.clone(client_max_size=MAX_REQUEST_BYTES).read(), type=dict)
             exchange = Exchange(http, protocol, body, self._model)
@@ -91,11 +88,9 @@ class Gateway:
             return await exchange.finish(await self._answer(exchange))
         except (Ended, FleetableError) as failure:
             status, code, headers = _explain(failure)
-            return (
-                await exchange.fail_stream(code, str(failure))
-                if exchange.started
-                else _error(dialect, status, code, str(failure), headers)
-            )
+            if exchange.started:
+                return await exchange.fail_stream(code, str(failure))
+            return _error(dialect, status, code, str(failure), headers)
 
     async def _answer(self, exchange: Exchange) -> Reply:
         asked = exchange.asked
@@ -108,7 +103,8 @@ class Gateway:
                 reply = await self.call(conversation, request, exchange)
                 break
             except Ended as end:
-                conversation.recorded, refused = len(conversation.history), conversation.cut.size()
+                conversation.recorded = len(conversation.history)
+                refused = conversation.cut.size()
                 if end.outcome != "context_overflow" or not self._context:
                     raise
                 conversation.threshold = threshold = int(refused * TIGHTER)
@@ -132,7 +128,10 @@ class Gateway:
 
 
 def _explain(failure: Exception) -> tuple[int, str, dict[str, str]]:
-    """The gateway has already retried, and the official clients obey `x-should-retry`."""
+    """Choose the status, error code and headers for a failure.
+
+    The gateway has already retried, and the official clients obey `x-should-retry`.
+    """
     cause = failure.__cause__ if isinstance(failure.__cause__, Failure) else None
     if cause and cause.kind == "overflow":
         return 400, "context_length_exceeded", {}

@@ -83,7 +83,7 @@ class Budget:
 
     def exceeded_by(self, tokens: int, nanos: int) -> Literal["usd", "tokens"] | None:
         """Name the cap that this total would pass, if there is one."""
-        if self.usd is not None and nanos > round(self.usd * NANOS):
+        if self.usd is not None and nanos > self.usd * NANOS + 0.5:  # `round` would fail on a huge cap
             return "usd"
         if self.tokens is not None and tokens > self.tokens:
             return "tokens"

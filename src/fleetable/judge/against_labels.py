@@ -7,7 +7,7 @@ from typing import Any
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row, cell_text
-from fleetable.journal.budget import UNLIMITED, Budget
+from fleetable.journal.budget import Budget
 from fleetable.judge.batch import judge_all
 from fleetable.judge.calibration import calibrate, split_of
 from fleetable.judge.judge import INCONSISTENT, Case, Judge
@@ -37,7 +37,7 @@ class Columns:
 
 
 async def against_labels(
-    rows: Sequence[Row], columns: Columns, split: str, judge: Judge | None, folder: Folder, budget: Budget = UNLIMITED
+    rows: Sequence[Row], columns: Columns, split: str, judge: Judge | None, folder: Folder, budget: Budget
 ) -> dict[str, Any]:
     ids = [cell_text(row.get(columns.id or "id")) or f"line {row['@line']}" for row in rows]
     labelled = [

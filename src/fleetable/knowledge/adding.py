@@ -6,7 +6,7 @@ from pathlib import Path
 from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
 from fleetable.core.tasks import gather
-from fleetable.journal.budget import UNLIMITED, Budget
+from fleetable.journal.budget import Budget
 from fleetable.knowledge import conflicts
 from fleetable.knowledge.base import KnowledgeBase, opened
 from fleetable.knowledge.facts import Fact
@@ -32,7 +32,7 @@ def add_all(
     return added
 
 
-async def check_with(model: ModelSettings, folder: Path, facts: Sequence[Fact], budget: Budget = UNLIMITED) -> int:
+async def check_with(model: ModelSettings, folder: Path, facts: Sequence[Fact], budget: Budget) -> int:
     """One call for each fact that has neighbours and that no model has checked. Gives the number with no verdict."""
     from fleetable.runtime.jobs import job_id, open_client
     from fleetable.runtime.runtime import open_runtime

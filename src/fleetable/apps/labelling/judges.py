@@ -1,20 +1,31 @@
 """Finding a judge that a command names."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.folder import Folder
 from fleetable.core.yamlfile import read_yaml
+from fleetable.journal.budget import UNLIMITED, Budget
 from fleetable.judge.judge import Judge
 from fleetable.scoring.judge import Judged
 from fleetable.study.spec.arms import validate
 from fleetable.study.spec.design import Design
 
 
-def find_judge(path: Path, name: str | None) -> tuple[Judged, Folder]:
-    """From a study, or from a file that holds one entry of `scorers`."""
+class FoundJudge(NamedTuple):
+    judge: Judged
+    folder: Folder
+    budget: Budget
+    """The caps on the folder's journal. Only a study has any."""
+
+
+def find_judge(path: Path, name: str | None) -> FoundJudge:
+    """Read a judge from a study, or from a file that holds one entry of `scorers`."""
     if path.is_file() and "scorers" not in (file := read_yaml(path)).data:
-        return validate(Judged, {"kind": "judge"} | file.data, file), Folder(path.parent.absolute())
+        return FoundJudge(
+            validate(Judged, {"kind": "judge"} | file.data, file), Folder(path.parent.absolute()), UNLIMITED
+        )
     design = Design(path)
     judges = {scorer.label: scorer for scorer in design.settings.scorers if isinstance(scorer, Judged)}
     for arm in design.arms.values():  # each arm's classifier, as `auto` or `auto:ARM`
@@ -28,4 +39,4 @@ def find_judge(path: Path, name: str | None) -> tuple[Judged, Folder]:
         raise InputError(
             f"name one of its judges with --scorer. {suggest(name or '', judges) or 'It has none.'}", design.file.path
         )
-    return judges[name], design.folder
+    return FoundJudge(judges[name], design.folder, Budget.of(design.settings.limits))

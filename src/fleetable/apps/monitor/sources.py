@@ -1,11 +1,13 @@
 """Production output: a table, OpenTelemetry spans as OTLP JSON, or the gateway's journal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fleetable.agent.transcript import read_events
+from fleetable.agent.transcript import TranscriptEvent, read_events
 from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
 from fleetable.core.items import Row, cell_text, cell_value
@@ -36,8 +38,8 @@ def read_outputs(path: Path, columns: Columns) -> Iterator[Output]:
         yield from _gateway(path if path.name == ".fleetable" else path / ".fleetable")
         return
     # The Collector's file exporter writes a line for each batch, whatever the file is called.
-    lined = path.suffix == ".json" and path.is_file() and _first_line(path).rstrip().endswith(b"}")
-    for line, row in read_table(path, [columns.input, columns.output], format="jsonl" if lined else None):
+    is_json_lines = path.suffix == ".json" and path.is_file() and _first_line(path).rstrip().endswith(b"}")
+    for line, row in read_table(path, [columns.input, columns.output], format="jsonl" if is_json_lines else None):
         try:
             yield from _spans(row) if "resourceSpans" in row else [_row(row, columns)]
         except KeyError as error:
@@ -54,7 +56,7 @@ def _first_line(path: Path) -> bytes:
 
 
 def _day(value: Any) -> str:
-    """In UTC. A Unix time may be in seconds, or in milli-, micro- or nanoseconds."""
+    """Give a time's date in UTC. A Unix time may be in seconds, or in milli-, micro- or nanoseconds."""
     text = cell_text(value).strip()
     if text.replace(".", "", 1).isdigit() and len(text) > 8:
         seconds = float(text)
@@ -79,17 +81,14 @@ def _spans(batch: Row) -> Iterator[Output]:
         for span in scope.get("spans", ())
     )
     for span in spans:
-        found = {attribute["key"]: _plain(attribute["value"]) for attribute in span.get("attributes", ())}
-        asked, said = (_messages(found.get(f"gen_ai.{side}.messages")) for side in ("input", "output"))
-        if (
-            said and said[0].content and found.get("gen_ai.operation.name") not in ("invoke_agent", "invoke_workflow")
-        ):  # those repeat a call's
-            yield Output(
-                digest(span["traceId"], span["spanId"]),
-                _day(span["startTimeUnixNano"]),
-                as_task(asked),
-                said[0].content,
-            )
+        attributes = {attribute["key"]: _plain(attribute["value"]) for attribute in span.get("attributes", ())}
+        if attributes.get("gen_ai.operation.name") in ("invoke_agent", "invoke_workflow"):
+            continue  # These spans repeat the messages of a model call's span.
+        asked = _messages(attributes.get("gen_ai.input.messages"))
+        said = _messages(attributes.get("gen_ai.output.messages"))
+        if said and said[0].content:
+            id = digest(span["traceId"], span["spanId"])
+            yield Output(id, _day(span["startTimeUnixNano"]), as_task(asked), said[0].content)
 
 
 def _plain(value: dict[str, Any]) -> Any:
@@ -101,37 +100,31 @@ def _plain(value: dict[str, Any]) -> Any:
 
 
 def _messages(value: Any) -> list[Message]:
-    return [
-        Message(
-            entry["role"],
-            "\n".join(
-                cell_text(part.get("content", part.get("response")))
-                for part in entry["parts"]
-                if part["type"] != "reasoning"
-            ).strip(),
-        )
-        for entry in cell_value(value) or ()
-    ]
+    messages = []
+    for entry in cell_value(value) or ():
+        parts = [part for part in entry["parts"] if part["type"] != "reasoning"]
+        text = "\n".join(cell_text(part.get("content", part.get("response"))) for part in parts)
+        messages.append(Message(entry["role"], text.strip()))
+    return messages
 
 
 def _gateway(state: Path) -> Iterator[Output]:
-    """Each reply that is an answer, not a tool call."""
-    store = Store(state, create=False)
-    try:
+    with closing(Store(state, create=False)) as store:
         if not store.exists:
             raise InputError("there is no journal here. Name the --dir of `fleetable serve`, or a file.", state.parent)
         with store.connect() as connection:
             for trial in trials_like(connection, PREFIX):
-                heard: list[Message] = []
-                for event in (event for events in read_events(connection, trial).values() for event in events):
-                    heard += event.inputs
-                    if event.step.kind == "model" and event.result and not event.result.message.tool_calls:
-                        yield Output(
-                            digest(trial, event.step.seq),
-                            _day(event.step.started),
-                            as_task(heard),
-                            event.result.message.content,
-                        )
-                    heard += [event.result.message] if event.step.kind == "model" and event.result else []
-    finally:
-        store.close()
+                yield from _answers(trial, chain.from_iterable(read_events(connection, trial).values()))
+
+
+def _answers(trial: str, events: Iterable[TranscriptEvent]) -> Iterator[Output]:
+    """Yield each reply of a served conversation that is an answer, and not a tool call."""
+    history: list[Message] = []
+    for event in events:
+        history += event.inputs
+        if event.step.kind != "model" or not event.result:
+            continue
+        reply = event.result.message
+        if not reply.tool_calls:
+            yield Output(digest(trial, event.step.seq), _day(event.step.started), as_task(history), reply.content)
+        history.append(reply)

@@ -12,7 +12,7 @@ from fleetable.core.messages import Message
 from fleetable.core.outcomes import Ended
 from fleetable.core.similar import Index
 from fleetable.core.tasks import gather
-from fleetable.journal.budget import UNLIMITED
+from fleetable.journal.budget import Budget
 from fleetable.knowledge.resolver import RESOLVER
 from fleetable.knowledge.skills import SkillLibrary
 from fleetable.models.settings import ModelSettings
@@ -20,13 +20,13 @@ from fleetable.runtime.jobs import job_id, open_client
 from fleetable.runtime.runtime import open_temporary_runtime
 
 
-async def route(library: SkillLibrary, model: ModelSettings | None) -> list[dict[str, Any]]:
+async def route(library: SkillLibrary, model: ModelSettings | None, budget: Budget) -> list[dict[str, Any]]:
     """With no model, a request goes to the skill whose description and tasks share the most words with it."""
     cases = [(example, row) for row in library.routes for example in row.examples]
     if not cases:
         raise InputError(f"there is nothing to test. Give {RESOLVER} a column `Examples`.", library.root)
     requests = [request for request, _ in cases]
-    chosen = await _by_model(library, model, requests) if model else _by_words(library, requests)
+    chosen = await _by_model(library, model, requests, budget) if model else _by_words(library, requests)
     results = []
     for (request, row), name in zip(cases, chosen, strict=True):
         expected = [skill.name if (skill := library.find(given)) else given for given in row.skills]
@@ -43,7 +43,9 @@ def _by_words(library: SkillLibrary, requests: Sequence[str]) -> list[str | None
     return [next((skills[number].name for number, _ in index.nearest(request, 1)), None) for request in requests]
 
 
-async def _by_model(library: SkillLibrary, model: ModelSettings, requests: Sequence[str]) -> list[str | None]:
+async def _by_model(
+    library: SkillLibrary, model: ModelSettings, requests: Sequence[str], budget: Budget
+) -> list[str | None]:
     """The first turn of an agent that has these skills. A test should ask afresh, so its journal is not kept."""
     system, tools = Message("system", describe(library)), [from_function(use_skill).spec]
 
@@ -61,5 +63,5 @@ async def _by_model(library: SkillLibrary, model: ModelSettings, requests: Seque
             return skill.name if (skill := library.find(name)) else name
         return None
 
-    async with open_temporary_runtime(UNLIMITED, [model]) as runtime:
+    async with open_temporary_runtime(budget, [model]) as runtime:
         return await gather([first_choice(number, request) for number, request in enumerate(requests)])

@@ -13,10 +13,9 @@ from fleetable.core.errors import InputError
 from fleetable.core.setting_names import Flag, named_by_flags
 
 if TYPE_CHECKING:
-    from fleetable.core.folder import Folder
+    from fleetable.apps.labelling.judges import FoundJudge
     from fleetable.core.settings import Settings
     from fleetable.models.settings import ModelSettings
-    from fleetable.scoring.judge import Judged
 
 S = TypeVar("S", bound="Settings")
 
@@ -123,22 +122,26 @@ def judge_from_flags(
     rubric: str | None,
     model: str | None,
     base_url: str | None,
+    price: str | None,
     *,
     pairwise: bool = False,
-) -> tuple["Judged | None", "Folder"]:
-    from fleetable.apps.labelling.judges import find_judge
+) -> "FoundJudge | None":
+    from fleetable.apps.labelling.judges import FoundJudge, find_judge
     from fleetable.core.folder import Folder
+    from fleetable.journal.budget import UNLIMITED
     from fleetable.scoring.judge import Judged
 
     if bool(rubric) != bool(model) or (path and model):
         raise InputError("Name a judge either with --judge, or with both --rubric and --model.")
+    if price and not model:
+        raise InputError("--price describes a model, so it needs --model. In a file, set `model.price`.")
     if path:
         return find_judge(path, scorer)
     if not model:
-        return None, Folder(Path.cwd())
-    judge_model = model_from_flags(model, base_url)
+        return None
+    judge_model = model_from_flags(model, base_url, price=price)
     judge = settings_from_flags(Judged, kind="judge", rubric=rubric, model=judge_model, pairwise=pairwise)
-    return judge, Folder(Path.cwd())
+    return FoundJudge(judge, Folder(Path.cwd()), UNLIMITED)
 
 
 class ServerToken(NamedTuple):

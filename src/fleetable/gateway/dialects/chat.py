@@ -6,22 +6,22 @@ from typing import Any, ClassVar
 
 from fleetable.core.messages import Message, ToolSpec, from_chat
 from fleetable.core.usage import Usage
-from fleetable.gateway.dialects import Asked, Dialect, Event
+from fleetable.gateway.dialects import ClientRequest, Dialect, Event
 from fleetable.models.calls import Reply
 
 _REASONS = {"length": "length", "allowance": "length", "refusal": "content_filter"}
 
 
-class Chat(Dialect):
+class ChatDialect(Dialect):
     LIMITS: ClassVar = ("max_tokens", "max_completion_tokens")
     CLOSING: ClassVar = b"data: [DONE]\n\n"
 
     @staticmethod
-    def read(body: dict[str, Any]) -> Asked:
+    def read(body: dict[str, Any]) -> ClientRequest:
         if body.get("n") not in (None, 1):
             raise ValueError("`n` must be 1: send one request for each reply")
         choice, stop = body.get("tool_choice") or "", body.get("stop") or []
-        asked = Asked(stop=[stop] if isinstance(stop, str) else stop)
+        asked = ClientRequest(stop=[stop] if isinstance(stop, str) else stop)
         asked.tool_choice = choice if isinstance(choice, str) else choice.get("function", {}).get("name", "")
         for origin, entry in enumerate(body["messages"]):
             asked.add(from_chat(entry, asked.text(entry.get("content"))), origin)
@@ -35,15 +35,16 @@ class Chat(Dialect):
                     )
                 )
             else:
-                asked.foreign.append(f"tool of type {tool['type']}")
+                asked.untranslatable.append(f"tool of type {tool['type']}")
         form = body.get("response_format") or {}
-        asked.schema = (
-            {"type": "object"} if form.get("type") == "json_object" else form.get("json_schema", {}).get("schema")
-        )
+        if form.get("type") == "json_object":
+            asked.schema = {"type": "object"}
+        else:
+            asked.schema = form.get("json_schema", {}).get("schema")
         return asked
 
     @staticmethod
-    def options(asked: Asked) -> dict[str, Any]:
+    def options(asked: ClientRequest) -> dict[str, Any]:
         choice = asked.tool_choice
         named = {"type": "function", "function": {"name": choice}}
         return {"stop": asked.stop, "tool_choice": choice if choice in ("", "auto", "none", "required") else named}
@@ -62,7 +63,7 @@ class Chat(Dialect):
     def end(self, reply: Reply) -> Iterator[Event]:
         for index, call in enumerate(reply.message.chat().get("tool_calls", ())):
             yield self._chunk({"tool_calls": [call | {"index": index}]})
-        # On the last choice, not in a chunk without one, which a client that didn't ask for usage may trip on.
+        # The usage rides on the last choice, since a client that didn't ask for it may trip on a chunk with none.
         yield self._chunk(_reasoning(reply.message), _reason(reply)) | {"usage": _usage(reply.usage)}
 
     def _chunk(self, delta: dict[str, Any], reason: str | None = None) -> Event:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fleetable.core.items import cell_text
 from fleetable.core.messages import Message, ToolCall, ToolSpec
 from fleetable.core.usage import Usage
-from fleetable.gateway.dialects import Asked, Dialect, Event
+from fleetable.gateway.dialects import ClientRequest, Dialect, Event
 from fleetable.models.calls import Reply
 from fleetable.models.protocols.messages import THOUGHTS, encode_blocks
 
@@ -17,35 +17,31 @@ _REASONS = {"length": "max_tokens", "allowance": "max_tokens", "refusal": "refus
 _ERRORS = {"insufficient_quota": "billing_error", "context_length_exceeded": "invalid_request_error"}
 
 
-class Messages(Dialect):
+class MessagesDialect(Dialect):
     HEADERS: ClassVar = ("anthropic-beta",)
     _blocks = 0
 
     @staticmethod
-    def read(body: dict[str, Any]) -> Asked:
+    def read(body: dict[str, Any]) -> ClientRequest:
         choice = body.get("tool_choice") or {}
-        asked = Asked(stop=body.get("stop_sequences") or [])
+        asked = ClientRequest(stop=body.get("stop_sequences") or [])
         asked.tool_choice = choice.get("name") or {"any": "required", "none": "none"}.get(choice.get("type", ""), "")
         asked.schema = ((body.get("output_config") or {}).get("format") or {}).get("schema")
         if system := asked.text(body.get("system")):
             asked.add(Message("system", system), 0)
         for origin, entry in enumerate(body["messages"]):
             content = entry["content"]
-            _read_turn(
-                asked,
-                entry["role"],
-                [{"type": "text", "text": content}] if isinstance(content, str) else content,
-                origin,
-            )
+            blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            _read_turn(asked, entry["role"], blocks, origin)
         for tool in body.get("tools") or ():
             if "input_schema" in tool:
                 asked.tools.append(ToolSpec(tool["name"], tool.get("description") or "", tool["input_schema"]))
             else:
-                asked.foreign.append(f"tool of type {tool['type']}")
+                asked.untranslatable.append(f"tool of type {tool['type']}")
         return asked
 
     @staticmethod
-    def options(asked: Asked) -> dict[str, Any]:
+    def options(asked: ClientRequest) -> dict[str, Any]:
         kinds = {"": None, "auto": None, "required": {"type": "any"}, "none": {"type": "none"}}
         return {
             "stop_sequences": asked.stop,
@@ -83,16 +79,16 @@ class Messages(Dialect):
         yield {"type": "message_stop"}
 
     def error(self, code: str, message: str) -> Event:
-        # Clients tell an overflow by these words.
-        opening = "prompt is too long: " * (code == "context_length_exceeded")
-        return {"type": "error", "error": {"type": _ERRORS.get(code, code), "message": opening + message}}
+        if code == "context_length_exceeded":
+            message = f"prompt is too long: {message}"  # Clients tell an overflow by these words.
+        return {"type": "error", "error": {"type": _ERRORS.get(code, code), "message": message}}
 
     def _message(self, content: list[Any], reason: str | None, usage: Usage | None) -> dict[str, Any]:
         head = {"id": f"msg_{self.id}", "type": "message", "role": "assistant", "model": self.model}
         return head | {"content": content, "stop_reason": reason, "stop_sequence": None, "usage": _usage(usage)}
 
 
-def _read_turn(asked: Asked, role: str, blocks: list[dict[str, Any]], origin: int) -> None:
+def _read_turn(asked: ClientRequest, role: str, blocks: list[dict[str, Any]], origin: int) -> None:
     for block in blocks:
         if block["type"] == "tool_result":
             text = asked.text(block.get("content"))

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from fleetable.core.items import cell_text
 from fleetable.core.messages import Message, ToolCall, ToolSpec, from_chat
 from fleetable.core.usage import Usage
-from fleetable.gateway.dialects import Asked, Dialect, Event
+from fleetable.gateway.dialects import ClientRequest, Dialect, Event
 from fleetable.models.calls import Reply
 
 _INCOMPLETE = {"length": "max_output_tokens", "allowance": "max_output_tokens", "refusal": "content_filter"}
 
 
-class Responses(Dialect):
+class ResponsesDialect(Dialect):
     ENTRIES: ClassVar = "input"
     LIMITS: ClassVar = ("max_output_tokens",)
 
@@ -26,13 +26,13 @@ class Responses(Dialect):
         self._text: list[str] = []
 
     @staticmethod
-    def read(body: dict[str, Any]) -> Asked:
+    def read(body: dict[str, Any]) -> ClientRequest:
         if body.get("previous_response_id") or body.get("conversation") or body.get("background"):
             raise ValueError(
                 "the budget and the journal can't see state that a server keeps: send the whole conversation"
             )
         choice = body.get("tool_choice") or ""
-        asked = Asked(tool_choice=choice if isinstance(choice, str) else choice.get("name", ""))
+        asked = ClientRequest(tool_choice=choice if isinstance(choice, str) else choice.get("name", ""))
         asked.schema = ((body.get("text") or {}).get("format") or {}).get("schema")
         if body.get("instructions"):
             asked.add(Message("system", asked.text(body["instructions"])), 0)
@@ -46,21 +46,19 @@ class Responses(Dialect):
         return asked
 
     @staticmethod
-    def options(asked: Asked) -> dict[str, Any]:
+    def options(asked: ClientRequest) -> dict[str, Any]:
         if asked.stop:
             raise ValueError("the upstream's protocol has no stop sequences")
         choice = asked.tool_choice
-        return {
-            "tool_choice": choice
-            if choice in ("", "auto", "none", "required")
-            else {"type": "function", "name": choice}
-        }
+        if choice in ("", "auto", "none", "required"):
+            return {"tool_choice": choice}
+        return {"tool_choice": {"type": "function", "name": choice}}
 
     def whole(self, reply: Reply) -> dict[str, Any]:
         text = "".join(self._text) or reply.message.content
-        output = [self._message(text)] * bool(text or not reply.message.tool_calls) + [
-            _item(call) | self.own_names.get(call.name, {}) for call in reply.message.tool_calls
-        ]
+        output = [_item(call) | self.client_tool_names.get(call.name, {}) for call in reply.message.tool_calls]
+        if text or not output:
+            output.insert(0, self._message(text))
         reason = _INCOMPLETE.get(reply.stop)
         found = self._response("incomplete" if reason else "completed")
         return found | {
@@ -131,14 +129,14 @@ class Responses(Dialect):
         }
 
 
-def _read_tool(asked: Asked, tool: dict[str, Any], group: str | None) -> None:
+def _read_tool(asked: ClientRequest, tool: dict[str, Any], group: str | None) -> None:
     if tool["type"] != "function":
-        asked.foreign.append(f"tool of type {tool['type']}")
+        asked.untranslatable.append(f"tool of type {tool['type']}")
         return
     name = _flat_name(tool["name"], group)
     asked.tools.append(ToolSpec(name, tool.get("description") or "", tool.get("parameters") or {"type": "object"}))
     if group:
-        asked.own_names[name] = {"namespace": group, "name": tool["name"]}
+        asked.client_tool_names[name] = {"namespace": group, "name": tool["name"]}
 
 
 def _flat_name(name: str, group: str | None) -> str:
@@ -146,7 +144,7 @@ def _flat_name(name: str, group: str | None) -> str:
     return f"{group}__{name}" if group else name
 
 
-def _read_item(asked: Asked, item: dict[str, Any], origin: int) -> None:
+def _read_item(asked: ClientRequest, item: dict[str, Any], origin: int) -> None:
     """One reply is several items in a row, and becomes one message."""
     kind = item.get("type", "message")
     if kind.endswith("_output"):
@@ -162,15 +160,10 @@ def _read_item(asked: Asked, item: dict[str, Any], origin: int) -> None:
         asked.messages[-1] = replace(last, content=last.content + asked.text(item["content"]))
     elif kind in ("function_call", "custom_tool_call"):
         arguments = cell_text(item["arguments"] if kind == "function_call" else {"input": item["input"]})
-        asked.messages[-1] = replace(
-            last,
-            tool_calls=(
-                *last.tool_calls,
-                ToolCall(item["call_id"], _flat_name(item["name"], item.get("namespace")), arguments),
-            ),
-        )
+        call = ToolCall(item["call_id"], _flat_name(item["name"], item.get("namespace")), arguments)
+        asked.messages[-1] = replace(last, tool_calls=(*last.tool_calls, call))
     elif kind != "reasoning":
-        asked.foreign.append(kind)
+        asked.untranslatable.append(kind)
 
 
 def _part(text: str) -> dict[str, Any]:
