@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fleetable.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from fleetable.agent.context.policy import ContextPolicy
     from fleetable.agent.loop import Agent
     from fleetable.agent.tools.function import tool
     from fleetable.agent.tools.tool import ToolError
@@ -13,27 +14,42 @@ if TYPE_CHECKING:
     from fleetable.core.errors import FleetableError, InputError, Stopped
     from fleetable.core.messages import Message
     from fleetable.core.outcomes import Ended
+    from fleetable.core.templates import Template
+    from fleetable.fleets.fleet import Fleet
     from fleetable.fleets.team import Team
     from fleetable.fleets.worlds.seat import Move, Seat
     from fleetable.fleets.worlds.stage import Stage
     from fleetable.fleets.worlds.world import World
+    from fleetable.models.providers import Provider
     from fleetable.sandbox.backend import Backend
+    from fleetable.sandbox.process import ProcessResult
+    from fleetable.sandbox.remote import RemoteSandbox
+    from fleetable.sandbox.settings import SandboxPath
+    from fleetable.scoring.scorer import Scorer
     from fleetable.scoring.trial import Score, Trial
 
 __all__ = [
     "Agent",
     "Backend",
+    "ContextPolicy",
     "Ended",
+    "Fleet",
     "FleetableError",
     "InputError",
     "Message",
     "Move",
+    "ProcessResult",
+    "Provider",
+    "RemoteSandbox",
+    "SandboxPath",
     "Score",
+    "Scorer",
     "Seat",
     "Stage",
     "Stopped",
     "Study",
     "Team",
+    "Template",
     "ToolError",
     "Trial",
     "World",
@@ -41,6 +57,14 @@ __all__ = [
 ]
 
 _HOMES = {
+    "agent.context.policy": ["ContextPolicy"],
+    "fleets.fleet": ["Fleet"],
+    "scoring.scorer": ["Scorer"],
+    "sandbox.remote": ["RemoteSandbox"],
+    "sandbox.process": ["ProcessResult"],
+    "core.templates": ["Template"],
+    "sandbox.settings": ["SandboxPath"],
+    "models.providers": ["Provider"],
     "agent.loop": ["Agent"],
     "agent.tools.function": ["tool"],
     "agent.tools.tool": ["ToolError"],

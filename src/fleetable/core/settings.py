@@ -1,15 +1,13 @@
 """The base of every section of a study file."""
 
 import re
-from collections.abc import Iterator, Mapping
-from importlib import import_module
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
 from fleetable.core.errors import InputError, shorten, suggest
-from fleetable.core.folder import is_reference
 from fleetable.core.registry import Registry
 from fleetable.core.setting_names import setting_name
 from fleetable.core.templates import CHECK
@@ -72,36 +70,15 @@ class TextFile(Settings):
         yield self.file
 
 
-class Plugin(Settings):
-    """Settings whose `kind` picks the class: a built-in, an entry point, or `file.py:function`."""
-
-    group: ClassVar[str]
-    builtin: ClassVar[Mapping[str, str]]
-    """Each kind's `module:Class`. The kind `*.py` wraps a user's function."""
-
-    kind: str
-
-    @classmethod
-    def choose(cls, data: Any) -> Self:
-        if isinstance(data, cls):
-            return data
-        data = {"kind": data} if isinstance(data, str) else data
-        kind = data.get("kind") if isinstance(data, dict) else None
-        kinds = [name for name in cls.builtin if name != "*.py"]
-        if not isinstance(kind, str):
-            raise ValueError(f"needs a `kind`: {', '.join(kinds)}, or file.py:function.")
-        target = cls.builtin.get(kind)
-        if target is None and is_reference(kind, cls.group):
-            target = cls.builtin["*.py"]
-        if target is None:
-            raise at_key("kind", f"unknown kind `{kind}`. {suggest(kind, kinds)} Your own is file.py:function.")
-        module, _, name = target.partition(":")
-        return getattr(import_module(module), name).model_validate(data)
-
-
 def at_key(key: str, problem: str) -> PydanticCustomError:
     """An error, raised by the validator of a section, about one of its keys."""
     return PydanticCustomError("at_key", "{problem}", {"key": key, "problem": problem})
+
+
+def key_at_fault(section: str, error: ValueError) -> str:
+    """The dotted key that an error from `at_key` is about, or else the section itself."""
+    context = error.context if isinstance(error, PydanticCustomError) else None
+    return f"{section}.{context['key']}" if context else section
 
 
 def first_problem(error: ValidationError) -> tuple[Location, str]:

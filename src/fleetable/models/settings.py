@@ -6,12 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from fleetable.core.errors import suggest
 from fleetable.core.hashing import digest
+from fleetable.core.registry import Registry
 from fleetable.core.secrets import Hidden, without_credentials
-from fleetable.core.setting_names import setting_name
 from fleetable.core.settings import Settings, VariableName, at_key
-from fleetable.models.providers import PROVIDERS, Provider
+from fleetable.models.providers import PROTOCOLS, PROVIDERS, Provider
 
 ANTHROPIC_MAX_TOKENS = 4096
 """The Messages API has no default, so this is sent when `max_tokens` is unset."""
@@ -71,10 +70,12 @@ class ModelSettings(Settings):
     def _known_vendor(cls, name: str) -> str:
         vendor, _, model = name.partition("/")
         if not model:
-            raise ValueError(f"should be VENDOR/MODEL, as in openai/{name}. Vendors: {', '.join(PROVIDERS)}.")
+            raise ValueError(f"should be VENDOR/MODEL, as in openai/{name}. Vendors: {', '.join(PROVIDERS.names())}.")
         if vendor not in PROVIDERS:
-            remedy = f"For any OpenAI-compatible server, write openai/{name} and set {setting_name('base_url')}."
-            raise ValueError(f"unknown vendor `{vendor}`. {suggest(vendor, PROVIDERS)} {remedy}")
+            raise ValueError(PROVIDERS.unknown(vendor))
+        provider = PROVIDERS.load(vendor)
+        if not (isinstance(provider, Provider) and provider.protocol in PROTOCOLS):
+            raise ValueError(f"the vendor `{vendor}` should be a fleetable.Provider of {', '.join(PROTOCOLS)}.")
         return name
 
     @field_validator("base_url")
@@ -105,6 +106,9 @@ class ModelSettings(Settings):
         if self.vendor == "local" and self.model_id.endswith(".gguf") and ":" not in self.model_id:
             yield self.model_id
 
+    def plugins(self) -> Iterator[tuple[Registry, str]]:
+        yield PROVIDERS, self.vendor
+
     def identity(self) -> dict[str, Any]:
         """The settings that can change a reply or its cost. Which variable holds the key can't."""
         return {key: value for key, value in self.plain().items() if key != "api_key_env"}
@@ -132,7 +136,7 @@ class ModelSettings(Settings):
 
     @property
     def provider(self) -> Provider:
-        return PROVIDERS[self.vendor]
+        return PROVIDERS.load(self.vendor)
 
     @property
     def output_limit(self) -> int | None:

@@ -1,7 +1,5 @@
-"""What a kind of sandbox must do, and the choice among the kinds."""
+"""What a kind of sandbox must do when the workspace's files are on this machine."""
 
-import shutil
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -9,16 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.outcomes import Ended
-from fleetable.core.remote import ELSEWHERE
 from fleetable.sandbox import process
 from fleetable.sandbox.process import Command, Pipes, ProcessResult
-from fleetable.sandbox.settings import AUTO, SANDBOXES, SandboxSettings
+from fleetable.sandbox.settings import SandboxSettings
 
 WORKDIR = "/workspace"
 OPT_OUT = "To run commands on this machine with no protection, set `sandbox: {kind: none}`."
+ANY_SHELL = ("/bin/sh", "-c", 'exec "$(command -v bash || echo sh)" -c "$1"', "sh")
+"""Runs a script with bash, or with sh in a small image that has no bash."""
 
 # The first byte shows that the sandbox came up. No command can fake the opposite, and so void its own trial.
 _STARTED = ("/bin/sh", "-c", 'printf "\\0"; exec "$@"', "sh")
@@ -37,7 +35,7 @@ class Backend(ABC):
     root: Path
     image: str = ""
     writable: dict[str, Path] = field(default_factory=dict)
-    """More folders, by their path inside."""
+    """Further folders that commands may write to, by their path inside."""
     workdir: str = WORKDIR
 
     @abstractmethod
@@ -49,25 +47,30 @@ class Backend(ABC):
         return
 
     async def start(self) -> None:
-        """Called before the first command, and again after files were put in from outside."""
+        """Get ready. This is called before the first command, and again after files were put in from outside."""
         return
+
+    async def set_up(self, script: str) -> ProcessResult:
+        """Run the `sandbox.setup` script, once, in a new workspace."""
+        return await self.run([*self.shell, script], self.settings.setup_seconds)
 
     async def inherit(self, other: "Backend") -> None:
         """Start from what another sandbox changed outside its folders."""
         return
 
     async def close(self, *, keep: bool) -> None:
-        """With `keep`, a later run will go on in this sandbox."""
+        """Release what the sandbox holds. With `keep`, a later run will go on in this sandbox."""
         return
 
     def inner_path(self, path: str) -> str:
-        """What commands call one of the `writable` folders, or a file in it."""
+        """The path by which commands reach one of the `writable` folders, or a file in it."""
         return path
 
     def environment(self) -> dict[str, str]:
         return {"LANG": "C.UTF-8", "TERM": "dumb", "PAGER": "cat", "PYTHONDONTWRITEBYTECODE": "1", **self.settings.env}
 
     def mounts(self) -> dict[str, Path]:
+        """The host's folders that commands may read, by their path inside."""
         return {inner: self.folder.path(outer).resolve() for inner, outer in self.settings.mounts.items()}
 
     async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> ProcessResult:
@@ -86,21 +89,3 @@ class Backend(ABC):
     def spawn(self, argv: Sequence[str]) -> AbstractAsyncContextManager[Pipes]:
         """Start a process inside and keep its pipes open. It is ended when the block is left."""
         return process.spawn(self.command(argv))
-
-
-def backend_class(settings: SandboxSettings, folder: Folder) -> type[Backend]:
-    if settings.is_isolated and (cluster := ELSEWHERE.get()):
-        return cluster.backend
-    kind = _first_installed(settings) if settings.kind == AUTO else settings.kind
-    found = SANDBOXES.load(kind, folder)
-    if not (isinstance(found, type) and issubclass(found, Backend)):
-        raise InputError(f"`sandbox.kind`: {kind} should be a subclass of fleetable.Backend.")
-    if found.program and not shutil.which(found.program):
-        raise InputError(f"This study runs commands in {kind}, which is not installed. Install it. {OPT_OUT}")
-    return found
-
-
-def _first_installed(settings: SandboxSettings) -> str:
-    if sys.platform == "linux" and not settings.image:
-        return "bubblewrap"
-    return "podman" if shutil.which("podman") and not shutil.which("docker") else "docker"

@@ -9,7 +9,7 @@ import msgspec
 from fleetable.core.hashing import digest
 from fleetable.core.outcomes import Ended
 from fleetable.sandbox import process
-from fleetable.sandbox.backend import WORKDIR, Backend
+from fleetable.sandbox.backend import ANY_SHELL, WORKDIR, Backend
 from fleetable.sandbox.process import Command, ProcessResult
 
 DEFAULT_IMAGE = "python:3.12-slim"
@@ -21,7 +21,7 @@ _CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID", "KILL")
 
 class Docker(Backend):
     program = "docker"
-    shell = ("/bin/sh", "-c", 'exec "$(command -v bash || echo sh)" -c "$1"', "sh")  # small images have no bash
+    shell = ANY_SHELL
     _holder: asyncio.subprocess.Process | None = None
     _resolved = ""
     _committed = ""

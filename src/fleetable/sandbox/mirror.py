@@ -9,13 +9,13 @@ from typing import NamedTuple
 from fleetable.sandbox.files import remove, walk
 
 MAX_BYTES = 500_000_000
-"""Of what changes at once."""
+"""The most that may travel at once."""
 
 
 class Change(NamedTuple):
     path: str
     mode: int = 0
-    """0 for what is gone."""
+    """The file's type and permissions, or 0 if it was removed."""
     mtime_ns: int = 0
     content: bytes = b""
 
@@ -26,7 +26,7 @@ class Mirror:
         self._known: dict[str, tuple[int, ...]] = {}
 
     def changes(self) -> list[Change]:
-        """Since the last call, or the last `apply`. Removals come first, and each folder before its contents."""
+        """What changed since the last call or `apply`. Removals come first, and each folder before its contents."""
         now = dict(walk(self.root)) if self.root.exists() else {}
         new = {path: info for path, info in now.items() if self._known.get(path) != _signature(info)}
         if sum(info.st_size for info in new.values()) > MAX_BYTES:
@@ -39,28 +39,40 @@ class Mirror:
         return found
 
     def apply(self, changes: list[Change]) -> None:
+        """Make the other side's changes here. They come from where an agent works, so none may leave the folder."""
         self.root.mkdir(parents=True, exist_ok=True)
-        for name, mode, mtime_ns, content in changes:
-            path = self.root / name
-            if not (stat.S_ISDIR(mode) and path.is_dir() and not path.is_symlink()):
+        root = self.root.resolve()
+        for change in changes:
+            path = root / change.path
+            if path.name == ".." or not path.parent.is_relative_to(root) or path.parent.resolve() != path.parent:
+                raise OSError(f"the path {change.path!r} leads out of its folder")
+            stays_a_folder = stat.S_ISDIR(change.mode) and path.is_dir() and not path.is_symlink()
+            if not stays_a_folder:
                 remove(path)
-            if not mode:
-                self._known.pop(name, None)
-                continue
-            if stat.S_ISLNK(mode):
-                os.symlink(content, path)
+            if change.mode:
+                _create(path, change)
+                self._known[change.path] = _signature(path.lstat())
             else:
-                path.mkdir(exist_ok=True) if stat.S_ISDIR(mode) else path.write_bytes(content)
-                path.chmod(mode & 0o777 | 0o700 * stat.S_ISDIR(mode))
-            os.utime(path, ns=(mtime_ns, mtime_ns), follow_symlinks=False)
-            self._known[name] = _signature(path.lstat())
+                self._known.pop(change.path, None)
+
+
+def _create(path: Path, change: Change) -> None:
+    if stat.S_ISLNK(change.mode):
+        os.symlink(change.content, path)
+    elif stat.S_ISDIR(change.mode):
+        path.mkdir(exist_ok=True)
+        path.chmod(change.mode & 0o777 | 0o700)
+    else:
+        path.write_bytes(change.content)
+        path.chmod(change.mode & 0o777)
+    os.utime(path, ns=(change.mtime_ns, change.mtime_ns), follow_symlinks=False)
 
 
 def _signature(info: os.stat_result) -> tuple[int, ...]:
-    """No ctime, which changes when a sandbox takes the files over."""
-    return (
-        (info.st_mode,) if stat.S_ISDIR(info.st_mode) else (info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns)
-    )
+    """What shows that a file changed. It leaves out the ctime, which changes when a sandbox takes the files over."""
+    if stat.S_ISDIR(info.st_mode):
+        return (info.st_mode,)
+    return (info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns)
 
 
 def _content(path: Path, info: os.stat_result) -> bytes:

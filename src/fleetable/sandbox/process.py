@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleetable.core.outcomes import Ended
+from fleetable.core.prompts import clip
 
 MAX_OUTPUT = 8_000_000
 _DRAIN_SECONDS = 1
 
 
 class Command(NamedTuple):
+    """A process to start on this machine."""
+
     argv: Sequence[str]
     env: Mapping[str, str] | None = None
     cwd: Path | None = None
@@ -22,6 +25,8 @@ class Command(NamedTuple):
 
 
 class ProcessResult(NamedTuple):
+    """How a process ended, and what it printed."""
+
     status: int
     output: bytes
     """Standard output and standard error, as they came."""
@@ -31,6 +36,11 @@ class ProcessResult(NamedTuple):
     @property
     def text(self) -> str:
         return self.output.decode(errors="replace")
+
+    @property
+    def summary(self) -> str:
+        """How it ended, and then both ends of its output."""
+        return f"{self.killed or f'exit status {self.status}'}\n{clip(self.text.strip(), 2000)}".strip()
 
 
 class Pipes(NamedTuple):
@@ -61,7 +71,7 @@ class _Watch(asyncio.SubprocessProtocol):
 
 
 async def run(command: Command, seconds: float, stdin: bytes = b"") -> ProcessResult:
-    """The process's whole group is ended afterwards, so nothing that it started holds the output open."""
+    """Run a process to its end. Its whole group is ended afterwards, so that no child holds the output open."""
     transport, watch = await asyncio.get_running_loop().subprocess_exec(
         _Watch,
         *command.argv,
@@ -85,11 +95,16 @@ async def run(command: Command, seconds: float, stdin: bytes = b"") -> ProcessRe
             await _within(watch.closed, _DRAIN_SECONDS)
         finally:
             transport.close()
-    killed = "" if in_time else f"timed out after {seconds:g} s"
-    if len(watch.output) > MAX_OUTPUT:
-        killed = f"wrote more than {MAX_OUTPUT:,} bytes"
+    killed = killed_because(None if in_time else seconds, len(watch.output))
     status = transport.get_returncode()
     return ProcessResult(-signal.SIGKILL if status is None or killed else status, bytes(watch.output), killed)
+
+
+def killed_because(timed_out_after: float | None, output_size: int) -> str:
+    """The limit that a process passed, in words. It is empty if there is none."""
+    if output_size > MAX_OUTPUT:
+        return f"wrote more than {MAX_OUTPUT:,} bytes"
+    return "" if timed_out_after is None else f"timed out after {timed_out_after:g} s"
 
 
 @contextlib.asynccontextmanager

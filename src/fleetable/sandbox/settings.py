@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -32,7 +32,8 @@ def _absolute(path: str) -> str:
     return str(PurePosixPath(path))
 
 
-InnerPath = Annotated[str, AfterValidator(_absolute)]
+SandboxPath = Annotated[str, AfterValidator(_absolute)]
+"""An absolute path inside a sandbox."""
 
 
 class SandboxSettings(Settings):
@@ -48,8 +49,10 @@ class SandboxSettings(Settings):
     file_mb: int = Field(default=1024, ge=1)
     processes: int = Field(default=256, ge=8)
     env: dict[str, str] = {}
-    mounts: dict[InnerPath, str] = {}
+    mounts: dict[SandboxPath, str] = {}
     """Host folders to show read-only. Like /usr, they count as part of the machine, and the lock skips them."""
+    options: dict[str, Any] = {}
+    """The settings of a kind that is a plug-in."""
 
     @model_validator(mode="before")
     @classmethod
@@ -69,6 +72,12 @@ class SandboxSettings(Settings):
             raise at_key(
                 "image", f"`{self.kind}` uses the host's programs. For an image, set `kind: docker` or `podman`."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _options_need_a_plugin(self) -> Self:
+        if self.options and (self.kind == AUTO or self.kind in SANDBOXES.builtin):
+            raise at_key("options", f"`{self.kind}` takes no options. Remove them.")
         return self
 
     @property

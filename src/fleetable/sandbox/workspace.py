@@ -15,8 +15,9 @@ from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip
 from fleetable.core.templates import render
 from fleetable.core.threads import call
-from fleetable.sandbox.backend import Backend, backend_class
+from fleetable.sandbox.backend import Backend
 from fleetable.sandbox.files import copy_into, remove
+from fleetable.sandbox.kinds import backend_class
 from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.settings import SandboxSettings
 from fleetable.sandbox.snapshots import Snapshot, Snapshots
@@ -156,7 +157,7 @@ class Workspace:
             await self._on_disk(copy_into, self.seed, self.path)
         await self._start()
         if script := render(self.settings.setup, self._row):
-            finished = await self.backend.run([*self.backend.shell, script], self.settings.setup_seconds)
+            finished = await self.backend.set_up(script)
             if finished.status:
                 problem = finished.killed or f"exit status {finished.status}"
                 raise Ended("sandbox_error", f"`sandbox.setup` failed ({problem}): {clip(finished.text.strip(), 1000)}")

@@ -45,10 +45,11 @@ class Findings(Command):
     async def score(self, trial: Trial) -> Score:
         first_at: dict[str, int] = {}
         for tokens, text in _listed(trial):
-            async with self._tried(trial, trial._state.workspace("start"), text) as (_, finished):
-                if not finished.status:
-                    name = finished.text.strip().rpartition("\n")[2] or " ".join(text.split())
-                    first_at.setdefault(shorten(name, 80), tokens)
+            async with trial.sandbox(self.folders(trial), answer=text, untouched=True) as sandbox:
+                finished = await sandbox.exec(trial.render(self.run), self.seconds)
+            if not finished.status:
+                name = finished.text.strip().rpartition("\n")[2] or " ".join(text.split())
+                first_at.setdefault(shorten(name, 80), tokens)
         ordered = sorted(first_at.items(), key=lambda entry: entry[1])
         return Score(len(ordered), as_reason([Point(at, n, name) for n, (name, at) in enumerate(ordered, 1)], "tokens"))
 

@@ -1,6 +1,6 @@
 """A swarm's branch as it stood along the way."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 import msgspec
 
@@ -14,7 +14,7 @@ LANDINGS = "landings"
 """The kind of the step in which a swarm lists its heads, each with the seconds that had passed."""
 
 
-async def landings(state: TrialState, count: int) -> AsyncIterator[tuple[float, Workspace]]:
+async def landings(state: TrialState, count: int) -> AsyncGenerator[tuple[float, Workspace], None]:
     """The start, and up to `count` landings that are evenly spread and end with the last."""
     folder = state.runtime.folder
     with state.runtime.store.connect() as connection:

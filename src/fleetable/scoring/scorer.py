@@ -14,6 +14,7 @@ from fleetable.core.settings import at_key
 from fleetable.core.threads import call
 from fleetable.core.user_code import describe_with_place
 from fleetable.journal.records import ScoreRecord
+from fleetable.scoring.curves import Point, as_reason
 from fleetable.scoring.trial import Score, Trial
 
 MAX_REASON = 4000
@@ -94,6 +95,7 @@ class Scorer(Plugin):
         try:
             score = _as_score(await call(self.score, trial))
             value = None if score.value is None else float(score.value)
+            reason = self._reason_of(score)
         except Stopped:
             raise
         except (Exception, SystemExit) as error:
@@ -101,7 +103,14 @@ class Scorer(Plugin):
         low, high = self.scale or (-math.inf, math.inf)
         if value is not None and not (math.isfinite(value) and low <= value <= high):
             return ScoreRecord(self.label, None, f"the score {value:g} is outside the range {low:g} to {high:g}")
-        return ScoreRecord(self.label, value, shorten(str(score.reason).encode(errors="replace").decode(), MAX_REASON))
+        return ScoreRecord(self.label, value, shorten(reason.encode(errors="replace").decode(), MAX_REASON))
+
+    def _reason_of(self, score: Score) -> str:
+        """The journal keeps a curve as the first lines of the reason."""
+        if not score.curve:
+            return str(score.reason)
+        points = as_reason([Point(x, y) for x, y in score.curve], self.curve or "units")
+        return f"{points}\n{score.reason}".strip()
 
     def targets(self, item: Item) -> list[str]:
         """A list of targets accepts any of them."""

@@ -1,5 +1,8 @@
 """What a scorer is given, and what it gives back."""
 
+import itertools
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,20 +11,28 @@ from typing import Any
 from fleetable.agent.transcript import TranscriptEvent, blind_transcript, fleet_events
 from fleetable.agent.trial import TrialState
 from fleetable.core.items import Row
+from fleetable.core.templates import render
+from fleetable.sandbox.workspace import Workspace
+from fleetable.scoring.landings import landings
+from fleetable.scoring.sandbox import ScoringSandbox
 
 
 @dataclass(frozen=True)
 class Score:
-    """A value of None is no score: the trial is counted as missing, with this reason."""
+    """A scorer's result. With a value of None, the trial is counted as missing, for this reason."""
 
     value: float | bool | None
     reason: str = ""
+    curve: Sequence[tuple[float, float]] = ()
+    """How the score grew during the trial, as (x, score) points. The scorer's `curve` names the unit of x."""
 
 
 class Trial:
     """One finished trial. It doesn't tell which arm it belongs to."""
 
-    def __init__(self, state: TrialState, output: str, outcome: str, task: str) -> None:
+    def __init__(
+        self, state: TrialState, output: str, outcome: str, task: str, landing: Workspace | None = None
+    ) -> None:
         self._state, self._task = state, task
         self._rival: Trial | None = None
         """For a pairwise judge, the control's trial on the same item."""
@@ -29,6 +40,9 @@ class Trial:
         self.target: Any = state.item.target
         self.output = output
         self.outcome = outcome
+        self._landing = landing
+        """The workspace to score in place of the final one."""
+        self._sandbox_numbers = itertools.count()
 
     @cached_property
     def messages(self) -> list[dict[str, Any]]:
@@ -38,7 +52,42 @@ class Trial:
     @property
     def workspace(self) -> Path | None:
         """The folder as the agents left it. None if the study has none."""
-        return self._state.scored_workspace().as_left()
+        return self._scored_workspace().as_left()
+
+    def render(self, template: str) -> str:
+        """Fill a template with the item's columns."""
+        return render(template, self.item)
+
+    @asynccontextmanager
+    async def sandbox(
+        self, files: Mapping[str, Sequence[str]] | None = None, *, answer: str | None = None, untouched: bool = False
+    ) -> AsyncIterator[ScoringSandbox]:
+        """Open a throwaway copy of the workspace, in the arm's kind of sandbox.
+
+        Args:
+            files: The study's files and folders to copy in, by the folder inside that gets them. The key "." is the
+                working folder. Any other is an absolute path, which becomes a folder that commands can write to.
+            answer: The text of the file $FLEETABLE_ANSWER, if it is not the trial's output.
+            untouched: Copy the workspace as trials start with it, and not as the agents left it.
+        """
+        folder = self._state.runtime.folder
+        sources = {
+            "" if inner == "." else inner: [folder.path(name) for name in names]
+            for inner, names in (files or {}).items()
+        }
+        workspace = self._state.workspace("start") if untouched else self._scored_workspace()
+        name = f"scoring-{workspace.name}-{next(self._sandbox_numbers)}"
+        async with workspace.throwaway(name, self.output if answer is None else answer, sources) as (own, export):
+            yield ScoringSandbox(own, export)
+
+    async def landings(self, count: int) -> AsyncIterator[tuple[float, "Trial"]]:
+        """The trial as it stood at the start of a swarm's work and at up to `count` landings, each with its seconds."""
+        async with aclosing(landings(self._state, count)) as checkouts:
+            async for seconds, checkout in checkouts:
+                yield seconds, Trial(self._state, self.output, self.outcome, self._task, checkout)
+
+    def _scored_workspace(self) -> Workspace:
+        return self._landing or self._state.scored_workspace()
 
     @cached_property
     def _agents(self) -> dict[str, list[TranscriptEvent]]:

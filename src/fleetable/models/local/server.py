@@ -37,7 +37,7 @@ def _start(path: Path, name: str, key: str) -> Any:
     params.hostnames = ["127.0.0.1"]
     params.port = 0
     params.api_keys = [key]  # by default it has none, and answers any origin
-    params.n_parallel = PROVIDERS["local"].calls_at_once or 1
+    params.n_parallel = PROVIDERS.load("local").calls_at_once or 1
     params.n_ctx = CONTEXT * params.n_parallel
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = min(cores, 16)
