@@ -15,8 +15,8 @@ FUNCTIONS = Registry("function", "fleetable.nothing")
 
 
 async def repeats_its_tool(seen):
-    last = seen.messages[-1]
-    return last["content"] if last["role"] == "tool" else Say(calls=[("look_up", {})])
+    role, text = seen.turns[-1]
+    return text if role == "tool" else Say(calls=[("look_up", {})])
 
 
 @pytest.fixture
