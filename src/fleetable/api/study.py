@@ -53,8 +53,8 @@ class Study:
 
         return Reward(Design(self.path, [CONTROL]), scorer)
 
-    def freeze(self) -> dict[str, Any]:
-        """Accept changed inputs as a new version."""
-        from fleetable.study.run.status import freeze
+    def freeze(self, *, upgrade: bool = False) -> dict[str, Any]:
+        """Accept changed inputs as a new version. With `upgrade`, also move to the latest prompts and built-in tools."""
+        from fleetable.study.run.freeze import freeze
 
-        return freeze(Design(self.path))
+        return freeze(self.path, upgrade=upgrade)

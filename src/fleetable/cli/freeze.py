@@ -1,5 +1,7 @@
 """`fleetable freeze` accepts a study's changed inputs as a new version."""
 
+from typing import Annotated
+
 import typer
 
 from fleetable.cli.shared import output
@@ -9,16 +11,28 @@ app = typer.Typer()
 
 
 @app.command()
-def freeze(study: StudyPath, as_json: Json = False) -> None:
+def freeze(
+    study: StudyPath,
+    upgrade: Annotated[
+        bool,
+        typer.Option(
+            "--upgrade",
+            help="Also move to the latest prompts and built-in tools. Only trials that they would change run again.",
+        ),
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Accept changed inputs as a new version. Old results stay."""
-    from fleetable.study.run import status
-    from fleetable.study.spec.design import Design
+    from fleetable.study.run.freeze import freeze
 
-    found = status.freeze(Design(study))
+    found = freeze(study, upgrade=upgrade)
     if as_json:
-        return output.say_json(found)
-    output.say(
-        f"Frozen as version {found['version'][:8]}." + "".join(f"\n  - {change}" for change in found["changes"]) + "\n"
-    )
+        output.say_json(found)
+        return
+    lines = [f"Frozen as version {found['version'][:8]}.", *(f"  - {change}" for change in found["changes"])]
+    prompts = found["prompts"]
+    if prompts["version"] < prompts["latest"]:
+        lines.append(f"It keeps prompt version {prompts['version']}. --upgrade moves it to {prompts['latest']}.")
+    output.say("\n".join(lines) + "\n")
     rows = [[name, *(f"{arm[key]:,}" for key in ("reuse", "rescore", "run"))] for name, arm in found["arms"].items()]
-    return output.say_table("", ["arm", "trials reused", "to rescore", "to run"], rows)
+    output.say_table("", ["arm", "trials reused", "to rescore", "to run"], rows)

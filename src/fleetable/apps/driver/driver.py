@@ -4,7 +4,6 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from fleetable.study.run import runner
 from fleetable.study.run.plan import reading
 from fleetable.study.run.status import status
 from fleetable.study.spec import lock
-from fleetable.study.spec.arms import CONTROL, Arm, arm_files, load_arm
+from fleetable.study.spec.arms import CONTROL, Arm, arm_files
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design, find_study
 
@@ -112,9 +111,7 @@ class Driver:
     ) -> None:
         """Lost trials run again. `budget` can lower the study's own caps, and never raises them."""
         design = await call(self.design, arm, holdout=holdout)
-        limits = design.settings.limits
-        caps = asdict(Budget.of(limits).scope(budget))
-        design.settings = design.settings.model_copy(update={"limits": limits.model_copy(update=caps)})
+        design = design.with_budget(design.budget.scope(budget))
         await runner.run(design, design.select([arm]), runner.RunOptions(retry=True, watch=watch))
 
     def spent(self) -> Cost:
@@ -181,7 +178,7 @@ def brief(comparison: dict[str, Any]) -> dict[str, Any]:
 
 def _admit(design: Design, name: str, draft: Path) -> None:
     def load(folder: Folder) -> Arm:
-        return load_arm(name, draft, design.settings, design.file, folder)
+        return design.read_arm(name, draft, folder)
 
     if len(design.arms) >= MAX_ARMS:
         raise InputError(f"The study has {MAX_ARMS:,} arms, which is the limit.")

@@ -3,12 +3,13 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fleetable.apps.grow import growth, outputs
 from fleetable.apps.grow.contest import FIRST_RERUN
-from fleetable.apps.grow.split import narrowed, split
+from fleetable.apps.grow.split import split
 from fleetable.apps.grow.versions import read_versions
 from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
@@ -28,9 +29,8 @@ _TESTS = "harness tests"
 
 def load(path: Path, caps: dict[str, Any], arms: Sequence[str] = (CONTROL,)) -> Design:
     """`caps` stand in for the study's own `limits.usd` and `limits.tokens`."""
-    design = Design(path, arms)
-    design.settings = design.settings.model_copy(update={"limits": design.settings.limits.model_copy(update=caps)})
-    return design
+    design = Design.load(path, arms)
+    return design.with_budget(replace(design.budget, **caps))
 
 
 async def grow_and_test(design: Design, plan: growth.GrowthPlan, sizes: Sequence[str] = ()) -> None:
@@ -38,9 +38,8 @@ async def grow_and_test(design: Design, plan: growth.GrowthPlan, sizes: Sequence
     await growth.grow(design, plan)
     outputs.write_sizes(design, sizes)
     names = [outputs.ARM, *(outputs.size_arms(model)[1] for model in sizes)]
-    limits = design.settings.limits
-    design = load(design.file.path, {"usd": limits.usd, "tokens": limits.tokens}, names)
-    view = narrowed(design, split(design).test, design.select(names), holdout=True)
+    design = Design.load(design.file.path, names).with_budget(design.budget)
+    view = design.narrowed(split(design).test, design.select(names), holdout=True)
     arms = {name: arm.id for name, arm in view.arms.items()}
     known = _test_of(design)
     if known and arms.items() <= known["identities"].items() and not known["lost"]:

@@ -1,11 +1,10 @@
 """Growing a harness (arXiv 2609.26760): trace failures, let an optimiser edit, and keep what passes the gate."""
 
-import asyncio
 import logging
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.resources import files
@@ -28,12 +27,12 @@ from fleetable.core.hashing import digest
 from fleetable.core.messages import as_text
 from fleetable.core.prompts import clip
 from fleetable.fleets.harness.fleet import Harness, read_harness
-from fleetable.journal.budget import Budget
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.ask import Answer
-from fleetable.runtime.runtime import Runtime, open_runtime
+from fleetable.runtime.runtime import Runtime
 from fleetable.study.run import preflight
-from fleetable.study.run.runner import TICK_SECONDS, Progress
+from fleetable.study.run.progress import Watcher
+from fleetable.study.run.trial_runner import open_runner
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
@@ -54,7 +53,7 @@ class GrowthPlan:
     window: int = 8
     breaks: int = 0
     start: Path | None = None
-    watch: Callable[[Progress], None] | None = None
+    watch: Watcher | None = None
 
 
 async def grow(design: Design, plan: GrowthPlan) -> None:
@@ -69,30 +68,21 @@ async def roll_back(design: Design, number: int) -> None:
 
 
 def basis_of(design: Design) -> str:
-    return digest(lock.verify(design, create=True).version, design.arms[CONTROL].id)
+    """The digest of all that a version's figures depend on, apart from its source."""
+    parts: list[object] = [lock.verify(design, create=True).version, design.arms[CONTROL].id]
+    if design.prompts > 1:
+        parts.append(design.prompts)
+    return digest(*parts)
 
 
 @asynccontextmanager
-async def _opened(design: Design, watch: Callable[[Progress], None] | None) -> AsyncIterator["Growth"]:
-    limits, progress = design.settings.limits, Progress()
-    async with open_runtime(design.folder, Budget.of(limits)) as runtime:
-        if not (held := runtime.store.try_lock("grow")):
+async def _opened(design: Design, watch: Watcher | None) -> AsyncIterator["Growth"]:
+    async with open_runner(design, watch) as runner:
+        held = runner.runtime.store.try_lock("grow")
+        if not held:
             raise Stopped("Another process is growing this study's harness. When it ends, the same command goes on.")
-        runtime.cleanup.callback(held.release)
-
-        def report() -> None:
-            progress.spent = runtime.ledger.spent
-            if watch:
-                watch(progress)
-
-        async def keep_reporting() -> None:
-            while True:
-                await asyncio.sleep(TICK_SECONDS)
-                report()
-
-        runtime.cleanup.callback(report)
-        runtime.cleanup.callback(asyncio.create_task(keep_reporting()).cancel)
-        yield Growth(runtime, design, Trials(runtime, design, progress))
+        runner.runtime.cleanup.callback(held.release)
+        yield Growth(runner.runtime, design, Trials(runner))
 
 
 class Growth:

@@ -1,6 +1,5 @@
 """Train, gate and test items. A cluster stays whole."""
 
-import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,6 @@ from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
 from fleetable.core.items import Item
 from fleetable.study.run.plan import reading
-from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
 
 TEST_SHARE = 1 / 6
@@ -41,13 +39,6 @@ def split(design: Design) -> Split:
             f"a harness grows on three sets of items, and there are {counts}. Add items.", design.file.path
         )
     return Split(train, gate, test)
-
-
-def narrowed(design: Design, items: Sequence[Item], arms: Sequence[Arm], *, holdout: bool) -> Design:
-    """The study as if it had only these items and arms."""
-    view = copy.copy(design)
-    view.items, view.arms, view.holdout = list(items), {arm.name: arm for arm in arms}, holdout
-    return view
 
 
 def unit(item: Item) -> str:

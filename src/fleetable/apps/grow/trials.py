@@ -1,9 +1,8 @@
 """Versions of a harness on chosen items. They are trials like any other, so none is paid for twice."""
 
-import asyncio
 import math
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -12,22 +11,20 @@ import msgspec
 from fleetable.agent.transcript import read_events
 from fleetable.agent.trial import OUTSIDE
 from fleetable.apps.grow.versions import Figures
-from fleetable.core.errors import FleetableError, Stopped
+from fleetable.core.errors import Stopped
 from fleetable.core.files import write_whole
 from fleetable.core.hashing import digest
 from fleetable.core.items import Item
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import LOST
-from fleetable.core.tasks import gather
 from fleetable.core.yamlfile import read_yaml, write_yaml
 from fleetable.fleets.harness.fleet import TRACE, Harness, Trace
-from fleetable.journal.records import TrialRecord, read_scores, read_steps, read_trial, reopen, set_lost_aside
-from fleetable.runtime.runtime import Runtime
-from fleetable.study.run.execute import DIVERGED, execute
+from fleetable.journal.records import TrialRecord, read_scores, read_steps, read_trial, set_lost_aside
+from fleetable.study.run.execute import Ending
 from fleetable.study.run.plan import Job
-from fleetable.study.run.preflight import clear_workspaces
-from fleetable.study.run.runner import TICK_SECONDS, Progress
-from fleetable.study.spec.arms import CONTROL, Arm, arm_files, load_arm
+from fleetable.study.run.trial_runner import TrialRunner
+from fleetable.study.run.upgrade import carry_over
+from fleetable.study.spec.arms import CONTROL, Arm, arm_files
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.settings import ArmNotes
 
@@ -47,7 +44,7 @@ class Result(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """In money, or failing that in tokens or calls."""
+        """The trial's cost in money, or failing that in tokens or calls."""
         return self.record.usd or (self.record.usage.total if self.record.usage else self.record.calls)
 
 
@@ -68,43 +65,35 @@ def with_harness(design: Design, file: str) -> dict[str, Any]:
 
 
 class Trials:
-    def __init__(self, runtime: Runtime, design: Design, progress: Progress) -> None:
-        self._runtime, self._design, self._progress = runtime, design, progress
+    """Gives the results of a harness's versions, and has the study's trial runner run those that are missing."""
+
+    def __init__(self, runner: TrialRunner) -> None:
+        self._runner = runner
+        self._runtime = runner.runtime
+        self._design = runner.design
         self._results: dict[str, Result] = {}
 
     def arm(self, source: str) -> Arm:
-        """It has the identity that the study's own arm will have with this source, and so hands its trials on."""
+        """An arm for this source. It has the identity that the study's own arm will have, so its trials are reused."""
         design = self._design
         path = design.folder.state / "grow" / f"{digest(source)}.py"
         write_whole(path, source)
-        write_yaml(path.with_suffix(".yaml"), with_harness(design, name := str(path)))
-        arm = load_arm(ARM, path.with_suffix(".yaml"), design.settings, design.file, design.folder)
-        arm.identity["fleet"]["file"], arm.identity["files"][FILE] = FILE, arm.identity["files"].pop(name)
-        arm.id = digest(arm.identity)
-        return arm
+        write_yaml(path.with_suffix(".yaml"), with_harness(design, str(path)))
+        arm = design.read_arm(ARM, path.with_suffix(".yaml"))
+        fleet = arm.identity["fleet"] | {"file": FILE}
+        files = {FILE if name == str(path) else name: content for name, content in arm.identity["files"].items()}
+        return replace(arm, identity=arm.identity | {"fleet": fleet, "files": files})
 
     async def run(self, arm: Arm, items: Sequence[Item], epoch: int = 0) -> list[Result]:
-        trials = {self._design.trial_id(arm, item, epoch): item for item in items}
-        missing = [trial for trial in trials if trial not in self._results]
-        self._progress.total += len(missing)
-        waiting = iter(missing)
-
-        async def work() -> None:
-            try:
-                for trial in waiting:
-                    self._results[trial] = await self._one(Job(arm, trials[trial], epoch, trial, (), None))
-                    self._progress.done += 1
-            except FleetableError as error:
-                self._runtime.ledger.stop(error)
-                raise
-
-        if missing:
-            async with self._holding(arm):
-                await gather([work() for _ in range(min(len(missing), self._design.settings.limits.concurrency))])
-        return [self._results[trial] for trial in trials]
+        """Only the metric scores these trials."""
+        design = self._design
+        jobs = [Job(arm, item, epoch, design.trial_id(arm, item, epoch), [design.metric]) for item in items]
+        if unread := [job for job in jobs if job.trial not in self._results]:
+            await self._runner.holding([arm], lambda _: self._complete(arm, unread))
+        return [self._results[job.trial] for job in jobs]
 
     def replies(self, result: Result) -> dict[str, list[Message]]:
-        """All that the model and the tools said, by agent."""
+        """All that the model and the tools said in a trial, by agent."""
         with self._runtime.store.connect() as connection:
             agents = read_events(connection, result.record.id)
         return {
@@ -113,49 +102,52 @@ class Trials:
             if not name.startswith(OUTSIDE)
         }
 
-    @asynccontextmanager
-    async def _holding(self, arm: Arm) -> AsyncIterator[None]:
-        """`run` may be at the same trials just now."""
-        while not (lock := self._runtime.store.try_lock(name := f"arm-{arm.id}")):
-            await asyncio.sleep(TICK_SECONDS)
-        try:
-            async with self._runtime.writer.leasing([name], self._runtime.ledger.id):
-                yield
-        finally:
-            lock.release()
-
-    async def _one(self, job: Job) -> Result:
-        runtime, found = self._runtime, self._read(job)
-        if found and found.merit is not None:
-            return found
-        if found and found.record.outcome in LOST:
-            if diverged := found.record.error.startswith(DIVERGED):
-                clear_workspaces(self._design, job.trial)
-            await runtime.writer.call(lambda db: reopen(db, [job.trial], whole=diverged))
-        elif found:  # its scorer failed, or had not yet run
-            await runtime.writer.call(lambda db: set_lost_aside(db, [job.trial]))
-        job = job._replace(scorers=[self._design.metric])
-        await execute(runtime, self._design, job, self._progress.live, has_steps=True)
-        await runtime.writer.commit()
-        result = self._read(job)
-        assert result
-        if result.record.outcome in _OUTAGES:
-            raise Stopped(f"{result.record.outcome}: {result.record.error}\nFix that, and the same command goes on.")
-        return result
+    async def _complete(self, arm: Arm, jobs: list[Job]) -> None:
+        await carry_over(self._runtime, self._design, arm, jobs)
+        to_run, lost, unscored = [], [], []
+        for job in jobs:
+            found = self._read(job)
+            if found is None:
+                to_run.append(job)
+            elif found.merit is not None:
+                self._results[job.trial] = found
+            elif found.record.outcome in LOST:
+                lost.append(job)
+            else:  # its scorer failed, or has not run yet
+                unscored.append(job._replace(outcome=found.record.outcome))
+        to_run += lost + unscored
+        if not to_run:
+            return
+        await self._runner.reopen(job.trial for job in lost)
+        await self._runtime.writer.call(lambda connection: set_lost_aside(connection, [job.trial for job in unscored]))
+        await self._runner.run(iter(to_run), len(to_run), _stop_at_an_outage)
+        await self._runtime.writer.commit()
+        for job in to_run:
+            result = self._read(job)
+            assert result
+            self._results[job.trial] = result
 
     def _read(self, job: Job) -> Result | None:
         metric = self._design.metric
         with self._runtime.store.connect() as connection:
-            if not (record := read_trial(connection, job.trial)):
+            record = read_trial(connection, job.trial)
+            if record is None:
                 return None
             scored = read_scores(connection, job.trial).get(self._design.scorer_key(metric, job.item))
             traces = [step.result for step in read_steps(connection, job.trial) if step.kind == TRACE]
-        trace, sign = msgspec.json.decode(traces[0], type=Trace) if traces else Trace(), sign_of(self._design)
+        trace = msgspec.json.decode(traces[0], type=Trace) if traces else Trace()
+        sign = sign_of(self._design)
         if trace.fault == "crash":
-            return Result(record, trace, metric.scale and metric.scale[sign < 0], -math.inf, record.error)
+            worst = min(metric.scale, key=lambda end: sign * end) if metric.scale else None
+            return Result(record, trace, worst, -math.inf, record.error)
         if scored is None or scored.value is None:
             return Result(record, trace, None, None, scored.reason if scored else record.error)
         return Result(record, trace, scored.value, sign * scored.value, scored.reason)
+
+
+def _stop_at_an_outage(job: Job, ending: Ending) -> None:
+    if ending.outcome in _OUTAGES:
+        raise Stopped(f"{ending.outcome}: {ending.error}\nFix that, and the same command goes on.")
 
 
 def sign_of(design: Design) -> int:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from fleetable.agent.transcript import read_conversations
 from fleetable.apps.grow.cheats import normal
 from fleetable.apps.grow.optimiser import ask_once
-from fleetable.apps.grow.split import narrowed, unit
+from fleetable.apps.grow.split import unit
 from fleetable.apps.grow.trials import like, sign_of
 from fleetable.core.errors import InputError, shorten, suggest
 from fleetable.core.files import read_text, write_whole
@@ -22,7 +22,6 @@ from fleetable.core.messages import as_task, as_text
 from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.yamlfile import read_yaml, write_yaml
-from fleetable.journal.budget import Budget
 from fleetable.journal.records import TrialRecord
 from fleetable.knowledge import resolver
 from fleetable.knowledge.lint import MAX_NAME, is_name, lint
@@ -30,12 +29,12 @@ from fleetable.knowledge.skills import MANIFEST, load_library, read_library
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.ask import Answer, Question, object_schema, read_proposal
 from fleetable.runtime.prices import check_prices
-from fleetable.runtime.runtime import open_runtime
 from fleetable.sandbox.workspace import Workspace
 from fleetable.study.analysis.compare import Analysis, Comparison
 from fleetable.study.analysis.results import current_trials
-from fleetable.study.run import runner
 from fleetable.study.run.plan import reading
+from fleetable.study.run.runner import RunOptions, run
+from fleetable.study.run.trial_runner import open_runner
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
@@ -95,12 +94,12 @@ async def make_skill(
         transcript = "\n\n".join(map(as_text, read_conversations(connection, record.id).values()))
     wording = _WORDING[any(getattr(source, "name", "") == "bash" for source in arm.settings.tools)]
     found: dict[str, Any] = {"item": item.id, "trial": record.id, "skill": None, "faults": []}
-    limits, feedback = design.settings.limits, ""
-    async with open_runtime(design.folder, Budget.of(limits)) as runtime:
+    feedback = ""
+    async with open_runner(design) as runner:
         for attempt in range(ATTEMPTS):
             text = prompt("grow/skill", transcript=clip(transcript, TRANSCRIPT), faults=feedback, **wording)
             question = Question(text, lambda reply: read_proposal(reply, Draft), _SCHEMA)
-            answer = await ask_once(runtime, model, question, attempt)
+            answer = await ask_once(runner.runtime, model, question, attempt)
             with tempfile.TemporaryDirectory(prefix="skill-", dir=design.folder.state) as scratch:
                 draft, found["faults"] = await _try(design, arm, item, answer, name, Path(scratch))
                 if draft and not found["faults"]:
@@ -111,15 +110,15 @@ async def make_skill(
     return found
 
 
-async def compare_on_others(path: Path, arm: str, item_id: str, options: runner.RunOptions) -> Comparison:
+async def compare_on_others(path: Path, arm: str, item_id: str, options: RunOptions) -> Comparison:
     """On the holdout if there is one, and otherwise without the skill's own item and its cluster."""
     design = Design(path, [arm])
     own = next(item for item in design.items if item.id == item_id)
     held = [item for item in design.all_items if item.held_out]
     if not (items := held or [item for item in design.items if unit(item) != unit(own)]):
         raise InputError("a skill is tested on other items, and the study has none.", design.file.path)
-    view = narrowed(design, items, design.select([arm]), holdout=bool(held))
-    await runner.run(view, view.select([]), options)
+    view = design.narrowed(items, design.select([arm]), holdout=bool(held))
+    await run(view, view.select([]), options)
     return Analysis(view).comparison
 
 

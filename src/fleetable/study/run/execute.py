@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import msgspec
 
-from fleetable.agent.trial import TrialState
+from fleetable.agent.trial import TrialState, workspaces_of
 from fleetable.core.errors import FleetableError, describe
 from fleetable.core.messages import as_task
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.fleets.team import run_fleet
+from fleetable.journal.provenance import put_provenance
 from fleetable.journal.records import TrialRecord, put_score, put_trial, read_trial
 from fleetable.journal.steps import Diverged, TrialLog
 from fleetable.runtime.jobs import new_job, open_job
 from fleetable.runtime.runtime import Runtime
+from fleetable.sandbox.files import remove
 from fleetable.scoring.trial import Trial
 from fleetable.study.run.plan import Job
 from fleetable.study.run.stop_on import watched
@@ -21,7 +23,8 @@ from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
 
-DIVERGED = "The trial can't go on from its journal"
+_DIVERGED = "The trial can't go on from its journal"
+"""Starts the stored error of such a trial. Journals hold no other mark of it, so this text must not change."""
 
 
 class Ending(NamedTuple):
@@ -30,6 +33,15 @@ class Ending(NamedTuple):
     output: str
     seconds: float = 0
     scores: dict[str, float | None] = {}
+
+
+def has_diverged(record: TrialRecord) -> bool:
+    """Whether a trial was lost because its code asked for other steps than the recorded ones."""
+    return record.outcome == "harness_error" and record.error.startswith(_DIVERGED)
+
+
+def clear_workspaces(design: Design, trial: str) -> None:
+    remove(workspaces_of(design.folder.state, trial))
 
 
 async def play(state: TrialState, job: Job) -> Ending:
@@ -55,11 +67,14 @@ async def play(state: TrialState, job: Job) -> Ending:
 async def execute(
     runtime: Runtime, design: Design, job: Job, live: dict[str, TrialState], *, has_steps: bool
 ) -> Ending:
+    """Run a trial, or take it up from its recorded steps, and score it. It is listed in `live` meanwhile."""
     log, record = new_job(runtime, job.trial), None
     if has_steps or job.outcome:
         log = open_job(runtime, job.trial, retry=False)
         with runtime.store.connect() as connection:
             record = read_trial(connection, job.trial)
+    if not log.recorded and not record:
+        put_provenance(runtime.writer, job.trial, job.arm.id, design.provenance(job.arm))
     state, ended = TrialState(runtime, log, job.arm.settings, job.item), False
     live[job.trial] = state
     try:
@@ -110,16 +125,33 @@ async def _run(state: TrialState, design: Design, job: Job) -> Ending:
     try:
         ending = await play(state, job)
     except Diverged as divergence:
-        ending = Ending(
-            "harness_error", f"{DIVERGED}: {divergence}. Code in a fleet must do the same on every run.", ""
-        )
-    tally = state.tally
-    counts = {**tally.counts, **state.accounts, **{f"tokens:{role}": tokens for role, tokens in tally.by_role.items()}}
-    counts["wall_ms"] = round((time.monotonic() - started) * 1000)
-    tokens = msgspec.structs.astuple(tally.spend.usage) if tally.spend.usage else (None,) * 5
-    identity = (job.trial, job.arm.id, design.item_key(job.arm, job.item), job.item.id, job.epoch)
-    accounts = (tally.spend.calls, *tokens, tally.spend.usd, ending.seconds, time.time(), msgspec.json.encode(counts))
-    put_trial(
-        state.runtime.writer, TrialRecord._make((*identity, ending.outcome, ending.error, *accounts, ending.output))
-    )
+        error = f"{_DIVERGED}: {divergence}. Code in a fleet must do the same on every run."
+        ending = Ending("harness_error", error, "")
+    put_trial(state.runtime.writer, _record_of(state, design, job, ending, time.monotonic() - started))
     return ending
+
+
+def _record_of(state: TrialState, design: Design, job: Job, ending: Ending, wall_seconds: float) -> TrialRecord:
+    tally, usage = state.tally, state.tally.spend.usage
+    counts = {**tally.counts, **state.accounts, **{f"tokens:{role}": tokens for role, tokens in tally.by_role.items()}}
+    counts["wall_ms"] = round(wall_seconds * 1000)
+    return TrialRecord(
+        id=job.trial,
+        arm=job.arm.id,
+        item_key=design.item_key(job.arm, job.item),
+        item=job.item.id,
+        epoch=job.epoch,
+        outcome=ending.outcome,
+        error=ending.error,
+        calls=tally.spend.calls,
+        input_tokens=usage.input if usage else None,
+        cached_tokens=usage.cached if usage else None,
+        cache_write_tokens=usage.cache_write if usage else None,
+        output_tokens=usage.output if usage else None,
+        reasoning_tokens=usage.reasoning if usage else None,
+        usd=tally.spend.usd,
+        seconds=ending.seconds,
+        finished=time.time(),
+        counts=msgspec.json.encode(counts),
+        output=ending.output,
+    )

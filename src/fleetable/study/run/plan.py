@@ -1,7 +1,7 @@
 """What the journal already holds of a study, and so what is left to do."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,12 +18,14 @@ from fleetable.study.spec.design import Design
 
 
 class Job(NamedTuple):
+    """One trial to run, or only to score."""
+
     arm: Arm
     item: Item
     epoch: int
     trial: str
-    scorers: Sequence[Scorer]
-    outcome: str | None
+    scorers: Sequence[Scorer] = ()
+    outcome: str | None = None
     """Set when the trial has ended, and only its scores are missing."""
 
 
@@ -33,7 +35,7 @@ class ArmPlan:
     recorded: dict[str, tuple[str, frozenset[str]]]
     """Each ended trial's outcome, and the scorers that have seen it."""
     again: bool = False
-    """Score again what has a score. Not in a sandbox, where a container's own changes are gone by now."""
+    """Whether scored trials are scored again. Scorers in a sandbox are not: a container's own changes are gone."""
     to_run: int = 0
     to_score: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)
@@ -65,30 +67,40 @@ def plan_arm(design: Design, arm: Arm, connection: Connection, *, again: bool = 
                 plan.to_run += 1
                 continue
             plan.outcomes[job.outcome] += 1
-            plan.to_score += bool(job.scorers)
+            if job.scorers:
+                plan.to_score += 1
             if job.outcome in LOST:
                 plan.lost[job.trial] = job.outcome
     return plan
 
 
+def trials_of(design: Design, arm: Arm, items: Iterable[Item]) -> Iterator[Job]:
+    """An arm's trials on these items, whatever the journal holds of them."""
+    for item in items:
+        for epoch in range(design.settings.epochs):
+            yield Job(arm, item, epoch, design.trial_id(arm, item, epoch))
+
+
 def jobs_of(design: Design, plan: ArmPlan, item: Item) -> Iterator[Job]:
+    """Each epoch of an item, with the scorers that have yet to see it."""
     for epoch in range(design.settings.epochs):
         trial = design.trial_id(plan.arm, item, epoch)
-        outcome, seen = plan.recorded.get(trial, (None, ()))
-        scorers = design.settings.scorers
-        if outcome:
-            scorers = (
-                []
-                if outcome in LOST
-                else [
-                    s for s in scorers if (plan.again and not s.needs_sandbox) or design.scorer_key(s, item) not in seen
-                ]
-            )
+        outcome, scored = plan.recorded.get(trial, (None, ()))
+        if outcome is None:
+            scorers = design.settings.scorers
+        elif outcome in LOST:
+            scorers = []
+        else:
+            scorers = [
+                scorer
+                for scorer in design.settings.scorers
+                if (plan.again and not scorer.needs_sandbox) or design.scorer_key(scorer, item) not in scored
+            ]
         yield Job(plan.arm, item, epoch, trial, scorers, outcome)
 
 
 def interleaved(design: Design, plans: Sequence[ArmPlan]) -> Iterator[Job]:
-    """Item by item, with the arms taking turns to go first, so that drift and an early stop hit all alike."""
+    """The jobs, item by item. The arms take turns to go first, so that drift and an early stop hit all alike."""
     for index, item in enumerate(design.items):
         first = index % len(plans)
         for jobs in zip(*(jobs_of(design, plan, item) for plan in [*plans[first:], *plans[:first]]), strict=True):

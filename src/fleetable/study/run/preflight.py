@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from fleetable.agent.trial import workspaces_of
 from fleetable.core.errors import InputError
 from fleetable.core.items import Row
 from fleetable.core.outcomes import Ended
@@ -15,7 +14,6 @@ from fleetable.models.model import ASSUMED_OUTPUT
 from fleetable.runtime import prices
 from fleetable.runtime.runtime import Runtime
 from fleetable.sandbox.backend import OPT_OUT
-from fleetable.sandbox.files import remove
 from fleetable.sandbox.workspace import Workspace
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
@@ -41,7 +39,7 @@ def check_prices(design: Design, arms: Sequence[Arm]) -> None:
 
 
 async def open_services(runtime: Runtime, design: Design, arms: Sequence[Arm]) -> None:
-    """Find the keys, load local models and try the sandbox."""
+    """Find the API keys, load local models and try the sandbox."""
     for arm in arms:
         settings = arm.settings
         if any(part.needs_sandbox for part in settings.parts()):
@@ -62,7 +60,3 @@ async def _try_sandbox(design: Design, arm: Arm) -> None:
             raise InputError(f"The sandbox doesn't work here: {end.detail}\nSee docs/sandboxes.md. {OPT_OUT}") from None
         finally:
             await workspace.discard()
-
-
-def clear_workspaces(design: Design, trial: str) -> None:
-    remove(workspaces_of(design.folder.state, trial))

@@ -1,61 +1,116 @@
 """Run trials again from the journal, with no model and no tool, to check that the code still does what it did."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from fleetable.agent.trial import SCORING, TrialState
+from fleetable.core.errors import FleetableError
+from fleetable.core.prompts import using_prompts
 from fleetable.journal.budget import Budget
 from fleetable.journal.records import TrialRecord, arms_tried, read_recorded, read_trials
-from fleetable.journal.steps import Diverged, TrialLog
+from fleetable.journal.steps import Diverged, Step, TrialLog
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.study.run.execute import play
 from fleetable.study.run.plan import Job
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
 
+_Steps = dict[tuple[str, int], Step]
+
+
+class Difference(NamedTuple):
+    """Where a replay parts from the record. If every step matches, it has no agent and no step."""
+
+    agent: str | None
+    step: int | None
+    problem: str
+
 
 async def replay(design: Design, arms: Sequence[Arm]) -> dict[str, Any]:
-    """The lock is not checked: the point is to see where edited code or settings part from the record."""
+    """Give what `replay --json` prints. The lock is not checked: the point is to see what an edit changes."""
     design.check(arms)
     items = {item.id: item for item in design.items}
     replayed, differences = 0, []
-    async with open_runtime(design.folder, Budget(tokens=0)) as runtime:  # a replay calls no model
-        with runtime.store.connect() as connection:
+    with using_prompts(design.prompts):
+        async with open_runtime(design.folder, Budget(tokens=0)) as runtime:  # a replay calls no model
             for arm in arms:
-                for record in _latest(connection, design, arm):
+                with runtime.store.connect() as connection:
+                    records = _latest(connection, design, arm)
+                for record in records:
                     replayed += 1
-                    job = Job(arm, items[record.item], record.epoch, record.id, (), None)
-                    if difference := await _difference(runtime, connection, job, record):
-                        differences.append({"arm": arm.name, "item": record.item, "epoch": record.epoch, **difference})
+                    job = Job(arm, items[record.item], record.epoch, record.id)
+                    if difference := await replay_ended(runtime, job, record):
+                        place = {"arm": arm.name, "item": record.item, "epoch": record.epoch}
+                        differences.append(place | difference._asdict())
     return {"replayed": replayed, "same": replayed - len(differences), "differences": differences}
+
+
+async def replay_ended(runtime: Runtime, job: Job, record: TrialRecord) -> Difference | None:
+    """Replay a trial that has ended. It must ask for the same steps, and end in the same way."""
+    log = TrialLog(job.trial, None, _fleet_steps(runtime, job))
+    try:
+        ending = await play(TrialState(runtime, log, job.arm.settings, job.item), job)
+        if left := _completed(log.recorded):
+            raise Diverged(min(left, key=lambda step: step.started), "is in the journal, but was not asked for")
+    except Diverged as divergence:
+        return Difference(divergence.step.agent, divergence.step.seq, str(divergence))
+    if ending.outcome != record.outcome:
+        return Difference(None, None, f"all steps match, but it ends {ending.outcome}, not {record.outcome}")
+    if ending.output != record.output:
+        return Difference(None, None, "all steps match, but the answer differs")
+    return None
+
+
+async def can_go_on(runtime: Runtime, job: Job) -> bool:
+    """Whether a trial that has not ended still asks for every step that it has recorded."""
+    log = _UnfinishedLog(job.trial, _fleet_steps(runtime, job))
+    with suppress(Diverged):  # either an agent came to the end of its steps, or the log has kept the difference
+        await play(TrialState(runtime, log, job.arm.settings, job.item), job)
+    return log.interruption is None and not _completed(log.recorded)
+
+
+class _UnfinishedLog(TrialLog):
+    """An agent that comes to the end of its recorded steps does not interrupt the others, so all are checked."""
+
+    def __init__(self, trial: str, recorded: _Steps) -> None:
+        self._steps = dict(recorded)
+        super().__init__(trial, None, recorded)
+
+    @property
+    def interruption(self) -> FleetableError | Diverged | None:
+        return self._interruption
+
+    @interruption.setter
+    def interruption(self, error: FleetableError | Diverged | None) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
+        self._interruption = None if isinstance(error, Diverged) and self._is_next(error.step) else error
+
+    def _is_next(self, asked: Step) -> bool:
+        """Whether the journal lacks this step, or holds its beginning and no result."""
+        earlier = self._steps.get((asked.agent, asked.seq))
+        return earlier is None or (earlier.kind, earlier.request) == (asked.kind, asked.request)
+
+
+def _fleet_steps(runtime: Runtime, job: Job) -> _Steps:
+    with runtime.store.connect() as connection:
+        recorded = read_recorded(connection, job.trial)
+    return {key: step for key, step in recorded.items() if not step.agent.startswith(SCORING)}
+
+
+def _completed(steps: _Steps) -> list[Step]:
+    return [step for step in steps.values() if step.state != "begun"]
 
 
 def _latest(connection: Connection, design: Design, arm: Arm) -> list[TrialRecord]:
     """The trials of these very settings, or else those of the last arm of this name."""
     tried = arms_tried(connection)
-    recorded = arm.id if arm.id in tried else next((id for id, name in reversed(tried.items()) if name == arm.name), "")
+    arm_id = arm.id
+    if arm_id not in tried:
+        arm_id = next((id for id, name in reversed(tried.items()) if name == arm.name), "")
     keys = {item.id: design.item_key(arm, item) for item in design.items}
-    records = [record._replace(counts=b"") for record, _ in read_trials(connection, recorded) if record.item in keys]
+    records = [record._replace(counts=b"") for record, _ in read_trials(connection, arm_id) if record.item in keys]
+    # For each item and epoch the last one wins: that of the item as it is now, or else the newest.
     records.sort(key=lambda record: (record.item_key == keys[record.item], record.finished))
     return list({(record.item, record.epoch): record for record in records}.values())
-
-
-async def _difference(runtime: Runtime, connection: Connection, job: Job, record: TrialRecord) -> dict[str, Any] | None:
-    recorded = read_recorded(connection, record.id)
-    log = TrialLog(record.id, None, {key: step for key, step in recorded.items() if not step.agent.startswith(SCORING)})
-    try:
-        ending = await play(TrialState(runtime, log, job.arm.settings, job.item), job)
-        if left := [step for step in log.recorded.values() if step.state != "begun"]:
-            raise Diverged(min(left, key=lambda step: step.started), "is in the journal, but was not asked for")
-    except Diverged as divergence:
-        return {"agent": divergence.step.agent, "step": divergence.step.seq, "problem": str(divergence)}
-    if (ending.outcome, ending.output) != (record.outcome, record.output):
-        what = (
-            "the answer differs"
-            if ending.outcome == record.outcome
-            else f"it ends {ending.outcome}, not {record.outcome}"
-        )
-        return {"agent": None, "step": None, "problem": f"all steps match, but {what}"}
-    return None

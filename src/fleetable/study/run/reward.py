@@ -10,8 +10,8 @@ from fleetable.agent.trial import MAIN, TrialState
 from fleetable.core.errors import InputError, shorten, suggest
 from fleetable.core.items import Item, cell_text
 from fleetable.core.messages import Message, as_task, from_chat
+from fleetable.core.prompts import using_prompts
 from fleetable.core.tasks import gather, run_blocking
-from fleetable.journal.budget import Budget
 from fleetable.journal.steps import Step
 from fleetable.models.protocols.reader import split_thinking
 from fleetable.runtime.jobs import new_job
@@ -33,7 +33,8 @@ class Reward:
         self._design, self._scorer = design, choose_scorer(design, scorer)
         if self._scorer.needs_rival:
             raise InputError(f"The scorer `{self._scorer.label}` compares two trials, so it can't reward one.")
-        self._scorer.prepare(design.folder)
+        with using_prompts(design.prompts):
+            self._scorer.prepare(design.folder)
         self._settings = design.arms[CONTROL].settings
         self._items = {item.id: item for item in design.items}
         self._by_text: dict[str, list[Item]] = {}
@@ -59,7 +60,8 @@ class Reward:
         if len(item or prompts or ()) != len(completions):
             raise InputError("A reward needs `item` or `prompts`, with one entry for each of `completions`.")
         items = [self._named(cell_text(id)) for id in item] if item else [self._asked(one) for one in prompts or ()]
-        return run_blocking(self._score_all(items, completions))
+        with using_prompts(self._design.prompts):
+            return run_blocking(self._score_all(items, completions))
 
     def _opening(self, item: Item) -> Sequence[Message]:
         return opening(self._settings.dataset, item.row)
@@ -83,8 +85,7 @@ class Reward:
             async with turns:
                 return await self._score(runtime, items[number], completions[number])
 
-        budget = Budget.of(self._design.settings.limits)
-        async with open_runtime(self._design.folder, budget) as runtime:
+        async with open_runtime(self._design.folder, self._design.budget) as runtime:
             return await gather([score(runtime, number) for number in range(len(items))])
 
     async def _score(self, runtime: Runtime, item: Item, completion: Turns) -> float | None:

@@ -1,8 +1,8 @@
-"""Where a study stands, and what freezing it would mean."""
+"""Where a study stands."""
 
 from typing import Any
 
-from fleetable.core.tasks import run_blocking
+from fleetable.core.prompts import LATEST
 from fleetable.journal.budget import charged
 from fleetable.study.run.plan import plan_arm, reading
 from fleetable.study.spec import lock
@@ -10,6 +10,7 @@ from fleetable.study.spec.design import Design
 
 
 def status(design: Design) -> dict[str, Any]:
+    """Give what `status --json` prints."""
     now, before = lock.current(design), lock.stored(design)
     arms = {}
     with reading(design) as connection:
@@ -19,24 +20,17 @@ def status(design: Design) -> dict[str, Any]:
                 "planned": plan.to_run + plan.outcomes.total(),
                 "done": plan.outcomes.total(),
                 "lost": len(plan.lost),
+                **plan.summary(),
+                "outcomes": dict(plan.outcomes),
             }
-            arms[name] |= plan.summary() | {"outcomes": dict(plan.outcomes)}
         spent = charged(connection)
     limits = design.settings.limits
     return {
         "version": now.version,
         "frozen": before is not None,
-        "changes": now.changes_since(before) if before else [],
+        "changes": lock.changes(before, now) if before else [],
+        "prompts": {"version": design.prompts, "latest": LATEST},
         "arms": arms,
         "spent": spent._asdict(),
         "limits": {"usd": limits.usd, "tokens": limits.tokens},
     }
-
-
-def freeze(design: Design) -> dict[str, Any]:
-    design.check(design.select([]))
-    found = status(design)
-    for source in {str(source): source for arm in design.arms.values() for source in arm.settings.tools}.values():
-        run_blocking(source.freeze(design.folder))
-    lock.write(design, lock.current(design))
-    return found | {"frozen": True}

@@ -2,7 +2,9 @@
 
 import copy
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,18 +25,30 @@ S = TypeVar("S", bound=Settings)
 
 _SHORTHAND = {"model": "name", "context": "kind", "fleet": "kind", "sandbox": "kind"}
 """Sections that may be written as one word, and the key that the word is."""
-_OF_A_VENDOR = ("base_url", "api_key_env", "price", "headers")
+VENDOR_KEYS = ("base_url", "api_key_env", "price", "headers")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Arm:
     name: str
     notes: ArmNotes
     settings: StudySettings
-    id: str = ""
-    identity: dict[str, Any] = field(default_factory=dict)
-    item_files: list[str] = field(default_factory=list)
+    identity: dict[str, Any]
+    """All that can change one of its trials, apart from the item. The arm's name is no part of it."""
+    item_files: list[str]
     """Templates that name files of each item's own."""
+
+    @cached_property
+    def id(self) -> str:
+        return digest(self.identity)
+
+
+def distinct(arms: Iterable[Arm]) -> list[Arm]:
+    """Arms with the same identity share their trials, so only the first of them is kept."""
+    by_id: dict[str, Arm] = {}
+    for arm in arms:
+        by_id.setdefault(arm.id, arm)
+    return list(by_id.values())
 
 
 def validate(section: type[S], data: dict[str, Any], file: YamlFile) -> S:
@@ -45,11 +59,17 @@ def validate(section: type[S], data: dict[str, Any], file: YamlFile) -> S:
 
 
 def check_vary(study: StudySettings, file: YamlFile) -> None:
+    """Refuse a key in `vary` that does not exist, or that all arms must share."""
     free = [key for key in StudySettings.model_fields if key not in MEASURE]
-    sections = {"model": ModelSettings, "limits": type(study.limits), "sandbox": type(study.sandbox)}
+    inner_keys = {
+        "dataset": list(PROMPT_KEYS),
+        "model": list(ModelSettings.model_fields),
+        "limits": list(type(study.limits).model_fields),
+        "sandbox": list(type(study.sandbox).model_fields),
+    }
     for index, key in enumerate(study.vary):
         top, inner = [*key.split("."), ""][:2]
-        known = PROMPT_KEYS if top == "dataset" else list(sections[top].model_fields) if top in sections else [inner]
+        known = inner_keys.get(top, [inner])  # the keys of any other section depend on its kind
         if top in MEASURE or (top == "dataset" and inner not in known) or (top == "limits" and inner in UNFROZEN):
             raise file.error(("vary", index), f"`vary`: all arms must share `{key}`, or they could not be compared.")
         if top not in free or (inner and inner not in known):
@@ -70,11 +90,12 @@ def arm_files(root: Path) -> dict[str, Path | None]:
             if name in found:
                 raise InputError(f"two files define the arm `{name}`. Remove one.", path)
             found[name] = path
-    # Numbers in names sort by value, so that n-4 comes before n-16.
-    order = sorted(
-        found, key=lambda name: [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
-    )
-    return {CONTROL: None} | {name: found[name] for name in order}
+    return {CONTROL: None} | {name: found[name] for name in sorted(found, key=_natural_order)}
+
+
+def _natural_order(name: str) -> list[str]:
+    """Numbers sort by value, so that n-4 comes before n-16."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def load_arm(name: str, path: Path | None, study: StudySettings, study_file: YamlFile, folder: Folder) -> Arm:
@@ -84,15 +105,16 @@ def load_arm(name: str, path: Path | None, study: StudySettings, study_file: Yam
     data = copy.deepcopy(study_file.data)
     for location, value in changes.items():
         _set(data, location, value)
-    arm = Arm(name, validate(ArmNotes, own, file), validate(StudySettings, data, file) if changes else study)
-    _check_vendor(arm.settings.model, study.model, changes, file)
-    names = list(arm.settings.trial_files())
-    arm.item_files = [name for name in names if is_template(name)]
-    arm.identity = arm.settings.of_a_trial() | ({"replicate": arm.notes.replicate} if arm.notes.replicate else {})
+    notes = validate(ArmNotes, own, file)
+    settings = validate(StudySettings, data, file) if changes else study
+    _check_vendor(settings.model, study.model, changes, file)
+    names = list(settings.trial_files())
+    identity = settings.of_a_trial()
+    if notes.replicate:
+        identity["replicate"] = notes.replicate
     if files := folder.digests(name for name in names if not is_template(name)):
-        arm.identity["files"] = files
-    arm.id = digest(arm.identity)
-    return arm
+        identity["files"] = files
+    return Arm(name, notes, settings, identity, list(filter(is_template, names)))
 
 
 def _changes(data: dict[str, Any], prefix: Location, study: StudySettings, file: YamlFile) -> dict[Location, Any]:
@@ -132,9 +154,9 @@ def _set(data: dict[str, Any], location: Location, value: Any) -> None:
 def _check_vendor(
     model: ModelSettings | None, base: ModelSettings | None, changes: dict[Location, Any], file: YamlFile
 ) -> None:
-    """Otherwise one vendor's key could go to another's server, or its prices be charged for another's model."""
+    """Keep one vendor's key from another's server, and its prices from another's model."""
     if model and base and model.vendor != base.vendor and ("model",) not in changes:
-        for key in _OF_A_VENDOR:
+        for key in VENDOR_KEYS:
             if getattr(base, key) and not any(location[:2] == ("model", key) for location in changes):
                 remedy = f"Add `model.{key}` to `vary` and set it here (null clears it), or vary `model` whole."
                 raise file.error(("model", "name"), f"this arm changes the vendor but inherits `model.{key}`. {remedy}")

@@ -1,32 +1,46 @@
-"""A study as its files define it now: settings, arms and items, all checked."""
+"""A study as its files define it now: its settings, arms and items."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
 from fleetable.access.policy import load_policy
-from fleetable.access.settings import PRESETS
-from fleetable.agent.tools.gate import by_name
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.items import Item
+from fleetable.core.plugin import installed_plugins
+from fleetable.core.prompts import LATEST, using_prompts
 from fleetable.core.templates import is_template, render
-from fleetable.core.yamlfile import read_yaml
+from fleetable.core.version import __version__
+from fleetable.core.yamlfile import YamlFile, read_yaml
+from fleetable.journal import location
+from fleetable.journal.budget import Budget
+from fleetable.journal.provenance import Provenance, read_prompt_version
+from fleetable.journal.store import Store
+from fleetable.models.settings import ModelSettings
 from fleetable.scoring.scorer import Scorer
+from fleetable.study.spec import checks
 from fleetable.study.spec.arms import CONTROL, Arm, arm_files, check_vary, load_arm, validate
-from fleetable.study.spec.data.items import load_items, source_name
-from fleetable.study.spec.data.prompts import opening
-from fleetable.study.spec.data.settings import HUB, DatasetSettings
+from fleetable.study.spec.data.items import load_items
+from fleetable.study.spec.lock_file import read_lock
 from fleetable.study.spec.settings import StudySettings, without_key_names
 
 log = logging.getLogger(__name__)
 
 MAX_TRIALS = 20_000_000
+UPGRADED = "study"
+"""The work for which an upgrade notes its prompt version in the journal, in case the lock is lost."""
 
 
 def find_study(path: Path) -> Path:
+    """The study's file, given that file or its folder."""
     if path.is_file() and path.suffix in (".yaml", ".yml"):
         return path
     for name in ("study.yaml", "study.yml"):
@@ -35,47 +49,88 @@ def find_study(path: Path) -> Path:
     raise InputError("there is no study.yaml here. Name a study's folder, or start one with `fleetable init`.", path)
 
 
-class Design:
-    def __init__(self, path: Path, wanted: Sequence[str] = (), *, holdout: bool = False) -> None:
-        """With `wanted`, a fault in another arm's file is only a warning: someone may be writing it just now."""
-        self.file = read_yaml(find_study(path))
-        self.folder = Folder(self.file.path.parent.absolute())
-        self.settings = validate(StudySettings, self.file.data, self.file)
-        check_vary(self.settings, self.file)
-        self.holdout = holdout
-        if holdout and not self.settings.dataset.holdout:
-            raise InputError("the study has no holdout. Set `dataset.holdout`, such as 0.3.", self.file.path)
-        self.arms: dict[str, Arm] = {}
-        for name, file in arm_files(self.file.path.parent).items():
-            try:
-                self.arms[name] = load_arm(name, file, self.settings, self.file, self.folder)
-            except InputError as error:
-                if not wanted or name in (CONTROL, *wanted):
-                    raise
-                log.warning("Skipping the arm %s: %s", name, error)
-        chosen = self.select(wanted)
-        while orphan := next(
-            (arm for arm in self.arms.values() if arm not in chosen and arm.notes.baseline not in self.arms), None
-        ):
-            log.warning(
-                "Skipping the arm %s: there is no baseline `%s`.",
-                self.arms.pop(orphan.name).name,
-                orphan.notes.baseline,
-            )
-        for arm in chosen:
-            self.baseline(arm)
-            if arm.settings.policy:
-                load_policy(arm.settings.policy, self.folder)
-        self._scorer_keys = {scorer.label: self._key_of(scorer) for scorer in self.settings.scorers}
+def frozen_prompt_version(folder: Folder) -> int:
+    """The prompt version of the study in a folder: its lock's, or else its journal's, or else the latest."""
+    if lock := read_lock(folder.root):
+        return lock.provenance.prompts
+    if not folder.state.exists() and not os.environ.get(location.VARIABLE):
+        return LATEST
+    with closing(Store(folder.state, create=False)) as store, store.connect() as connection:
+        return read_prompt_version(connection, UPGRADED) or read_prompt_version(connection) or LATEST
 
-    @cached_property
+
+class _ScorerKey(NamedTuple):
+    shared: str
+    """The digest of what is the same for all items."""
+    item_files: list[str]
+    """Templates that name files of each item's own."""
+
+
+class _Loading(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls.load(*args, **kwargs) if args else super().__call__(**kwargs)  # pyright: ignore
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Design(metaclass=_Loading):
+    """`Design.load` reads one from a study's files. It never changes: each variant is a new one."""
+
+    file: YamlFile
+    folder: Folder
+    settings: StudySettings
+    arms: Mapping[str, Arm]
+    prompts: int
+    """The version of the prompts and built-in tools that this study's models read."""
+    holdout: bool = False
+    only_items: tuple[Item, ...] | None = None
+    """Set in a narrowed design."""
+
+    @classmethod
+    def load(cls, path: Path, wanted: Sequence[str] = (), *, holdout: bool = False, prompts: int | None = None) -> Self:
+        """Read a study. `prompts` stands in for the prompt version that it froze.
+
+        With `wanted`, a fault in another arm's file is only a warning: someone may be writing it just now.
+        """
+        file = read_yaml(find_study(path))
+        folder = Folder(file.path.parent.absolute())
+        prompts = prompts or frozen_prompt_version(folder)
+        with using_prompts(prompts), folder.as_current():
+            settings = validate(StudySettings, file.data, file)
+            check_vary(settings, file)
+            if holdout and not settings.dataset.holdout:
+                raise InputError("the study has no holdout. Set `dataset.holdout`, such as 0.3.", file.path)
+            arms = _load_arms(settings, file, folder, wanted)
+        design = cls(file=file, folder=folder, settings=settings, arms=arms, prompts=prompts, holdout=holdout)
+        chosen = design.select(wanted)
+        design = replace(design, arms=MappingProxyType(_without_orphans(arms, chosen)))
+        for arm in chosen:
+            design.baseline(arm)
+            if arm.settings.policy:
+                load_policy(arm.settings.policy, folder)
+        _ = design._scorer_keys  # a scorer's files are hashed now, before any of them runs
+        return design
+
+    def with_budget(self, budget: Budget) -> Self:
+        """The study with these caps in place of its own."""
+        limits = self.settings.limits.model_copy(update=asdict(budget))
+        return replace(self, settings=self.settings.model_copy(update={"limits": limits}))
+
+    def narrowed(self, items: Sequence[Item], arms: Iterable[Arm], *, holdout: bool) -> Self:
+        """The study as if it had only these items and arms. `holdout` says whether the items are held-out ones."""
+        by_name = MappingProxyType({arm.name: arm for arm in arms})
+        return replace(self, only_items=tuple(items), arms=by_name, holdout=holdout)
+
+    @property
     def all_items(self) -> list[Item]:
-        return load_items(self.settings.dataset, self.folder)
+        return self.folder.once("items", lambda: load_items(self.settings.dataset, self.folder))
 
     @cached_property
     def items(self) -> list[Item]:
-        """Those in use: the holdout if it was asked for, and otherwise all but the holdout."""
-        if not (items := [item for item in self.all_items if item.held_out == self.holdout]):
+        """The items in use: the holdout if it was asked for, and otherwise all but the holdout."""
+        if self.only_items is not None:
+            return list(self.only_items)
+        items = [item for item in self.all_items if item.held_out == self.holdout]
+        if not items:
             raise InputError(
                 "`dataset.holdout` leaves one side with no items. Change it, or add items.", self.file.path
             )
@@ -85,24 +140,48 @@ class Design:
     def metric(self) -> Scorer:
         return self.settings.scorers[0]
 
+    @property
+    def budget(self) -> Budget:
+        return Budget.of(self.settings.limits)
+
     def arm(self, name: str) -> Arm:
-        name = Path(name).stem if name.endswith((".yaml", ".yml")) else name
+        """The arm of this name, or of this file."""
+        if name.endswith((".yaml", ".yml")):
+            name = Path(name).stem
         if name not in self.arms:
             raise InputError(f"there is no arm `{name}`. {suggest(name, self.arms)}", self.file.path.parent / "arms")
         return self.arms[name]
 
+    def read_arm(self, name: str, path: Path, folder: Folder | None = None) -> Arm:
+        """Read an arm's file as this study would. The arm does not join `arms`."""
+        folder = folder or self.folder
+        with using_prompts(self.prompts), folder.as_current():
+            return load_arm(name, path, self.settings, self.file, folder)
+
     def baseline(self, arm: Arm) -> Arm | None:
+        """The arm that this one is compared with. The control has none."""
         name = arm.notes.baseline
-        if name not in self.arms or (name == arm.name) != (arm.name == CONTROL):
+        if arm.name == CONTROL and name == CONTROL:
+            return None
+        if arm.name == CONTROL or name == arm.name or name not in self.arms:
             others = [] if arm.name == CONTROL else [other for other in self.arms if other != arm.name]
             problem = f"`baseline`: the arm {arm.name} can't be compared with `{name}`. {suggest(name, others)}"
             raise InputError(problem, self.file.path.parent / "arms" / f"{arm.name}.yaml")
-        return None if arm.name == CONTROL else self.arms[name]
+        return self.arms[name]
 
     def select(self, names: Sequence[str]) -> list[Arm]:
-        """These arms with the control and their baselines, or all arms."""
+        """These arms with the control and their baselines, or all arms if no name is given."""
         chosen = {name for arm in map(self.arm, names) for name in (arm.name, arm.notes.baseline, CONTROL)}
         return [arm for arm in self.arms.values() if not names or arm.name in chosen]
+
+    def provenance(self, *arms: Arm) -> Provenance:
+        """The versions of the code that these arms run with now."""
+
+        def find() -> Provenance:
+            plugins = installed_plugins(*(arm.settings for arm in arms))
+            return Provenance.of(__version__, self.prompts, {plugin.distribution: plugin.version for plugin in plugins})
+
+        return self.folder.once(("provenance", *(arm.id for arm in arms)), find)
 
     def item_key(self, arm: Arm, item: Item) -> str:
         return digest(item.digest, self.files_of(arm.item_files, item)) if arm.item_files else item.digest
@@ -111,80 +190,57 @@ class Design:
         return digest(arm.id, self.item_key(arm, item), epoch)
 
     def scorer_key(self, scorer: Scorer, item: Item) -> str:
-        key, templates = self._scorer_keys[scorer.label]
-        return digest(key, self.files_of(templates, item)) if templates else key
+        """The digest of all that can change this scorer's score of a given trial."""
+        key = self._scorer_keys[scorer.label]
+        return digest(key.shared, self.files_of(key.item_files, item)) if key.item_files else key.shared
 
     def files_of(self, templates: Iterable[str], item: Item) -> dict[str, str]:
+        """The digest of each file that these templates name for an item."""
         return self.folder.digests(render(template, item.row) for template in templates)
 
-    def _key_of(self, scorer: Scorer) -> tuple[str, list[str]]:
-        scorer, dataset = scorer.essence(), self.settings.dataset
+    @cached_property
+    def _scorer_keys(self) -> dict[str, _ScorerKey]:
+        return {scorer.label: self._key_of(scorer.essence()) for scorer in self.settings.scorers}
+
+    def _key_of(self, scorer: Scorer) -> _ScorerKey:
+        dataset = self.settings.dataset
         files = self.folder.digests(name for name in scorer.files() if not is_template(name))
-        rival = [self.arms[CONTROL].id] * scorer.needs_rival
-        return digest(without_key_names(scorer.plain()), files, dataset.target, dataset.choices, *rival), list(
-            filter(is_template, scorer.files())
-        )
+        parts: list[object] = [without_key_names(scorer.plain()), files, dataset.target, dataset.choices]
+        if scorer.needs_rival:
+            parts.append(self.arms[CONTROL].id)
+        # After an upgrade a judge scores again. Where its request is unchanged, it reads its recorded reply.
+        if self.prompts > 1 and any(isinstance(part, ModelSettings) for part in scorer.parts()):
+            parts.append({"prompts": self.prompts})
+        return _ScorerKey(digest(*parts), list(filter(is_template, scorer.files())))
 
     def check(self, arms: Sequence[Arm]) -> None:
         """Find every fault that can be found without a model. This runs the study's own code."""
-        if (trials := len(self.items) * self.settings.epochs * len(arms)) > MAX_TRIALS:
+        trials = len(self.items) * self.settings.epochs * len(arms)
+        if trials > MAX_TRIALS:
             raise InputError(
                 f"{trials:,} trials are past the limit of {MAX_TRIALS:,}. Set `dataset.limit`.", self.file.path
             )
-        for scorer in self.settings.scorers:
-            scorer.prepare(self.folder)
-        for arm in arms:
-            settings = arm.settings
-            by_name([tool for source in settings.tools for tool in source.check(self.folder, settings)])
-            settings.context.check(self.folder)
-            if settings.auto:
-                settings.auto.prepare(self.folder)
-            settings.fleet.prepare(self.folder, settings)
-            settings.system_text(self.folder)
-        self._check_policies(arms)
-        datasets = {digest(arm.settings.dataset.plain()): arm.settings.dataset for arm in arms}
-        templates = {text for arm in arms for part in arm.settings.parts() for text in part.templates()}
-        templates |= {text for arm in arms for text in arm.settings.followups if isinstance(text, str)}
-        shown = {
-            name
-            for arm in arms
-            for name in (arm.settings.workspace, arm.settings.corpus, *arm.settings.sandbox.mounts.values())
-        }
-        self._check_hidden(name for name in shown if not is_template(name))
-        sources = {str(source): source for arm in arms for source in arm.settings.tools}.values()
-        for item in self.items:
-            try:
-                self._check_item(item, datasets.values(), templates)
-                for source in sources:
-                    source.check_row(item.row)
-                self._check_hidden(render(name, item.row) for name in shown if is_template(name))
-            except InputError as error:
-                raise InputError(str(error), source_name(self.settings.dataset, self.folder), item.line) from None
+        with using_prompts(self.prompts):
+            checks.check_study(self.settings, self.folder, arms, self.items)
 
-    def _check_policies(self, arms: Sequence[Arm]) -> None:
-        """A misspelt tool in a `forbid` would forbid nothing."""
-        names = {arm.settings.policy for arm in arms} - {"", *PRESETS}
-        known = [source.check(self.folder, arm.settings) for arm in arms for source in arm.settings.tools if names]
-        for name in names if all(known) else ():  # a server's tools are not known yet
-            load_policy(name, self.folder).warn_of_unknown_tools({tool.spec.name for tools in known for tool in tools})
 
-    def _check_item(self, item: Item, datasets: Iterable[DatasetSettings], templates: Iterable[str]) -> None:
-        for dataset in datasets:
-            for column in dataset.columns():
-                if item.row.get(column, ...) is ...:
-                    raise InputError(f"there is no column `{column}`. {suggest(column, item.row)}")
-            opening(dataset, item.row)
-        for template in templates:
-            render(template, item.row)
-        for scorer in self.settings.scorers:
-            scorer.check(item)
+def _load_arms(study: StudySettings, file: YamlFile, folder: Folder, wanted: Sequence[str]) -> dict[str, Arm]:
+    arms = {}
+    for name, path in arm_files(file.path.parent).items():
+        try:
+            arms[name] = load_arm(name, path, study, file, folder)
+        except InputError as error:
+            if not wanted or name in (CONTROL, *wanted):
+                raise
+            log.warning("Skipping the arm %s: %s", name, error)
+    return arms
 
-    def _check_hidden(self, names: Iterable[str]) -> None:
-        """Agents must not be shown the targets or the journal."""
-        tables = filter(None, (self.settings.dataset.path, self.settings.dataset.join))
-        secret = [self.folder.state, *(self.folder.root / name for name in tables if not name.startswith(HUB))]
-        for name in filter(None, names):
-            if any(path.resolve().is_relative_to(self.folder.path(name).resolve()) for path in secret):
-                raise InputError(
-                    f"agents would see the targets or the journal through `{name}`. Name a folder without them."
-                )
+
+def _without_orphans(arms: dict[str, Arm], chosen: Sequence[Arm]) -> dict[str, Arm]:
+    """Leave out each arm that was not chosen and whose baseline is missing, or is itself left out."""
+    kept = dict(arms)
+    while orphans := [arm for arm in kept.values() if arm not in chosen and arm.notes.baseline not in kept]:
+        for arm in orphans:
+            log.warning("Skipping the arm %s: there is no baseline `%s`.", arm.name, arm.notes.baseline)
+            del kept[arm.name]
+    return kept

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 from fleetable.core.errors import InputError
 from fleetable.core.items import cell_text
 from fleetable.core.yamlfile import read_yaml, write_yaml
-from fleetable.study.spec.arms import CONTROL, arm_files, file_name, load_arm
+from fleetable.study.spec.arms import CONTROL, arm_files, file_name
 from fleetable.study.spec.design import Design
 
 MAX_ARMS = 256
@@ -44,7 +44,7 @@ def _write(design: Design, arms: dict[Path, dict[str, Any]]) -> None:
     try:
         for file, arm in arms.items():
             write_yaml(file, arm)
-            load_arm(file.stem, file, design.settings, design.file, design.folder)
+            design.read_arm(file.stem, file)
     except InputError as error:
         for file in arms:
             file.unlink(missing_ok=True)

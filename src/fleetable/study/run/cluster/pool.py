@@ -13,6 +13,7 @@ from typing import Any
 from fleetable.agent.trial import TrialState, workspaces_of
 from fleetable.core.errors import FleetableError, InputError, Stopped, describe
 from fleetable.core.remote import ELSEWHERE
+from fleetable.core.setting_names import current_flags
 from fleetable.core.threads import call
 from fleetable.fleets.command import Command
 from fleetable.journal import leases
@@ -204,6 +205,7 @@ async def open_cluster(address: str, runtime: Runtime, cargo: StudyBundle) -> As
     if design and address != LOCAL and url.drivername == "sqlite":
         raise InputError("The nodes of a cluster need a journal that all can reach. Add --store postgresql://…")
     start = Start(cargo.folder.root, None if address == LOCAL else await call(pack, cargo), os.path.expanduser("~"))
+    start = start._replace(flags=current_flags())
     if design:
         store = url.render_as_string(hide_password=False)
         start = start._replace(study=design.file.path.name, store=store, arms=list(design.arms), holdout=design.holdout)

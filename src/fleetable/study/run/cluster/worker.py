@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +12,11 @@ from fleetable.core.errors import FleetableError, InputError, Stopped
 from fleetable.core.folder import Folder
 from fleetable.core.items import Item
 from fleetable.core.outcomes import Ended
+from fleetable.core.prompts import using_prompts
+from fleetable.core.setting_names import Flag, named_by_flags
 from fleetable.core.threads import call
 from fleetable.journal import location
-from fleetable.journal.budget import Budget, Cost
+from fleetable.journal.budget import Cost
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.sandbox.files import remove
 from fleetable.sandbox.mirror import Change, Mirror
@@ -39,6 +41,8 @@ class Start(NamedTuple):
     arms: list[str] = []
     holdout: bool = False
     lease: dict[str, str] = {}
+    flags: Mapping[str, Flag] = {}
+    """The flags by which the driver's command names settings in its messages."""
 
 
 class Worker:
@@ -53,6 +57,7 @@ class Worker:
             os.environ["HOME"] = start.home
         else:
             unpack(start.packed, root := own / "study")
+        self._stack.enter_context(named_by_flags(start.flags))
         self._folder = Folder(root)
         self._hosted = HostedSandboxes(self._folder, own / "sandboxes")
         self._stack.push_async_callback(self._hosted.close)
@@ -65,9 +70,8 @@ class Worker:
 
     async def _join(self, start: Start, study: Path) -> None:
         os.environ[location.VARIABLE] = start.store
-        self._design = Design(study, start.arms, holdout=start.holdout)
-        limits = self._design.settings.limits
-        opening = open_runtime(self._design.folder, Budget.of(limits))
+        self._design = Design.load(study, start.arms, holdout=start.holdout)
+        opening = open_runtime(self._design.folder, self._design.budget)
         self._runtime = await self._stack.enter_async_context(opening)
         self._runtime.writer.leases = start.lease
 
@@ -87,7 +91,8 @@ class Worker:
             job = Job(design.arm(arm), item, epoch, trial, design.settings.scorers, None)
             if design.trial_id(job.arm, item, epoch) != trial:
                 return InputError(f"A node reads the arm {arm} differently. Give all nodes one version of fleetable.")
-            ending = await execute(runtime, design, job, {}, has_steps=has_steps)
+            with using_prompts(design.prompts):  # the driver's lock travels with the study's files
+                ending = await execute(runtime, design, job, {}, has_steps=has_steps)
             await runtime.writer.commit()
         except FleetableError as error:
             return error

@@ -1,0 +1,41 @@
+"""`fleetable freeze`: accept a study's changed inputs, and on request the latest prompts."""
+
+from pathlib import Path
+from typing import Any
+
+from fleetable.core.prompts import LATEST
+from fleetable.core.tasks import run_blocking
+from fleetable.journal.provenance import put_prompt_version
+from fleetable.study.run.plan import trials_of
+from fleetable.study.run.status import status
+from fleetable.study.run.trial_runner import open_runner
+from fleetable.study.run.upgrade import carry_over
+from fleetable.study.spec import lock
+from fleetable.study.spec.arms import Arm, distinct
+from fleetable.study.spec.design import UPGRADED, Design
+
+
+def freeze(path: Path, *, upgrade: bool = False) -> dict[str, Any]:
+    """Write the lock, and give the study's status with what changed. It calls no model."""
+    design = Design.load(path, prompts=LATEST if upgrade else None)
+    design.check(design.select([]))
+    before, now = lock.stored(design), lock.current(design)
+    sources = {str(source): source for arm in design.arms.values() for source in arm.settings.tools}
+    for source in sources.values():
+        run_blocking(source.freeze(design.folder))
+    # The lock comes first, so that the next run finishes an upgrade that was cut short.
+    lock.write(design, now)
+    if upgrade:
+        run_blocking(_carry_over_all(design))
+    return status(design) | {"changes": lock.changes(before, now) if before else []}
+
+
+async def _carry_over_all(design: Design) -> None:
+    async with open_runner(design) as runner:
+
+        async def carry_over_held(arms: list[Arm]) -> None:
+            for arm in arms:
+                await carry_over(runner.runtime, design, arm, trials_of(design, arm, design.all_items))
+
+        await runner.runtime.writer.call(lambda connection: put_prompt_version(connection, UPGRADED, design.prompts))
+        await runner.holding(distinct(design.arms.values()), carry_over_held)

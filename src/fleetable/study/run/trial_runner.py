@@ -1,0 +1,133 @@
+"""The one runner of trials: a bounded number at once, beside any other process on the same study.
+
+It runs the jobs that it is given. `runner.py` chooses them for a study, and `grow` for a harness's versions.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
+
+from fleetable.core.errors import FleetableError, Stopped
+from fleetable.core.outcomes import LOST
+from fleetable.core.prompts import using_prompts
+from fleetable.journal.records import read_trial, reopen, unfinished
+from fleetable.runtime.runtime import Runtime, open_runtime
+from fleetable.study.run.execute import Ending, clear_workspaces, execute, has_diverged
+from fleetable.study.run.plan import Job
+from fleetable.study.run.progress import Progress, Watcher
+from fleetable.study.spec.arms import Arm
+from fleetable.study.spec.design import Design
+
+if TYPE_CHECKING:
+    from fleetable.study.run.cluster.pool import Cluster
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.2
+
+
+class TrialRunner:
+    """`open_runner` makes one."""
+
+    def __init__(self, runtime: Runtime, design: Design, cluster: "Cluster | None") -> None:
+        self.runtime = runtime
+        self.design = design
+        self.progress = Progress()
+        self._cluster = cluster
+        self._failure: FleetableError | None = None
+
+    async def holding(self, arms: Sequence[Arm], work: Callable[[list[Arm]], Awaitable[None]]) -> None:
+        """Do `work` on the arms that no other process holds, and then on each other arm once it is free."""
+        waiting, has_said = list(arms), False
+        while waiting:
+            with ExitStack() as locks:
+                held = []
+                for arm in waiting:
+                    if lock := self.runtime.store.try_lock(_lock_name(arm)):
+                        locks.enter_context(lock)
+                        held.append(arm)
+                if held:
+                    waiting = [arm for arm in waiting if arm not in held]
+                    async with self.runtime.writer.leasing(list(map(_lock_name, held)), self.runtime.ledger.id):
+                        await work(held)
+                    continue
+            if not has_said:
+                log.info("Waiting for another process, which is running %s.", ", ".join(arm.name for arm in waiting))
+                has_said = True
+            await asyncio.sleep(TICK_SECONDS)
+
+    async def reopen(self, lost: Iterable[str]) -> None:
+        """Let lost trials run again from where they stood. One that parted from its journal starts afresh."""
+        trials = set(lost)
+        with self.runtime.store.connect() as connection:
+            records = [read_trial(connection, trial) for trial in trials]
+        diverged = {record.id for record in records if record and has_diverged(record)}
+        for trial in diverged:
+            clear_workspaces(self.design, trial)
+        await self.runtime.writer.call(lambda connection: reopen(connection, diverged, whole=True))
+        await self.runtime.writer.call(lambda connection: reopen(connection, trials - diverged, whole=False))
+
+    async def run(self, jobs: Iterator[Job], count: int, on_end: Callable[[Job, Ending], None]) -> None:
+        """Run up to `count` jobs of arms that are held. A job is drawn only when there is room to start it.
+
+        A stop or a fault in the input, also one that `on_end` raises, ends the other jobs at their next model call.
+        """
+        self.progress.total += count
+        with self.runtime.store.connect() as connection:
+            begun = unfinished(connection)
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(count, self.design.settings.limits.concurrency)):
+                group.create_task(self._work(jobs, begun, on_end))
+        if self._failure:
+            raise self._failure
+
+    def report(self, watch: Watcher) -> None:
+        self.progress.spent = self._cluster.spent if self._cluster else self.runtime.ledger.spent
+        watch(self.progress)
+
+    async def _work(self, jobs: Iterator[Job], begun: set[str], on_end: Callable[[Job, Ending], None]) -> None:
+        run = self._cluster.execute if self._cluster else execute
+        while not self._failure and (job := next(jobs, None)):
+            try:
+                ending = await run(self.runtime, self.design, job, self.progress.live, has_steps=job.trial in begun)
+                self.progress.done += 1
+                if ending.outcome in LOST:
+                    self.progress.lost += 1
+                on_end(job, ending)
+            except FleetableError as error:
+                self._failure = self._failure or error
+                self.runtime.ledger.stop(error if isinstance(error, Stopped) else Stopped(str(error)))
+            if job.outcome:
+                await asyncio.sleep(0)  # scoring alone may never wait, and the writer needs its turn
+
+
+@asynccontextmanager
+async def open_runner(
+    design: Design, watch: Watcher | None = None, ray: str | None = None
+) -> AsyncIterator[TrialRunner]:
+    """Open the study's runtime, under its budget and its prompt version. `ray` is the address of a cluster."""
+    with using_prompts(design.prompts):
+        async with open_runtime(design.folder, design.budget) as runtime:
+            cluster = None
+            if ray:
+                from fleetable.study.run.cluster.bundle import StudyBundle
+                from fleetable.study.run.cluster.pool import open_cluster
+
+                cluster = await runtime.cleanup.enter_async_context(open_cluster(ray, runtime, StudyBundle.of(design)))
+            runner = TrialRunner(runtime, design, cluster)
+            if watch:
+                runtime.cleanup.callback(runner.report, watch)
+                runtime.cleanup.callback(asyncio.create_task(_keep_reporting(runner, watch)).cancel)
+            yield runner
+
+
+async def _keep_reporting(runner: TrialRunner, watch: Watcher) -> None:
+    while True:
+        await asyncio.sleep(TICK_SECONDS)
+        runner.report(watch)
+
+
+def _lock_name(arm: Arm) -> str:
+    return f"arm-{arm.id}"

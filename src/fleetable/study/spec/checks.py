@@ -1,0 +1,92 @@
+"""The faults in a study that can be found without a model."""
+
+from collections.abc import Iterable, Sequence
+
+from fleetable.access.policy import load_policy
+from fleetable.access.settings import PRESETS
+from fleetable.agent.tools.tool import by_name
+from fleetable.core.errors import InputError, suggest
+from fleetable.core.folder import Folder
+from fleetable.core.hashing import digest
+from fleetable.core.items import Item
+from fleetable.core.templates import is_template, render
+from fleetable.study.spec.arms import Arm
+from fleetable.study.spec.data.items import source_name
+from fleetable.study.spec.data.prompts import opening
+from fleetable.study.spec.data.settings import HUB, DatasetSettings
+from fleetable.study.spec.settings import StudySettings
+
+
+def check_study(study: StudySettings, folder: Folder, arms: Sequence[Arm], items: Sequence[Item]) -> None:
+    for scorer in study.scorers:
+        scorer.prepare(folder)
+    settings = [arm.settings for arm in arms]
+    for one in settings:
+        _check_arm(one, folder)
+    _check_policies(settings, folder)
+    _check_items(study, folder, settings, items)
+
+
+def _check_arm(arm: StudySettings, folder: Folder) -> None:
+    by_name([tool for source in arm.tools for tool in source.check(folder, arm)])
+    arm.context.check(folder)
+    if arm.auto:
+        arm.auto.prepare(folder)
+    arm.fleet.prepare(folder, arm)
+    arm.system_text(folder)
+
+
+def _check_policies(arms: Sequence[StudySettings], folder: Folder) -> None:
+    """Warn of a misspelt tool in a policy, since a `forbid` of it would forbid nothing."""
+    policies = {arm.policy for arm in arms} - {"", *PRESETS}
+    if not policies:
+        return
+    tools_by_source = [source.check(folder, arm) for arm in arms for source in arm.tools]
+    if not all(tools_by_source):  # a server's tools are not known yet
+        return
+    names = {tool.spec.name for tools in tools_by_source for tool in tools}
+    for policy in policies:
+        load_policy(policy, folder).warn_of_unknown_tools(names)
+
+
+def _check_items(study: StudySettings, folder: Folder, arms: Sequence[StudySettings], items: Sequence[Item]) -> None:
+    """What several arms share is checked once for each item."""
+    datasets = {digest(arm.dataset.plain()): arm.dataset for arm in arms}.values()
+    sources = {str(source): source for arm in arms for source in arm.tools}.values()
+    templates = {text for arm in arms for part in arm.parts() for text in part.templates()}
+    templates |= {text for arm in arms for text in arm.followups if isinstance(text, str)}
+    shown = {name for arm in arms for name in (arm.workspace, arm.corpus, *arm.sandbox.mounts.values())}
+    shown_by_item = set(filter(is_template, shown))
+    _check_no_secret_is_shown(study, folder, shown - shown_by_item)
+    for item in items:
+        try:
+            for dataset in datasets:
+                _check_opening(dataset, item)
+            for template in templates:
+                render(template, item.row)
+            for scorer in study.scorers:
+                scorer.check(item)
+            for source in sources:
+                source.check_row(item.row)
+            if shown_by_item:
+                _check_no_secret_is_shown(study, folder, (render(name, item.row) for name in shown_by_item))
+        except InputError as error:
+            raise InputError(str(error), source_name(study.dataset, folder), item.line) from None
+
+
+def _check_opening(dataset: DatasetSettings, item: Item) -> None:
+    for column in dataset.columns():
+        if item.row.get(column, ...) is ...:
+            raise InputError(f"there is no column `{column}`. {suggest(column, item.row)}")
+    opening(dataset, item.row)
+
+
+def _check_no_secret_is_shown(study: StudySettings, folder: Folder, shown: Iterable[str]) -> None:
+    """Agents must not be shown the targets or the journal."""
+    tables = filter(None, (study.dataset.path, study.dataset.join))
+    secrets = [folder.state, *(folder.root / name for name in tables if not name.startswith(HUB))]
+    for name in filter(None, shown):
+        if any(path.resolve().is_relative_to(folder.path(name).resolve()) for path in secrets):
+            raise InputError(
+                f"agents would see the targets or the journal through `{name}`. Name a folder without them."
+            )
