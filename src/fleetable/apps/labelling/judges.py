@@ -1,7 +1,7 @@
 """Finding a judge that a command names."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.folder import Folder
@@ -30,7 +30,7 @@ def find_judge(path: Path, name: str | None) -> FoundJudge:
     judges = {scorer.label: scorer for scorer in design.settings.scorers if isinstance(scorer, Judged)}
     for arm in design.arms.values():  # each arm's classifier, as `auto` or `auto:ARM`
         if auto := arm.settings.auto:
-            judge = Judged(kind="judge", name="auto", **{key: getattr(auto, key) for key in Judge.model_fields})
+            judge = Judged(kind="judge", name="auto", **_judge_settings(auto))
             judges.setdefault("auto", judge)
             judges[f"auto:{arm.name}"] = judge
     if name is None and len(judges) == 1:
@@ -40,3 +40,9 @@ def find_judge(path: Path, name: str | None) -> FoundJudge:
             f"name one of its judges with --scorer. {suggest(name or '', judges) or 'It has none.'}", design.file.path
         )
     return FoundJudge(judges[name], design.folder, Budget.of(design.settings.limits))
+
+
+def _judge_settings(judge: Judge) -> dict[str, Any]:
+    """Give the settings that any judge has, under the keys that a file uses."""
+    values = {field.alias or name: getattr(judge, name) for name, field in Judge.model_fields.items()}
+    return {key: value for key, value in values.items() if value}

@@ -46,7 +46,7 @@ class Monitor:
         if judge.pairwise or len(judge.criteria(folder)) > 1:
             raise InputError("A monitor needs a pass-or-fail judge of one criterion.")
         judge.prepare(folder)
-        async with open_runtime(folder, self.budget, [judge.model]) as runtime:
+        async with open_runtime(folder, self.budget, judge.models) as runtime:
             pin = judge.pin(folder)  # The pin depends on the prompt version, which the journal settles.
             series = f"monitor:{pin}"  # Another judge starts another series.
             with runtime.store.lock("monitor"):
