@@ -10,7 +10,7 @@ from fleetable.fleets.claims import Claims
 from fleetable.fleets.shared import Change
 from fleetable.servers.viewer.charts import Axis
 from fleetable.servers.viewer.diffs import word_diff
-from fleetable.servers.viewer.ledgers import LEDGERS, Made
+from fleetable.servers.viewer.ledgers import LEDGERS, RecordedChange
 from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
 from tests.fleets.test_command import AGENT
@@ -53,7 +53,7 @@ def test_the_ledger_of_claims_agrees_with_the_claims_themselves(operations):
     for method, agent, task in operations:
         arguments = [agent] if method == "deliver" else [agent, task]
         result = msgspec.Raw(msgspec.json.encode(getattr(claims, method)(*arguments)))
-        changes.append(Made(None, Change(len(changes), method, arguments, result, 0)))
+        changes.append(RecordedChange(None, Change(len(changes), method, arguments, result, 0)))
     lines = LEDGERS["change:claims"].read(changes)
     standing = sorted((line.text, line.agent, line.state) for line in lines if line.state in ("held", "done"))
     assert standing == sorted((c.task, c.holder, c.state) for c in claims.claims if c.state != "free")

@@ -1,1 +1,1 @@
-"""Detectors at work on a study's trials, or on logs that were made elsewhere."""
+"""A scan runs detectors over a study's trials, or over logs that were made elsewhere."""

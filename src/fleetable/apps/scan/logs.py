@@ -1,4 +1,4 @@
-"""Logs that other tools wrote: chat messages in the OpenAI or Anthropic form, Who&When's, and Inspect's."""
+"""This module reads other tools' logs: chat messages in the OpenAI or Anthropic form, Who&When's, and Inspect's."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ from fleetable.scoring.detectors.turns import Turn, turns_of
 from fleetable.study.io.importing.inspect_logs import is_log, read_log
 
 MAX_FILE = 200_000_000
-"""Of a .json file, which is read whole."""
+"""A .json file is read whole, so it may have at most this many bytes."""
 NO_LOGS = "There is nothing to scan. Run the study first, or name logs that hold messages."
 
 _MESSAGES = ("messages", "history", "conversation")
@@ -37,12 +37,12 @@ class Log:
     turns: list[Turn]
     reference: str = ""
     failed: bool | None = None
-    """None if that is not known."""
+    """This is None if nothing says whether the log failed."""
     about: dict[str, Any] = field(default_factory=dict)
-    """A trial's arm, item and epoch."""
+    """This holds a trial's arm, item and epoch."""
     labels: Row = field(default_factory=Row)
     scores: dict[str, ScoreRecord] = field(default_factory=dict)
-    """The verdicts that the study's own judged detectors have given already."""
+    """The study's own judged detectors have given these verdicts already."""
 
 
 def read_logs(paths: Sequence[Path], encoding: str | None = None) -> Iterator[Log]:
@@ -74,8 +74,8 @@ def _inspect(path: Path, name: str) -> Iterator[Log]:
 
 
 def _chats(path: Path, name: str, encoding: str | None) -> Iterator[Log]:
-    rows, loose = _rows(path, encoding), []
-    for line, row in rows:
+    loose = []
+    for line, row in _rows(path, encoding):
         if row.get("role") is not None and all(row.get(key) is None for key in _MESSAGES):
             loose.append(row)  # the file is one conversation, a row a message
         elif row.get("outcome") not in tuple(LOST):
@@ -123,16 +123,19 @@ def _first(row: Row, keys: Sequence[str]) -> Any:
 def _failed(row: Row) -> bool | None:
     scores = cell_value(row.get("scores"))
     given = next(iter(scores.values()), None) if isinstance(scores, dict) else _first(row, _SUCCESS)
-    if (passed := passes(label_of(given))) is not None:
+    passed = passes(label_of(given))
+    if passed is not None:
         return not passed
-    if isinstance(share := cell_value(given), float) and 0 < share < 1:
+    share = cell_value(given)
+    if isinstance(share, float) and 0 < share < 1:
         return share < 0.5
     return True if row.get("mistake_agent") else None
 
 
 def _conversation(entries: list[Any], unnamed: str) -> Iterator[tuple[str, int, Message]]:
     for step, entry in enumerate(map(Row, entries)):
-        role, name = cell_text(entry.get("role")).strip(), cell_text(_first(entry, ("name", "agent"))).strip()
+        role = cell_text(entry.get("role")).strip()
+        name = cell_text(_first(entry, ("name", "agent"))).strip()
         if not role and not name:
             raise ValueError(f"message {step} has no `role`")
         content = entry.get("content")

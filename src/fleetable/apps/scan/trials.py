@@ -1,4 +1,4 @@
-"""A study's trials, as logs."""
+"""A study's trials are read as logs."""
 
 from collections.abc import Iterator, Sequence
 
@@ -46,7 +46,7 @@ def trial_logs(design: Design, arms: Sequence[Arm]) -> Iterator[Log]:
 
 
 def _failed(metric: Scorer, score: ScoreRecord | None, outcome: str) -> bool | None:
-    """In the worse half of the metric's range. With no range, only a trial that was cut short is known to have failed."""
+    """A score in the worse half of the metric's range is a failure. With no range, only a trial that was cut short is."""
     scale = metric.scale or ((0, 1) if score and score.value in (0, 1) else None)
     if score is None or score.value is None or scale is None:
         return outcome != "completed" or None

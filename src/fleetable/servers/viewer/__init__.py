@@ -1,1 +1,1 @@
-"""The viewer: a local page over the journal."""
+"""The viewer serves local pages that show a study or a funnel from its journal."""

@@ -1,4 +1,4 @@
-"""The geometry of the charts. Templates draw them as SVG, so that they take the theme and hold links."""
+"""This module works out the geometry of the charts. Templates draw them as SVG, so that they take the theme and hold links."""
 
 import io
 from collections.abc import Iterable, Mapping
@@ -15,11 +15,11 @@ from fleetable.study.analysis.compare import Analysis
 _DRAWN_HERE = ("effect", "cost")
 _LABEL_HEIGHT = 8
 _LABEL_WIDTH = 25
-"""In percent of the plot."""
+"""A label's height and width are in percent of the plot."""
 
 
 class Axis:
-    """Round ticks that span some values."""
+    """An axis has round ticks that span the given values."""
 
     def __init__(self, values: Iterable[float | None], ticks: int = 5) -> None:
         known = [value for value in values if value is not None] or [0]
@@ -31,7 +31,7 @@ class Axis:
         ]
 
     def share(self, value: float) -> float:
-        """How far along it a value lies, in percent."""
+        """Say how far along the axis a value lies, in percent."""
         return round(100 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
 
 
@@ -54,14 +54,15 @@ class Scatter(NamedTuple):
 
 
 def report_plots(analysis: Analysis) -> dict[str, bytes]:
-    """Those of the report's other plots that have something to show, as SVG. They are served as they are."""
+    """Draw, as SVG, each of the report's plots that has something to show and that no template draws."""
     drawn = {}
 
     def draw_all(comparison: plots.Comparison) -> None:
         for name, draw in {"world": partial(world_plot, analysis), **plots.PLOTS}.items():
             is_shown = name in _DRAWN_HERE or (name == "curves" and "world" in drawn)
             if not is_shown and (figure := draw(comparison)):
-                figure.savefig(buffer := io.BytesIO(), format="svg")
+                buffer = io.BytesIO()
+                figure.savefig(buffer, format="svg")
                 drawn[name] = buffer.getvalue()
 
     plots.render(draw_all, analysis.comparison)  # for the report's style, and not its slow PNG
@@ -75,11 +76,12 @@ def difference_axis(comparison: Mapping[str, Any]) -> Axis:
 
 
 def score_against_cost(comparison: Mapping[str, Any]) -> Scatter | None:
-    """Against money, or against tokens where all arms are free or a price is unknown."""
+    """Plot scores against money, or against tokens where all arms are free or a price is unknown."""
     arms = {name: arm for name, arm in comparison["arms"].items() if arm["mean"] is not None}
     costs = {unit: [arm["per_trial"][unit]["mean"] for arm in arms.values()] for unit in ("usd", "tokens")}
     units = (unit for unit, means in costs.items() if any(means) and None not in means)
-    if len(arms) < 2 or (unit := next(units, None)) is None:
+    unit = next(units, None)
+    if len(arms) < 2 or unit is None:
         return None
     across = Axis([0, 1.1 * max(costs[unit])])
     up = Axis((arm[key] for arm in arms.values() for key in ("mean", "low", "high")), 4)

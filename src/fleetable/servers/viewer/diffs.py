@@ -1,4 +1,4 @@
-"""Two texts, word by word."""
+"""The viewer compares two texts word by word."""
 
 import json
 import re
@@ -10,7 +10,7 @@ MAX_WORDS = 1500
 _ALIKE = 0.3
 
 Runs = list[tuple[str, bool]]
-"""A text in pieces, each with whether the other text lacks it."""
+"""A text is split into pieces, each paired with whether the other text lacks it."""
 
 
 def word_diff(before: Any, after: Any) -> tuple[Runs, Runs]:
@@ -18,7 +18,7 @@ def word_diff(before: Any, after: Any) -> tuple[Runs, Runs]:
     old, new = (re.findall(r"\S+\s*|\s+", _as_text(value)) for value in (before, after))
     matcher = SequenceMatcher(None, old, new)
     if max(len(old), len(new)) > MAX_WORDS or matcher.ratio() < _ALIKE:
-        return [("".join(old), False)] * bool(old), [("".join(new), False)] * bool(new)
+        return _unmarked(old), _unmarked(new)
     changes = matcher.get_opcodes()
     return (
         [("".join(old[start:end]), how != "equal") for how, start, end, _, _ in changes if start < end],
@@ -26,5 +26,13 @@ def word_diff(before: Any, after: Any) -> tuple[Runs, Runs]:
     )
 
 
+def _unmarked(words: list[str]) -> Runs:
+    return [("".join(words), False)] if words else []
+
+
 def _as_text(value: Any) -> str:
-    return "" if value is None else value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return ""
+    if value and isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)

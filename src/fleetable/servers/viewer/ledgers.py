@@ -1,4 +1,4 @@
-"""Claims, findings, merges and a world's moves, read from the recorded changes and what each of them returned."""
+"""Claims, findings, merges and a world's moves are read from the recorded changes and their results."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from fleetable.agent.transcript import address, owner
 from fleetable.core.errors import shorten
 from fleetable.fleets.shared import CHANGE, Change
 from fleetable.journal.steps import Step
-from fleetable.servers.viewer.wording import duration, fields
+from fleetable.servers.viewer.filters import duration, fields
 
 TONES = {
     **dict.fromkeys(("done", "accepted", "merged"), "better"),
@@ -20,8 +20,8 @@ TONES = {
 }
 
 
-class Made(NamedTuple):
-    """A change to shared state, with the step that made it."""
+class RecordedChange(NamedTuple):
+    """This pairs a change to shared state with the step that made it."""
 
     step: Step
     change: Change
@@ -36,13 +36,13 @@ class Made(NamedTuple):
 
     @property
     def result(self) -> Any:
-        """Read only when asked for: most of a large board's bytes are what its readers were shown."""
+        """The result is decoded only when asked for: most of a large board's bytes are what its readers were shown."""
         return msgspec.json.decode(self.change.result)
 
 
 @dataclass(slots=True)
 class LedgerRow:
-    made: Made
+    recorded: RecordedChange
     agent: str
     state: str
     text: str
@@ -52,64 +52,65 @@ class LedgerRow:
 class LedgerTable(NamedTuple):
     title: str
     subject: str
-    read: Callable[[Sequence[Made]], list[LedgerRow]]
+    read: Callable[[Sequence[RecordedChange]], list[LedgerRow]]
     fleets: tuple[str, ...]
-    """The kinds that keep it. A user's own fleet may share something else under the same name."""
+    """Only these kinds of fleet keep this ledger. A user's own fleet may share something else under the same name."""
 
 
-def _claims(changes: Sequence[Made]) -> list[LedgerRow]:
-    """A line for each attempt, so that the refused ones show too."""
+def _claims(changes: Sequence[RecordedChange]) -> list[LedgerRow]:
+    """Give a row for each attempt, so that the refused ones show too."""
     lines: list[LedgerRow] = []
     held: dict[str, LedgerRow] = {}
-    for made in changes:
-        match made.change.method, made.change.arguments, made.result:
+    for recorded in changes:
+        match recorded.change.method, recorded.change.arguments, recorded.result:
             case "claim", [agent, task], [{"holder": holder, "state": state, "task": name}, twin]:
                 if state == "done" or holder != agent:
                     why = f"{holder} had done it" if state == "done" else f"{holder} held it"
-                    lines.append(LedgerRow(made, agent, "refused", task, why))
+                    lines.append(LedgerRow(recorded, agent, "refused", task, why))
                 elif name not in held:
                     remark = f"resembles {twin['holder']}'s claim: {twin['task']}" if twin else ""
-                    lines.append(held.setdefault(name, LedgerRow(made, agent, "held", name, remark)))
+                    lines.append(held.setdefault(name, LedgerRow(recorded, agent, "held", name, remark)))
             case "release", _, [*ended]:
                 for claim in ended:
                     held.pop(claim["task"]).state = "done" if claim["state"] == "done" else "released"
     return lines
 
 
-def _findings(changes: Sequence[Made]) -> list[LedgerRow]:
+def _findings(changes: Sequence[RecordedChange]) -> list[LedgerRow]:
     lines: dict[int, LedgerRow] = {}
-    for made in changes:
-        match made.change.method, made.change.arguments:
+    for recorded in changes:
+        match recorded.change.method, recorded.change.arguments:
             case "enter", [author, text]:
-                lines[made.result] = LedgerRow(made, author, "open", text)
+                lines[recorded.result] = LedgerRow(recorded, author, "open", text)
             case "decide", [number, state, tokens]:
-                lines[number].state, lines[number].remark = state, f"decided when the fleet had used {tokens:,} tokens"
+                lines[number].state = state
+                lines[number].remark = f"decided when the fleet had used {tokens:,} tokens"
     return list(lines.values())
 
 
-def _merges(changes: Sequence[Made]) -> list[LedgerRow]:
+def _merges(changes: Sequence[RecordedChange]) -> list[LedgerRow]:
     lines: dict[int, LedgerRow] = {}
-    for made in changes:
-        match made.change.method, made.change.arguments:
+    for recorded in changes:
+        match recorded.change.method, recorded.change.arguments:
             case "submit", [{"author": author, "summary": summary, "paths": paths}, refusal]:
                 text = f"{summary}\n({shorten(', '.join(paths), 300)})"
-                lines[made.result] = LedgerRow(made, author, "rejected" if refusal else "queued", text, refusal)
+                lines[recorded.result] = LedgerRow(recorded, author, "rejected" if refusal else "queued", text, refusal)
             case "settle", [_, verdicts]:
                 for verdict in verdicts:
-                    line, detail = lines[verdict["number"]], verdict["detail"]
-                    waited = (
-                        f"as {detail[:10]}, after {duration(made.change.time - line.made.change.time)} in the queue"
-                    )
-                    line.state, line.remark = verdict["state"], waited if verdict["state"] == "merged" else detail
+                    line = lines[verdict["number"]]
+                    detail = verdict["detail"]
+                    waited = f"as {detail[:10]}, after {duration(recorded.change.time - line.recorded.change.time)} in the queue"
+                    line.state = verdict["state"]
+                    line.remark = waited if verdict["state"] == "merged" else detail
     return list(lines.values())
 
 
-def _moves(rounds: Sequence[Made]) -> list[LedgerRow]:
+def _moves(rounds: Sequence[RecordedChange]) -> list[LedgerRow]:
     lines = []
-    for made in rounds:
-        for move in made.result[0]:
+    for recorded in rounds:
+        for move in recorded.result[0]:
             given = "".join(f"\n{name}: {value}" for name, value in fields(move["arguments"]))
-            lines.append(LedgerRow(made, move["seat"], move["status"], move["action"] + given, move["result"]))
+            lines.append(LedgerRow(recorded, move["seat"], move["status"], move["action"] + given, move["result"]))
     return lines
 
 
@@ -119,4 +120,4 @@ LEDGERS = {
     f"{CHANGE}queue": LedgerTable("Merges", "change", _merges, ("swarm",)),
     "record:moves": LedgerTable("Moves", "move", _moves, ("world",)),
 }
-"""By the kind of the steps that it reads."""
+"""Each table is found by the kind of the steps that it reads."""

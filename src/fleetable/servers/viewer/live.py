@@ -1,4 +1,4 @@
-"""Keeping up with a study that is running, or being edited."""
+"""The viewer keeps up with a study that is running or being edited."""
 
 import logging
 import threading
@@ -27,29 +27,31 @@ _LATEST_RUNS = 16
 
 class _Stamp(NamedTuple):
     files: object
-    """While it stays the same, so does the design."""
+    """While this stays the same, so does the design."""
     results: object
 
 
-class Live:
-    """Gives the latest snapshot at once, and makes the next one on a thread. It does nothing while no page asks."""
+class LiveStudy:
+    """A live study gives its latest snapshot at once, and makes the next on a thread. It is idle while no page asks."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._design = Design(path, [CONTROL])
         self._lock = threading.Lock()
         self._reading: threading.Thread | None = None
-        self.running, self.problem = False, ""
-        self._stamp = self._look()
+        self.running = False
+        self.problem = ""
+        self._stamp = self._take_stamp()
         self._files = self._stamp.files
-        layout, started = Layout(self._design), time.monotonic()
+        layout = Layout(self._design)
+        started = time.monotonic()
         self.snapshot = Snapshot(layout)
         self._rest(started)
 
     def latest(self) -> Snapshot:
         with self._lock:
             is_free = not (self._reading and self._reading.is_alive()) and time.monotonic() >= self._not_before
-            if is_free and (stamp := self._look()) != self._stamp:
+            if is_free and (stamp := self._take_stamp()) != self._stamp:
                 self._reading = threading.Thread(target=self._read, args=(stamp,), daemon=True)
                 self._reading.start()
             reading = self._reading
@@ -57,13 +59,13 @@ class Live:
             reading.join(QUICK_SECONDS)
         return self.snapshot
 
-    def _look(self) -> _Stamp:
+    def _take_stamp(self) -> _Stamp:
         design = self._design
         store = Store(design.folder.state, create=False)
         try:
             with store.connect() as connection:
                 runs, counts = read_runs(connection), count_results(connection)
-            # Not the arms' locks: a run that met us holding one would wait.
+            # The arms' locks are left alone: a run that met us holding one would wait.
             self.running = any(is_alive(store, run[0]) for run in runs[:_LATEST_RUNS])
         finally:
             store.close()
@@ -77,7 +79,9 @@ class Live:
         try:
             layout = self.snapshot.layout if stamp.files == self._files else Layout(Design(self._path, [CONTROL]))
             self.snapshot = Snapshot(layout)
-            self._design, self._files, self.problem = layout.design, stamp.files, ""
+            self._design = layout.design
+            self._files = stamp.files
+            self.problem = ""
         except Exception as error:  # the last good snapshot stays, with this as a notice above it
             self.problem = describe(error)
             if not isinstance(error, FleetableError):
@@ -86,11 +90,12 @@ class Live:
         self._rest(started)
 
     def _rest(self, started: float) -> None:
-        self._is_quick, self._not_before = time.monotonic() - started < QUICK_SECONDS, rest_after(started)
+        self._is_quick = time.monotonic() - started < QUICK_SECONDS
+        self._not_before = rest_after(started)
 
 
 def rest_after(started: float) -> float:
-    """When a reading that ends now may be done again."""
+    """Return the time at which a reading that ends now may be repeated."""
     now = time.monotonic()
     return now + REST * max(0, now - started - QUICK_SECONDS)
 
@@ -99,5 +104,6 @@ def _times(paths: list[Path]) -> dict[Path, tuple[int, int]]:
     found = {}
     for path in paths:
         with suppress(OSError):
-            found[path] = (stat := path.stat()).st_mtime_ns, stat.st_size
+            stat = path.stat()
+            found[path] = (stat.st_mtime_ns, stat.st_size)
     return found

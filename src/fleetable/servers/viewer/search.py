@@ -1,4 +1,4 @@
-"""Questions that only the transcripts can answer. There is no index to keep up: a thread reads the journal through."""
+"""A search reads through the journal's transcripts on a thread, so there is no index to keep up."""
 
 import threading
 import time
@@ -12,19 +12,19 @@ from fleetable.core.errors import describe
 from fleetable.core.items import cell_text
 from fleetable.core.messages import Message
 from fleetable.journal.browse import all_endings, all_messages, all_turns
-from fleetable.servers.viewer.detecting import run_detectors
+from fleetable.servers.viewer.flags import run_detectors
 from fleetable.servers.viewer.live import rest_after
 from fleetable.servers.viewer.snapshot import Cells, Snapshot
 from fleetable.study.run.plan import reading
 
 WAIT_SECONDS = 0.1
-"""Then a page shows what has been found so far, and fills in as more is."""
+"""After this wait, a page shows what has been found so far, and fills in as more is."""
 KEPT = 4
 
 Hit = str | int | None
-"""A trial, the row of an item with all of its trials, or nothing."""
-Scan = Callable[[Snapshot, Connection, str], Iterator[Hit]]
-"""It yields for each thing that it reads, so that it can be stopped."""
+"""A hit is a trial's id, or the row of an item with all of its trials. None is a miss."""
+SearchFunction = Callable[[Snapshot, Connection, str], Iterator[Hit]]
+"""The function yields for each thing that it reads, so that it can be stopped."""
 
 
 class _Turn(Struct):
@@ -32,8 +32,9 @@ class _Turn(Struct):
 
 
 def by_text(snapshot: Snapshot, connection: Connection, text: str) -> Iterator[Hit]:
-    """What is quickest to read comes first."""
-    text, prompts = text.casefold(), set()
+    """Find the trials that hold a text, starting with what is quickest to read."""
+    text = text.casefold()
+    prompts = set()
     in_json = msgspec.json.encode(text).decode()[1:-1]
 
     def says(body: bytes | None, kind: type[Message] | type[_Turn]) -> bool:
@@ -50,7 +51,8 @@ def by_text(snapshot: Snapshot, connection: Connection, text: str) -> Iterator[H
     for row, item in enumerate(snapshot.design.items):
         yield row if text in "\n".join([item.id, *map(cell_text, item.row.values())]).casefold() else None
     for key, body in all_messages(connection):
-        prompts.update([key] * says(body, Message))
+        if says(body, Message):
+            prompts.add(key)
         yield None
     for trial, inputs, result in all_turns(connection):
         yield trial if not prompts.isdisjoint(inputs.split()) or says(result, _Turn) else None
@@ -63,14 +65,17 @@ def by_detector(snapshot: Snapshot, connection: Connection, name: str) -> Iterat
 
 
 class Search:
-    def __init__(self, snapshot: Snapshot, scan: Scan, text: str, earlier: "Search | None") -> None:
-        self.snapshot, self.problem, self.not_before = snapshot, "", 0.0
-        self.done, self.stopped = threading.Event(), False
+    def __init__(self, snapshot: Snapshot, find: SearchFunction, text: str, earlier: "Search | None") -> None:
+        self.snapshot = snapshot
+        self.problem = ""
+        self.not_before = 0.0
+        self.done = threading.Event()
+        self.stopped = False
         self.is_first = earlier is None
-        self._hits: dict[Hit, None] = {}
-        self._shown = earlier._hits if earlier else self._hits
+        self.hits: dict[Hit, None] = {}
+        self._shown = earlier.hits if earlier else self.hits
         """While it reads a running study again, pages show what it found the last time."""
-        threading.Thread(target=self._run, args=(scan, text), daemon=True).start()
+        threading.Thread(target=self._run, args=(find, text), daemon=True).start()
 
     def cells(self) -> Cells:
         hits = list(self._shown)
@@ -80,36 +85,38 @@ class Search:
             cells[rows] = True
         return found
 
-    def _run(self, scan: Scan, text: str) -> None:
+    def _run(self, find: SearchFunction, text: str) -> None:
         started = time.monotonic()
         try:
             with reading(self.snapshot.design) as connection:
-                for hit in scan(self.snapshot, connection, text):
-                    self._hits[hit] = None
+                for hit in find(self.snapshot, connection, text):
+                    self.hits[hit] = None
                     if self.stopped:
                         break
         except Exception as error:
             self.problem = describe(error)
-        self._shown, self.not_before = self._hits, rest_after(started)
+        self._shown = self.hits
+        self.not_before = rest_after(started)
         self.done.set()
 
 
 class Searches:
-    """The latest few, so that paging and sorting their results reads nothing again."""
+    """The latest few searches are kept, so that paging and sorting their results reads nothing again."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept: dict[tuple[Scan, str], Search] = {}
+        self._kept: dict[tuple[SearchFunction, str], Search] = {}
 
-    def of(self, snapshot: Snapshot, scan: Scan, text: str) -> Search:
+    def of(self, snapshot: Snapshot, find: SearchFunction, text: str) -> Search:
         with self._lock:
-            search = self._kept.pop((scan, text), None)
+            search = self._kept.pop((find, text), None)
             if search and search.snapshot.layout is not snapshot.layout:
-                search.stopped, search = True, None
+                search.stopped = True
+                search = None
             is_due = search and search.done.is_set() and time.monotonic() >= search.not_before
             if search is None or (is_due and search.snapshot is not snapshot):
-                search = Search(snapshot, scan, text, search)
-            self._kept[scan, text] = search
+                search = Search(snapshot, find, text, search)
+            self._kept[find, text] = search
             if len(self._kept) > KEPT:
                 self._kept.pop(next(iter(self._kept))).stopped = True
         search.done.wait(WAIT_SECONDS)

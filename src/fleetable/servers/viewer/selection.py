@@ -1,4 +1,4 @@
-"""The items that an address asks for, in its order."""
+"""A page's address selects items by filters, and puts them in an order."""
 
 from functools import cached_property
 
@@ -29,7 +29,8 @@ class Selection:
     """An item is chosen if one of its trials meets every filter. With an `arm`, only that arm's trials count."""
 
     def __init__(self, visit: Visit) -> None:
-        self._visit, self._snapshot = visit, visit.snapshot
+        self._visit = visit
+        self._snapshot = visit.snapshot
         analysis = visit.snapshot.analysis
         self.filters = {key: visit.text(key) for key in KEYS if visit.text(key)}
         self.arm = visit.choice("arm", analysis.results)
@@ -38,15 +39,16 @@ class Selection:
         self.tested = [self.arm] if self.arm else list(analysis.results)
         base = analysis.baselines.get(self.arm)
         self.columns = [base, self.arm] if base else list(analysis.results)
-        if len(text := visit.text("q")) > MAX_QUERY:
+        text = visit.text("q")
+        if len(text) > MAX_QUERY:
             raise InputError(f"A search takes up to {MAX_QUERY} characters.")
         asked = [(by_text, text), (by_detector, visit.choice("detector", visit.snapshot.layout.detectors))]
-        self.searches = [visit.site.searches.of(visit.snapshot, scan, what) for scan, what in asked if what]
+        self.searches = [visit.viewer.searches.of(visit.snapshot, scan, what) for scan, what in asked if what]
         self.is_partial = any(search.is_first and not search.done.is_set() for search in self.searches)
         self.is_behind = any(s.snapshot is not visit.snapshot or not s.done.is_set() for s in self.searches)
 
     def gains(self, arm: str) -> Floats:
-        """For each item, how much better this arm did than its baseline."""
+        """Say for each item how much better this arm did than its baseline."""
         measure = self.measure
         if arm not in measure.baselines:
             return np.full(len(measure.means[arm]), np.nan)
@@ -69,32 +71,34 @@ class Selection:
             if name
         ]
         wanted += [search.cells() for search in self.searches]
-        low, high, change = visit.number("min"), visit.number("max"), visit.choice("change", CHANGES)
+        low, high = visit.number("min"), visit.number("max")
+        change = visit.choice("change", CHANGES)
         for arm, cells in found.items():
             for group in wanted:
                 cells &= group[arm] if group else False
-            cells &= True if low is None else self.measure.values[arm] >= low
-            cells &= True if high is None else self.measure.values[arm] <= high
+            if low is not None:
+                cells &= self.measure.values[arm] >= low
+            if high is not None:
+                cells &= self.measure.values[arm] <= high
             if change:
                 gains = self.gains(arm)
                 cells &= (CHANGES[change](gains, 0) & ~np.isnan(gains))[:, None]
         return found
 
     def _sort_keys(self) -> list[Floats]:
-        """The largest first."""
-        sort, measure = self._visit.choice("sort", SORTS, "disagreement"), self.measure
+        """Return the keys by which rows are sorted, with the largest values first."""
+        sort = self._visit.choice("sort", SORTS, "disagreement")
+        measure = self.measure
         if sort == "disagreement":  # between arms, and then between any two trials
             means = np.stack([measure.means[arm] for arm in self.columns], axis=1)
             return [_spread(means), _spread(np.hstack([measure.values[arm] for arm in self.columns]))]
         if sort in ("lowest", "highest"):
             sign = 1 if sort == "highest" else -1
             return [np.fmax.reduce([sign * measure.means[arm] for arm in self.tested])]
+        if sort == "order":
+            return []
         results = self._snapshot.analysis.results
-        return (
-            []
-            if sort == "order"
-            else [np.fmax.reduce(np.hstack([results[arm].costs[sort] for arm in self.tested]), axis=1)]
-        )
+        return [np.fmax.reduce(np.hstack([results[arm].costs[sort] for arm in self.tested]), axis=1)]
 
 
 def _spread(values: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The viewer's routes. A page is a plain function of a visit, and runs on a thread."""
+"""These are the viewer's routes. A page is a plain function of a visit, and runs on a thread."""
 
 import asyncio
 import logging
@@ -13,11 +13,11 @@ from aiohttp.typedefs import Handler
 from fleetable.core.errors import FleetableError, InputError, describe
 from fleetable.core.loopback import serving
 from fleetable.core.threads import call
-from fleetable.servers.viewer.frame import Frame
-from fleetable.servers.viewer.guard import add_headers, guard
+from fleetable.servers.viewer.auth import add_headers, require_token
 from fleetable.servers.viewer.ledgers import LEDGERS
-from fleetable.servers.viewer.pages import fleet, funnel, harness, items, labels, pair, rights, shared, study, trial
-from fleetable.servers.viewer.visit import Content, Missing, Page, Redirect, ViewerState, Visit
+from fleetable.servers.viewer.pages import approvals, fleet, funnel, harness, items, labels, pair, shared, study, trial
+from fleetable.servers.viewer.renderer import PageRenderer
+from fleetable.servers.viewer.visit import Content, NotFound, Page, Redirect, ViewerState, Visit
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ MAX_FORM_BYTES = 200_000
 View = Callable[[Visit], Page | Redirect | Content]
 
 PAGES: dict[str, View] = {
-    "/": lambda visit: study.page(visit) if visit.site.live else funnel.page(visit),
+    "/": lambda visit: study.page(visit) if visit.viewer.live else funnel.page(visit),
     "/plot": study.plot,
     "/items": items.page,
     "/item": pair.page,
@@ -38,7 +38,7 @@ PAGES: dict[str, View] = {
     **{f"/trial/{{trial}}/{one.title.lower()}": partial(shared.ledger, kind) for kind, one in LEDGERS.items()},
     "/label": labels.page,
     "/disputes": labels.disputes,
-    "/requests": rights.page,
+    "/requests": approvals.page,
     "/harness": harness.page,
     "/funnel": funnel.page,
     "/why": funnel.fate,
@@ -47,18 +47,18 @@ PAGES: dict[str, View] = {
 FORMS: dict[str, View] = {
     "/label": labels.give,
     "/disputes": labels.settle,
-    "/requests": rights.answer,
+    "/requests": approvals.answer,
     "/verify": funnel.give,
 }
 
 
 class Viewer:
     def __init__(self, path: Path) -> None:
-        self._site = ViewerState(path)
-        self._frame = Frame(self._site)
+        self._state = ViewerState(path)
+        self._renderer = PageRenderer(self._state)
 
     def app(self, token: str) -> web.Application:
-        app = web.Application(middlewares=[guard(token)], client_max_size=MAX_FORM_BYTES)
+        app = web.Application(middlewares=[require_token(token)], client_max_size=MAX_FORM_BYTES)
         app.on_response_prepare.append(add_headers)
         app.add_routes([web.get(path, self._handler(view)) for path, view in PAGES.items()])
         app.add_routes([web.post(path, self._handler(view)) for path, view in FORMS.items()])
@@ -69,7 +69,7 @@ class Viewer:
         return app
 
     def _handler(self, view: View | None) -> Handler:
-        """With no view, it gives the pulse alone."""
+        """With no view, the handler gives the pulse alone."""
 
         async def handle(request: web.Request) -> web.Response:
             query = {key: value for key, value in request.query.items() if key != "token"}
@@ -85,20 +85,25 @@ class Viewer:
     def _answer(self, view: View | None, path: str, given: dict[str, str], query: dict[str, str]) -> web.Response:
         try:
             with ExitStack() as cleanup:
-                visit = Visit(self._site, path, given, query, cleanup)
-                pulse = self._frame.pulse(visit)  # first, or a change while the page is drawn could go unseen
+                visit = Visit(self._state, path, given, query, cleanup)
+                pulse = self._renderer.pulse(visit)  # first, or a change while the page is drawn could go unseen
                 match view(visit) if view else Content(pulse.encode(), "text/plain"):
                     case Redirect(to):
                         return web.Response(status=303, headers={"Location": to})
                     case Content(body, kind):
                         return web.Response(body=body, content_type=kind)
                     case page:
-                        return _html(200, self._frame.render(page, visit, pulse))
+                        return _html(200, self._renderer.render(page, visit, pulse))
         except Exception as error:
             if not isinstance(error, FleetableError):
                 log.warning("%s failed. %s", path, describe(error))
-            status = 404 if isinstance(error, Missing) else 400 if isinstance(error, InputError) else 500
-            return _html(status, self._frame.failure(describe(error)))
+            return _html(_status_of(error), self._renderer.failure(describe(error)))
+
+
+def _status_of(error: Exception) -> int:
+    if isinstance(error, NotFound):
+        return 404
+    return 400 if isinstance(error, InputError) else 500
 
 
 def _html(status: int, text: str) -> web.Response:
@@ -106,7 +111,7 @@ def _html(status: int, text: str) -> web.Response:
 
 
 def _no_such_page(_: Visit) -> Page:
-    raise Missing("There is no such page.")
+    raise NotFound("There is no such page.")
 
 
 async def serve(path: Path, port: int, token: str, ready: Callable[[str], None]) -> None:

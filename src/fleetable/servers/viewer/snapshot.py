@@ -1,4 +1,4 @@
-"""A study at one moment, in arrays, so that no page has to read every trial."""
+"""A snapshot holds a study at one moment in arrays, so that no page has to read every trial."""
 
 import time
 from collections import defaultdict
@@ -18,7 +18,7 @@ from fleetable.journal.budget import charged
 from fleetable.journal.records import unfinished
 from fleetable.report.tables import tables
 from fleetable.servers.viewer.charts import report_plots
-from fleetable.servers.viewer.detecting import code_detectors
+from fleetable.servers.viewer.flags import code_detectors
 from fleetable.study.analysis import labels
 from fleetable.study.analysis.compare import Analysis
 from fleetable.study.run.plan import reading
@@ -30,17 +30,17 @@ UNDER_WAY = "under way"
 
 Mask = NDArray[np.bool_]
 Cells = dict[str, Mask]
-"""Some of the trials: items by epochs, for each arm."""
+"""Cells mark some of the trials, with a mask of items by epochs for each arm."""
 
 
-class Place(NamedTuple):
+class TrialPosition(NamedTuple):
     arm: str
     row: int
     epoch: int
 
 
 class Layout:
-    """Where each trial of the study as it stands belongs. The holdout's have no place, so no page shows them."""
+    """The layout places each current trial by arm, item and epoch. Held-out trials have no place, so no page shows them."""
 
     def __init__(self, design: Design) -> None:
         self.design = design
@@ -51,7 +51,7 @@ class Layout:
         self.twin = {name: first.setdefault(arm.id, name) for name, arm in design.arms.items()}
         """Arms with the same settings share their trials, which have their place under the first."""
         self.places = {
-            design.trial_id(design.arms[name], item, epoch): Place(name, row, epoch)
+            design.trial_id(design.arms[name], item, epoch): TrialPosition(name, row, epoch)
             for name in first.values()
             for row, item in enumerate(design.items)
             for epoch in range(design.settings.epochs)
@@ -72,7 +72,8 @@ class Layout:
 
 class Snapshot:
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.design = layout, layout.design
+        self.layout = layout
+        self.design = layout.design
         self.made = time.time()
         self.versions = read_versions(self.design)
         self.analysis = Analysis(self.design)
@@ -87,15 +88,16 @@ class Snapshot:
         self.outcomes = self._outcomes()
         self.ranked = self._rank_for_labels()
         self.kept: Callable[[str], dict[str, Any]] = lru_cache(KEPT_TRIALS)(lambda _: {})
-        """What pages have read of a finished trial. A large fleet's steps take a while, and each page needs them."""
+        """This caches what pages have read of a finished trial, since a large fleet's steps are slow to read."""
 
     def _outcomes(self) -> dict[str, Cells]:
-        """By outcome, and also by blame."""
+        """Group the trials by outcome, and also by blame."""
         trials: defaultdict[str, list[str]] = defaultdict(list)
         for trial, outcome in self.failures.items():
             trials[outcome].append(trial)
             trials[BLAME[outcome]].append(trial)
-        failed, results = self.layout.cells(self.failures), self.analysis.results
+        failed = self.layout.cells(self.failures)
+        results = self.analysis.results
         found = {"completed": {name: result.ended & ~failed[name] for name, result in results.items()}}
         found |= {name: self.layout.cells(ids) for name, ids in sorted(trials.items())}
         return _not_empty(found | {UNDER_WAY: self.layout.cells(self.under_way)})

@@ -1,4 +1,4 @@
-"""One trial, read from the journal and not the snapshot, so that a page shows a running one as it stands."""
+"""A trial is read from the journal and not the snapshot, so that a page shows a running one as it stands."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -14,48 +14,50 @@ from fleetable.fleets.shared import CHANGE
 from fleetable.journal.browse import StepCount, count_steps
 from fleetable.journal.records import ScoreRecord, read_scores, read_trial
 from fleetable.scoring.detectors.turns import Flag
-from fleetable.servers.viewer.detecting import judges_flags, run_detectors
+from fleetable.servers.viewer.flags import judges_flags, run_detectors
 from fleetable.servers.viewer.ledgers import LEDGERS
-from fleetable.servers.viewer.visit import Missing, Visit
+from fleetable.servers.viewer.visit import NotFound, Visit
 
 T = TypeVar("T")
 
 MAX_SCANNED = 300
-"""Turns. Detectors read a whole trial, which for a large fleet takes longer than a page may."""
+"""A trial with more turns is not scanned. Detectors read a whole trial, which for a large fleet takes longer than a page may."""
 
 
 class TrialView:
     def __init__(self, visit: Visit, trial: str, arm: str = "") -> None:
         layout = visit.snapshot.layout
         if trial not in layout.places:
-            raise Missing(
+            raise NotFound(
                 "No trial of the study as it now stands has this id. Its arm or its item may have been edited."
             )
-        self._visit, self.id, self.path = visit, trial, f"/trial/{trial}"
-        self.arm, self.epoch, self.item = (
-            arm or layout.places[trial].arm,
-            layout.places[trial].epoch,
-            layout.item(trial),
-        )
+        place = layout.places[trial]
+        self._visit = visit
+        self.id = trial
+        self.path = f"/trial/{trial}"
+        self.arm = arm or place.arm
+        self.epoch = place.epoch
+        self.item = layout.item(trial)
         self.record = read_trial(visit.connection, trial)
         self.counts: dict[str, Any] = msgspec.json.decode(self.record.counts) if self.record else {}
         self._kept = visit.snapshot.kept(trial) if self.record and self.record.outcome not in LOST else {}
 
     def once(self, name: str, read: Callable[[], T]) -> T:
-        """For each visit, or for all of them if the trial has ended for good."""
+        """Read something once for each visit, or once for all visits if the trial has ended for good."""
         if name not in self._kept:
             self._kept[name] = read()
         return self._kept[name]
 
     @cached_property
     def scores(self) -> dict[str, ScoreRecord]:
-        design, found = self._visit.snapshot.design, read_scores(self._visit.connection, self.id)
+        design = self._visit.snapshot.design
+        found = read_scores(self._visit.connection, self.id)
         keys = {scorer.label: design.scorer_key(scorer, self.item) for scorer in design.settings.scorers}
         return {label: found[key] for label, key in keys.items() if key in found}
 
     @cached_property
     def flags(self) -> list[tuple[str, Flag]]:
-        """By detector."""
+        """Each flag is paired with the name of its detector."""
         layout = self._visit.snapshot.layout
         detectors = layout.detectors if self.is_scanned else {}
         found = run_detectors(detectors, layout.design, self._visit.connection, self.id) if detectors else []
@@ -70,7 +72,7 @@ class TrialView:
 
     @property
     def figures(self) -> dict[str, float]:
-        """The fleet's own, without its curves."""
+        """These are the fleet's own figures, without its curves."""
         return {name: value for name, value in self.counted(ACCOUNT).items() if isinstance(value, int | float)}
 
     @property
@@ -79,12 +81,12 @@ class TrialView:
 
     @cached_property
     def agents(self) -> dict[str, int]:
-        """The fleet's, with their turns."""
+        """This maps each of the fleet's agents to its number of turns."""
         return {s.agent: s.steps for s in self._steps if s.kind == "model" and not s.agent.startswith(OUTSIDE)}
 
     @property
     def outsiders(self) -> list[str]:
-        """Whoever else took steps: judges, simulated users, and the command that runs an outside agent."""
+        """These others took steps too: judges, simulated users, and the command that runs an outside agent."""
         return list(dict.fromkeys(s.agent for s in self._steps if s.agent and s.agent not in self.agents))
 
     @cached_property
@@ -93,7 +95,7 @@ class TrialView:
 
     @cached_property
     def states(self) -> list[str]:
-        """The names of what its agents shared."""
+        """These are the names of the state that the agents shared."""
         return list(dict.fromkeys(s.kind.removeprefix(CHANGE) for s in self._steps if s.kind.startswith(CHANGE)))
 
     @property
@@ -102,7 +104,8 @@ class TrialView:
 
     @cached_property
     def ledgers(self) -> list[str]:
-        fleet, kinds = self._visit.snapshot.design.arms[self.arm].settings.fleet.kind, {s.kind for s in self._steps}
+        fleet = self._visit.snapshot.design.arms[self.arm].settings.fleet.kind
+        kinds = {s.kind for s in self._steps}
         return [kind for kind, ledger in LEDGERS.items() if kind in kinds and fleet in ledger.fleets]
 
     @cached_property
@@ -111,20 +114,24 @@ class TrialView:
 
     @property
     def tabs(self) -> list[tuple[str, str]]:
-        found = [("/fleet", "Agents"), ("", "Transcript")] + [("/board", "Board")] * ("board" in self.states)
+        found = [("/fleet", "Agents"), ("", "Transcript")]
+        if "board" in self.states:
+            found.append(("/board", "Board"))
         found += [(f"/{LEDGERS[kind].title.lower()}", LEDGERS[kind].title) for kind in self.ledgers]
-        return found + [("/changes", "Shared state")] * bool(self.states)
+        if self.states:
+            found.append(("/changes", "Shared state"))
+        return found
 
     def events(self, agent: str) -> list[TranscriptEvent]:
         return read_agent(self._visit.connection, self.id, agent)
 
 
 def folded(events: Sequence[TranscriptEvent]) -> list[tuple[bool, list[TranscriptEvent]]]:
-    """Stretches of the conversation, and between them stretches of bookkeeping, which pages fold away."""
-    return [(is_told, list(stretch)) for is_told, stretch in groupby(events, _is_told)]
+    """Split events into stretches of conversation (True) and of bookkeeping (False), which pages fold away."""
+    return [(is_conversation, list(stretch)) for is_conversation, stretch in groupby(events, _is_conversation)]
 
 
-def _is_told(event: TranscriptEvent) -> bool:
+def _is_conversation(event: TranscriptEvent) -> bool:
     step = event.step
     is_own = step.agent == owner(step.agent) and (event.speaks or step.kind == "compaction")
     return is_own or bool(event.inputs) or step.state in ("ended", "lost")

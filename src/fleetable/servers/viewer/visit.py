@@ -1,4 +1,4 @@
-"""What a page is given, and what it gives back."""
+"""A page is given a `Visit`, and returns a `Page`, a `Redirect` or plain `Content`."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from fleetable.apps.funnel.history import is_funnel
 from fleetable.core.errors import InputError, shorten, suggest
-from fleetable.servers.viewer.live import Live
+from fleetable.servers.viewer.live import LiveStudy
 from fleetable.servers.viewer.search import Searches
 from fleetable.servers.viewer.snapshot import Snapshot
 from fleetable.study.run.plan import reading
@@ -22,7 +22,7 @@ T = TypeVar("T")
 MAX_NAME = 100
 
 
-class Missing(InputError):
+class NotFound(InputError):
     """The address names something that the study doesn't have."""
 
 
@@ -41,8 +41,8 @@ class Content(NamedTuple):
 
 
 @dataclass
-class Slice(Generic[T]):
-    """One page of a long list."""
+class ListPage(Generic[T]):
+    """A long list is shown one such page at a time."""
 
     rows: Sequence[T]
     start: int
@@ -57,64 +57,67 @@ def link(path: str, values: Mapping[str, Any] | None = None, /, **more: Any) -> 
 
 
 class ViewerState:
-    """The folder that is viewed. It holds a study, a funnel or both."""
+    """The folder that is viewed holds a study, a funnel or both."""
 
     def __init__(self, path: Path) -> None:
         self.root = (path.parent if path.is_file() else path).resolve()
         self.has_funnel = is_funnel(self.root)
         has_study = any(self.root.glob("study.y*ml"))
-        self.live = None if self.has_funnel and not has_study else Live(self.root if is_funnel(path) else path)
+        self.live = None if self.has_funnel and not has_study else LiveStudy(self.root if is_funnel(path) else path)
         self.searches = Searches()
 
     @property
     def funnel(self) -> Path:
         if not self.has_funnel:
-            raise Missing("This folder holds no funnel.")
+            raise NotFound("This folder holds no funnel.")
         return self.root
 
 
 @dataclass
 class Visit:
-    site: ViewerState
+    viewer: ViewerState
     path: str
     given: Mapping[str, str]
-    """The query, with a form's fields and the parts of the path."""
+    """This holds the query, a form's fields and the parts of the path."""
     query: Mapping[str, str]
     cleanup: ExitStack
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        if not self.site.live:
-            raise Missing("This folder holds a funnel, and no study.")
-        return self.site.live.latest()
+        if not self.viewer.live:
+            raise NotFound("This folder holds a funnel, and no study.")
+        return self.viewer.live.latest()
 
     @cached_property
     def connection(self) -> Connection:
-        """To the study's journal."""
+        """This connection to the study's journal is closed when the visit ends."""
         return self.cleanup.enter_context(reading(self.snapshot.design))
 
     def here(self, **changes: Any) -> str:
-        """This page's address with some values changed, and back at its first page."""
+        """Return this page's address with some values changed, and back at its first page."""
         return link(self.path, {**self.query, "page": None}, **changes)
 
     def text(self, key: str) -> str:
         return self.given.get(key, "").strip()
 
     def name(self, key: str) -> str:
-        """A person's, for the record."""
-        if not 0 < len(name := " ".join(self.text(key).split())) <= MAX_NAME:
+        """Read a person's name, which will be stored."""
+        name = " ".join(self.text(key).split())
+        if not 0 < len(name) <= MAX_NAME:
             raise InputError(f"Give your name, in up to {MAX_NAME} characters.")
         return name
 
     def choice(self, key: str, options: Collection[str], default: str = "") -> str:
-        if (value := self.given.get(key) or default) != default and value not in options:
-            raise Missing(
+        value = self.given.get(key) or default
+        if value != default and value not in options:
+            raise NotFound(
                 f"There is no {key} `{shorten(value, 100)}` here. {suggest(value[:100], list(options)[:1000])}"
             )
         return value
 
     def number(self, key: str) -> float | None:
-        if not (text := self.text(key)):
+        text = self.text(key)
+        if not text:
             return None
         try:
             if math.isfinite(value := float(text.replace(",", "."))):
@@ -123,18 +126,20 @@ class Visit:
             pass
         raise InputError(f"`{key}` should be a number, not `{shorten(text, 100)}`.")
 
-    def whole(self, key: str, default: int, low: int, high: int) -> int:
+    def integer(self, key: str, default: int, low: int, high: int) -> int:
         value = self.number(key)
         return max(low, min(high, default if value is None else int(value)))
 
-    def paged(self, rows: Sequence[T], size: int, holding: int = 0) -> Slice[T]:
-        """The page that was asked for, or else the one with the row at `holding`."""
+    def paged(self, rows: Sequence[T], size: int, holding: int = 0) -> ListPage[T]:
+        """Return the page that was asked for, or else the one with the row at `holding`."""
         last = max(1, math.ceil(len(rows) / size))
-        number = self.whole("page", holding // size + 1, 1, last)
+        number = self.integer("page", holding // size + 1, 1, last)
         start = (number - 1) * size
-        return Slice(rows[start : start + size], start, len(rows), number, last)
+        return ListPage(rows[start : start + size], start, len(rows), number, last)
 
     def next_to_do(self, queue: list[str], done: Collection[str]) -> str:
-        """The first of a queue that is not done, going round from the one that was just answered."""
-        start, done = queue.index(after) + 1 if (after := self.given.get("after")) in queue else 0, set(done)
+        """Return the first of a queue that is not done, going round from the one that was just answered."""
+        after = self.given.get("after")
+        start = queue.index(after) + 1 if after in queue else 0
+        done = set(done)
         return next((entry for entry in (*queue[start:], *queue[:start]) if entry not in done), "")

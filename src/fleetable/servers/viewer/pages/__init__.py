@@ -1,1 +1,1 @@
-"""One module for each page, or for a few that belong together."""
+"""Each module here builds one page, or a few that belong together."""

@@ -1,4 +1,4 @@
-"""A fleet's agents, as a tree on a timeline."""
+"""This page shows a fleet's agents as a tree on a timeline."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from fleetable.servers.viewer.visit import Page, Visit
 
 ROWS = 64
 WIDTH = 1000
-"""Of the timeline, in its own units. A shorter call is drawn two units wide."""
+"""The timeline is this many units wide, and a call is drawn at least two units wide."""
 BINS = 200
 
 SORTS: dict[str, tuple[str, Callable[[Member], Any]]] = {
@@ -27,13 +27,16 @@ SORTS: dict[str, tuple[str, Callable[[Member], Any]]] = {
 
 
 def page(visit: Visit) -> Page:
-    trial, sort = TrialView(visit, visit.text("trial")), visit.choice("sort", SORTS, "tree")
+    trial = TrialView(visit, visit.text("trial"))
+    sort = visit.choice("sort", SORTS, "tree")
     members = trial.once("members", lambda: _members(visit, trial))
     spans = np.array([span for member in members for span in member.spans] or [(0, 0, 0)])
-    start, seconds = spans[:, 0].min(), max(spans[:, 1].max() - spans[:, 0].min(), 0.001)
+    start = spans[:, 0].min()
+    seconds = max(spans[:, 1].max() - start, 0.001)
     wanted = visit.text("q").casefold()
     part = visit.paged(sorted((m for m in members if wanted in m.name.casefold()), key=SORTS[sort][1]), ROWS)
-    below, roles = Counter(), {}
+    below: Counter[str] = Counter()
+    roles: dict[str, list[Member]] = {}
     for member in members:
         below.update(dict.fromkeys(lineage(member.name)[:-1], member.tokens))
         roles.setdefault(role_of(member.name), []).append(member)
@@ -62,7 +65,7 @@ def _members(visit: Visit, trial: TrialView) -> list[Member]:
 
 
 def _paths(member: Member, start: float, seconds: float) -> dict[str, str]:
-    """From the back to the front."""
+    """Return the layers of one agent's bar, from the back to the front."""
     layers = {"life": [(member.started, member.ended)]}
     for name, is_model in (("tool", False), ("model", True)):
         layers[name] = [(begin, end) for begin, end, to_model in member.spans if to_model == is_model]
@@ -70,7 +73,7 @@ def _paths(member: Member, start: float, seconds: float) -> dict[str, str]:
 
 
 def _bars(spans: list[tuple[float, float]], start: float, seconds: float) -> str:
-    """As an SVG path. Calls that touch are joined, so its size is bounded however many there are."""
+    """Draw spans as an SVG path. Calls that touch are joined, so its size is bounded however many there are."""
     joined: list[list[int]] = []
     for begin, end in sorted(spans):
         left = min(WIDTH - 2, int(WIDTH * (begin - start) / seconds))
@@ -83,7 +86,7 @@ def _bars(spans: list[tuple[float, float]], start: float, seconds: float) -> str
 
 
 def _at_once(spans: Any, start: float, seconds: float) -> list[int]:
-    """How many calls were under way, or waiting for the server, at evenly spaced moments."""
+    """Count the calls that were under way, or waiting for the server, at evenly spaced moments."""
     moments = start + seconds * (np.arange(BINS) + 0.5) / BINS
     begun, ended = (np.searchsorted(np.sort(spans[:, side]), moments) for side in (0, 1))
     return (begun - ended).tolist()

@@ -1,4 +1,4 @@
-"""Items by arms."""
+"""This page is a table with a row for each item and a column for each arm."""
 
 import math
 from typing import NamedTuple
@@ -24,15 +24,16 @@ WIDE = 5
 class Cell(NamedTuple):
     arm: str
     trial: str
-    """Of the first epoch that met the filters."""
+    """This is the trial of the first epoch that met the filters."""
     score: float | None
     gain: float
     notes: list[tuple[str, str]]
-    """Outcomes and flags, each with its tone."""
+    """Each outcome and flag is paired with its tone."""
 
 
 def page(visit: Visit) -> Page:
-    snapshot, selection = visit.snapshot, Selection(visit)
+    snapshot = visit.snapshot
+    selection = Selection(visit)
     part = visit.paged(selection.rows.tolist(), ROWS)
     gains = {arm: selection.gains(arm) for arm in selection.columns}
     rows = [
@@ -58,7 +59,7 @@ def page(visit: Visit) -> Page:
 
 
 def task_of(design: Design, item: Item) -> list[Message]:
-    """In the control's wording."""
+    """Return an item's opening messages, as the control words them."""
     try:
         return opening(design.arms[CONTROL].settings.dataset, item.row)
     except InputError as error:

@@ -1,4 +1,4 @@
-"""Labelling blind to the arm, and settling what raters disagree on."""
+"""On these pages, raters label trials blind to their arm, and settle what they disagree on."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,24 +10,24 @@ from fleetable.core.items import Row
 from fleetable.judge.sheets import SETTLED
 from fleetable.scoring.judge import Judged
 from fleetable.servers.viewer.snapshot import MAX_SAMPLE
-from fleetable.servers.viewer.visit import Missing, Page, Redirect, Visit, link
+from fleetable.servers.viewer.visit import NotFound, Page, Redirect, Visit, link
 from fleetable.stats import agreement
 from fleetable.study.analysis import labels
 
 SIZE = 50
 MAX_NOTE = 10_000
 
-Given = Mapping[str, Mapping[str, Row]]
-"""Records by trial and then by rater."""
+Labels = Mapping[str, Mapping[str, Row]]
+"""Labels are kept by trial and then by rater."""
 
 
 def page(visit: Visit) -> Page:
-    scorer, given = _about(visit)
-    size = visit.whole("size", SIZE, 1, MAX_SAMPLE)
+    scorer, given = _scorer_and_labels(visit)
+    size = visit.integer("size", SIZE, 1, MAX_SAMPLE)
     queue = labels.draw(visit.snapshot.ranked, size)
     values = {"scorer": scorer, "size": size, "queue": queue}
     if not visit.text("rater"):
-        return Page("raters", values | {"raters": _progress(given, queue), "disputed": len(_open(given))})
+        return Page("raters", values | {"raters": _progress(given, queue), "disputed": len(_open_disputes(given))})
     rater = _rater(visit)
     own = {trial: given[trial][rater] for trial in queue if rater in given.get(trial, ())}
     trial = _chosen(visit, queue, own)
@@ -39,7 +39,7 @@ def give(visit: Visit) -> Redirect:
 
 
 def disputes(visit: Visit) -> Page:
-    scorer, given = _about(visit)
+    scorer, given = _scorer_and_labels(visit)
     places = visit.snapshot.layout.places
     queue = [trial for trial, own in given.items() if labels.is_disputed(own) and trial in places]
     settled = {trial: given[trial][SETTLED] for trial in queue if SETTLED in given[trial]}
@@ -54,7 +54,7 @@ def settle(visit: Visit) -> Redirect:
     return _add(visit, "/disputes", settles=True)
 
 
-def _about(visit: Visit) -> tuple[str, Given]:
+def _scorer_and_labels(visit: Visit) -> tuple[str, Labels]:
     """Labels may also be about a failure mode that is no scorer yet."""
     design = visit.snapshot.design
     scorer = visit.name("scorer") if visit.text("scorer") else design.metric.label
@@ -62,13 +62,15 @@ def _about(visit: Visit) -> tuple[str, Given]:
 
 
 def _rater(visit: Visit) -> str:
-    if (rater := visit.name("rater")) == SETTLED:
+    rater = visit.name("rater")
+    if rater == SETTLED:
         raise InputError(f"`{SETTLED}` marks the labels that settle disputes. Give another name.")
     return rater
 
 
 def _chosen(visit: Visit, queue: list[str], done: Mapping[str, Row]) -> str:
-    return asked if (asked := visit.text("trial")) in queue else visit.next_to_do(queue, done)
+    asked = visit.text("trial")
+    return asked if asked in queue else visit.next_to_do(queue, done)
 
 
 def _case(visit: Visit, trial: str, scorer: str) -> dict[str, Any]:
@@ -81,31 +83,36 @@ def _case(visit: Visit, trial: str, scorer: str) -> dict[str, Any]:
 
 
 def _add(visit: Visit, path: str, *, settles: bool) -> Redirect:
-    snapshot, trial, note = visit.snapshot, visit.text("trial"), visit.text("note").replace("\r\n", "\n")
-    rater, (scorer, _) = _rater(visit), _about(visit)
-    if not (label := visit.choice("label", ("pass", "fail"))):
+    snapshot = visit.snapshot
+    trial = visit.text("trial")
+    note = visit.text("note").replace("\r\n", "\n")
+    rater = _rater(visit)
+    scorer, _ = _scorer_and_labels(visit)
+    label = visit.choice("label", ("pass", "fail"))
+    if not label:
         raise InputError("A label is pass or fail.")
     if len(note) > MAX_NOTE:
         raise InputError(f"A note takes up to {MAX_NOTE:,} characters. Go back, and shorten it.")
-    if not (place := snapshot.layout.places.get(trial)) or not snapshot.analysis.results[place.arm].ended[place[1:]]:
-        raise Missing("That is no finished trial of the study as it now stands, so the label was not stored.")
+    place = snapshot.layout.places.get(trial)
+    if not place or not snapshot.analysis.results[place.arm].ended[place.row, place.epoch]:
+        raise NotFound("That is no finished trial of the study as it now stands, so the label was not stored.")
     shown, _ = labels.blind(snapshot.design, snapshot.layout.item(trial), trial, visit.connection)
     by = "model" if visit.choice("by", ("person", "model")) == "model" else "person"
     labels.add_labels(snapshot.design, [(shown, label == "pass", note)], rater, by, scorer, settles=settles)
     return Redirect(link(path, rater=rater, scorer=scorer, size=visit.text("size"), by=visit.text("by"), after=trial))
 
 
-def _open(given: Given) -> list[str]:
+def _open_disputes(given: Labels) -> list[str]:
     return [trial for trial, own in given.items() if labels.is_disputed(own) and SETTLED not in own]
 
 
-def _progress(given: Given, queue: list[str]) -> dict[str, int]:
+def _progress(given: Labels, queue: list[str]) -> dict[str, int]:
     raters = dict.fromkeys(rater for own in given.values() for rater in own if rater != SETTLED)
     return {rater: sum(rater in given.get(trial, ()) for trial in queue) for rater in raters}
 
 
-def _agreement(given: Given) -> dict[str, Any]:
-    """Of the raters' own labels: settling a dispute doesn't make them agree."""
+def _agreement(given: Labels) -> dict[str, Any]:
+    """Measure agreement on the raters' own labels: settling a dispute doesn't make them agree."""
     raters = list(_progress(given, []))
     codes = {True: 1, False: 0, None: -1}
     rows = [[codes[labels.passed(own[rater]) if rater in own else None] for rater in raters] for own in given.values()]

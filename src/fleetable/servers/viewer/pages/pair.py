@@ -1,27 +1,31 @@
-"""One item, with two arms' trials side by side."""
+"""This page shows two arms' trials of one item side by side."""
 
 import numpy as np
 
 from fleetable.servers.viewer.pages.items import ROWS, task_of
 from fleetable.servers.viewer.selection import Selection
 from fleetable.servers.viewer.trial_view import TrialView, folded
-from fleetable.servers.viewer.visit import Missing, Page, Visit
+from fleetable.servers.viewer.visit import NotFound, Page, Visit
 from fleetable.study.spec.arms import CONTROL
 
 STEPS = 120
-"""Of each side. The trial's own page has the rest."""
+"""Each side shows this many steps. The trial's own page has the rest."""
 
 
 def page(visit: Visit) -> Page:
-    layout, selection = visit.snapshot.layout, Selection(visit)
-    if not (id := visit.choice("id", layout.rows)):
-        raise Missing("Name an item, or choose one from the list of items.")
-    row, arms, measure = layout.rows[id], layout.design.arms, selection.measure
+    layout = visit.snapshot.layout
+    selection = Selection(visit)
+    id = visit.choice("id", layout.rows)
+    if not id:
+        raise NotFound("Name an item, or choose one from the list of items.")
+    row = layout.rows[id]
+    arms = layout.design.arms
+    measure = selection.measure
     right = visit.choice("b", arms, _most_telling(selection, row))
     left = visit.choice("a", arms, measure.baselines.get(right, next(iter(measure.baselines), CONTROL)))
     names = [right, left] if right == CONTROL and "a" not in visit.given else [left, right]
     gaps = np.nan_to_num(abs(measure.values[left][row] - measure.values[right][row]), nan=-1)
-    epoch = visit.whole("epoch", int(gaps.argmax()), 0, layout.shape[1] - 1)
+    epoch = visit.integer("epoch", int(gaps.argmax()), 0, layout.shape[1] - 1)
     sides = [TrialView(visit, layout.trial(name, row, epoch), name) for name in dict.fromkeys(names)]
     events = [side.events(side.speaker) for side in sides]
     at = next(iter(np.flatnonzero(selection.rows == row)), None)
@@ -43,7 +47,7 @@ def page(visit: Visit) -> Page:
 
 
 def _most_telling(selection: Selection, row: int) -> str:
-    """The arm that was asked for, or else of those that met the filters, the one furthest from its baseline."""
+    """Choose the arm that was asked for or else, of those that met the filters, the one furthest from its baseline."""
     return max(
         selection.tested,
         key=lambda arm: (

@@ -1,4 +1,4 @@
-"""What a fleet's agents shared: the board, ledgers such as claims, and every change to any shared state."""
+"""These pages show what a fleet's agents shared: the board, ledgers such as claims, and every change."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import msgspec
 from fleetable.fleets.shared import CHANGE, Change
 from fleetable.journal.browse import read_steps_like
 from fleetable.journal.steps import Step
-from fleetable.servers.viewer.ledgers import LEDGERS, TONES, Made
+from fleetable.servers.viewer.ledgers import LEDGERS, TONES, RecordedChange
 from fleetable.servers.viewer.trial_view import TrialView
 from fleetable.servers.viewer.visit import Page, Visit
 
@@ -18,18 +18,18 @@ _read_change = msgspec.json.Decoder(Change).decode
 
 
 class Post(NamedTuple):
-    made: Made
+    recorded: RecordedChange
     author: str
     kind: str
     text: str
     to: str = ""
 
 
-def read_changes(visit: Visit, trial: TrialView, kind: str) -> list[Made]:
-    def read() -> list[Made]:
+def read_changes(visit: Visit, trial: TrialView, kind: str) -> list[RecordedChange]:
+    def read() -> list[RecordedChange]:
         steps = read_steps_like(visit.connection, trial.id, kind)
-        made = (Made(step, _change(step)) for step in steps if step.kind == kind and step.state == "done")
-        return sorted(made, key=lambda one: (one.change.order, one.change.time))
+        recorded = (RecordedChange(step, _change(step)) for step in steps if step.kind == kind and step.state == "done")
+        return sorted(recorded, key=lambda one: (one.change.order, one.change.time))
 
     return trial.once(kind, read)
 
@@ -43,9 +43,10 @@ def _change(step: Step) -> Change:
 
 def board(visit: Visit) -> Page:
     trial = TrialView(visit, visit.text("trial"))
-    made = read_changes(visit, trial, f"{CHANGE}board")
-    posts = list(filter(None, map(_post, made)))
-    kind, wanted = visit.text("kind"), visit.text("q").casefold()
+    recorded = read_changes(visit, trial, f"{CHANGE}board")
+    posts = list(filter(None, map(_post, recorded)))
+    kind = visit.text("kind")
+    wanted = visit.text("q").casefold()
     chosen = [p for p in posts if kind in ("", p.kind) and wanted in f"{p.author} {p.to} {p.text}".casefold()]
     values = {"trial": trial, "part": visit.paged(chosen, ROWS), "kinds": Counter(post.kind for post in posts)}
     return Page("board", values)
@@ -53,8 +54,10 @@ def board(visit: Visit) -> Page:
 
 def ledger(kind: str, visit: Visit) -> Page:
     trial = TrialView(visit, visit.text("trial"))
-    made = read_changes(visit, trial, kind) if kind in trial.ledgers else []
-    lines, only, wanted = LEDGERS[kind].read(made), visit.text("state"), visit.text("q").casefold()
+    recorded = read_changes(visit, trial, kind) if kind in trial.ledgers else []
+    lines = LEDGERS[kind].read(recorded)
+    only = visit.text("state")
+    wanted = visit.text("q").casefold()
     chosen = [n for n in lines if only in ("", n.state) and wanted in f"{n.agent} {n.text} {n.remark}".casefold()]
     values = {"trial": trial, "ledger": LEDGERS[kind], "part": visit.paged(chosen, ROWS), "tones": TONES}
     return Page("ledger", values | {"states": Counter(n.state for n in lines)})
@@ -63,12 +66,15 @@ def ledger(kind: str, visit: Visit) -> Page:
 def changes(visit: Visit) -> Page:
     trial = TrialView(visit, visit.text("trial"))
     state = visit.choice("state", trial.states, next(iter(trial.states), ""))
-    made = read_changes(visit, trial, CHANGE + state)
-    methods, wanted = Counter(one.change.method for one in made), visit.text("q").casefold()
-    method = visit.text("method") * (visit.text("method") in methods)  # it may be of the state chosen before
+    recorded = read_changes(visit, trial, CHANGE + state)
+    methods = Counter(one.change.method for one in recorded)
+    wanted = visit.text("q").casefold()
+    method = visit.text("method")
+    if method not in methods:  # it may belong to the state that was chosen before
+        method = ""
     chosen = [
         one
-        for one in made
+        for one in recorded
         if method in ("", one.change.method)
         and (not wanted or wanted in f"{one.agent} {one.step.result.decode()}".casefold())
     ]
@@ -76,12 +82,12 @@ def changes(visit: Visit) -> Page:
     return Page("changes", values | {"methods": methods, "method": method})
 
 
-def _post(made: Made) -> Post | None:
-    match made.change.method, made.change.arguments:
+def _post(recorded: RecordedChange) -> Post | None:
+    match recorded.change.method, recorded.change.arguments:
         case "post", [author, kind, text]:
-            return Post(made, author, kind, text)
+            return Post(recorded, author, kind, text)
         case "send", [author, to, text]:
-            return Post(made, author, "message", text, to)
+            return Post(recorded, author, "message", text, to)
         case "store", [text]:
-            return Post(made, made.agent, "artifact", text)
+            return Post(recorded, recorded.agent, "artifact", text)
     return None

@@ -1,15 +1,16 @@
-"""The study: its verdicts, and what bears on them."""
+"""This page shows the study's verdicts, and what bears on them."""
 
 import numpy as np
 
 from fleetable.servers.viewer import charts
 from fleetable.servers.viewer.diffs import word_diff
 from fleetable.servers.viewer.snapshot import Snapshot
-from fleetable.servers.viewer.visit import Content, Missing, Page, Visit
+from fleetable.servers.viewer.visit import Content, NotFound, Page, Visit
 
 
 def page(visit: Visit) -> Page:
-    snapshot, comparison = visit.snapshot, visit.snapshot.comparison
+    snapshot = visit.snapshot
+    comparison = snapshot.comparison
     arms = comparison["arms"]
     return Page(
         "study",
@@ -27,8 +28,9 @@ def page(visit: Visit) -> Page:
 
 
 def plot(visit: Visit) -> Content:
-    if not (name := visit.choice("name", visit.snapshot.plots)):
-        raise Missing("Name a plot.")
+    name = visit.choice("name", visit.snapshot.plots)
+    if not name:
+        raise NotFound("Name a plot.")
     return Content(visit.snapshot.plots[name], "image/svg+xml")
 
 

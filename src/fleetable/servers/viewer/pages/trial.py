@@ -1,4 +1,4 @@
-"""One agent's transcript, and one step of it."""
+"""These pages show one agent's transcript, and one step of it."""
 
 import msgspec
 
@@ -6,7 +6,7 @@ from fleetable.agent.transcript import TranscriptEvent, prompt_of
 from fleetable.agent.trial import FLEET, OUTSIDE
 from fleetable.core.errors import shorten
 from fleetable.servers.viewer.trial_view import TrialView, folded
-from fleetable.servers.viewer.visit import Missing, Page, Visit
+from fleetable.servers.viewer.visit import NotFound, Page, Visit
 
 STEPS = 200
 
@@ -20,9 +20,11 @@ def page(visit: Visit) -> Page:
 
 def step(visit: Visit) -> Page:
     trial, agent, events = _open(visit)
-    if (at := _position(visit, events)) is None:
-        raise Missing(f"This agent has no step `{shorten(visit.text('step'), 100)}`.")
-    event, context = events[at], visit.snapshot.design.arms[trial.arm].settings.context
+    at = _position(visit, events)
+    if at is None:
+        raise NotFound(f"This agent has no step `{shorten(visit.text('step'), 100)}`.")
+    event = events[at]
+    context = visit.snapshot.design.arms[trial.arm].settings.context
     is_turn = event.step.kind == "model" and not agent.startswith(OUTSIDE)
     return Page(
         "step",
@@ -41,8 +43,9 @@ def step(visit: Visit) -> Page:
 def _open(visit: Visit) -> tuple[TrialView, str, list[TranscriptEvent]]:
     trial = TrialView(visit, visit.text("trial"))
     agent = visit.text("agent") or trial.speaker
-    if not (events := trial.events(agent)) and agent != FLEET:
-        raise Missing(f"No agent named `{shorten(agent, 100)}` has taken a step in this trial.")
+    events = trial.events(agent)
+    if not events and agent != FLEET:
+        raise NotFound(f"No agent named `{shorten(agent, 100)}` has taken a step in this trial.")
     return trial, agent, events
 
 

@@ -1,4 +1,4 @@
-"""Who may ask: only the token's holder, and in a browser only the viewer's own pages."""
+"""The viewer answers only the token's holder, and in a browser only its own pages."""
 
 import hmac
 import re
@@ -17,20 +17,22 @@ HEADERS = {
 }
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
-"""With any port, since `ssh -L` may forward another."""
+"""Any port is accepted, since `ssh -L` may forward another."""
 _ASK = """<!doctype html><html lang="en"><title>fleetable</title><meta name="color-scheme" content="light dark">
 <h1>The viewer needs its token</h1><p>Open the link that <code>fleetable view</code> printed, or paste the token here.</p>
 <form>{}<input name="token" type="password" aria-label="Token" autofocus> <button>Open</button></form></html>"""
 
 
-def guard(token: str) -> Middleware:
+def require_token(token: str) -> Middleware:
     # A browser sends a cookie to every port of its host, so it must not be a token that opens other servers too.
     key = hmac.new(token.encode(errors="replace"), b"viewer", "sha256").hexdigest()
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
-        if not (address := _LOOPBACK.fullmatch(host)):
+        host = request.headers.get("Host", "")
+        origin = request.headers.get("Origin")
+        address = _LOOPBACK.fullmatch(host)
+        if not address:
             return web.Response(status=403, text="The viewer answers only as 127.0.0.1 or localhost.")
         if origin not in (None, f"http://{host}"):
             return web.Response(status=403, text="The viewer takes no request from another site's page.")

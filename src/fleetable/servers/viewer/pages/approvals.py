@@ -1,4 +1,4 @@
-"""Agents' requests for rights."""
+"""On this page, people answer agents' requests for rights."""
 
 import getpass
 import time
@@ -21,11 +21,14 @@ def page(visit: Visit) -> Page:
 
 
 def answer(visit: Visit) -> Redirect:
-    id, by, connection = visit.text("id"), visit.name("by"), visit.connection
+    id = visit.text("id")
+    by = visit.name("by")
+    connection = visit.connection
     match visit.text("answer"):
         case "grant":
             seconds = int(visit.choice("seconds", list(map(str, DURATIONS)), "3600"))
-            if (uses := visit.whole("uses", 1, -1, MAX_USES)) < 0:
+            uses = visit.integer("uses", 1, -1, MAX_USES)
+            if uses < 0:
                 raise InputError("Uses can't be negative. Give 0 for any number.")
             scope = visit.choice("scope", ("call", "agent", "study")) or None
             grants.answer(connection, id, by, "granted", expires=time.time() + seconds, uses=uses or None, scope=scope)

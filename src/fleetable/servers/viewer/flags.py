@@ -1,4 +1,4 @@
-"""Detectors' flags. `scan` stores none, so those that are code run here, on the trial that is looked at."""
+"""`scan` stores no flags, so the detectors that are code run here, on the trial that is being viewed."""
 
 from collections.abc import Iterator, Mapping
 
@@ -13,8 +13,8 @@ from fleetable.study.spec.design import Design
 
 
 def code_detectors(design: Design) -> dict[str, CodeDetector]:
-    """The built-in ones, with the study's own settings where it has any."""
-    return {one.label: one for one in choose_detectors([CODE], design, {}, None) if isinstance(one, CodeDetector)}
+    """Return the built-in detectors, with the study's own settings where it has any."""
+    return {one.label: one for one in choose_detectors([CODE], design) if isinstance(one, CodeDetector)}
 
 
 def run_detectors(
@@ -25,7 +25,7 @@ def run_detectors(
 
 
 def judges_flags(design: Design, scores: Mapping[str, ScoreRecord]) -> Iterator[tuple[str, Flag]]:
-    """Those of the study's scorers, which keep theirs as the score's reason."""
+    """Yield the flags of the study's judged detectors, which store a flag as their score's reason."""
     for scorer in design.settings.scorers:
         score = scores.get(scorer.label)
         if isinstance(scorer, JudgedDetector) and score and score.value:

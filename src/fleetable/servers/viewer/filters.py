@@ -1,4 +1,4 @@
-"""The templates' filters."""
+"""The templates word their values with these filters."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -29,8 +29,9 @@ def moment(timestamp: float) -> str:
 
 
 def fields(arguments: Any) -> list[tuple[str, str]]:
-    """A call's arguments by name, so that code reads as code. What is no JSON object stays as it was written."""
-    if not isinstance(found := cell_value(arguments), dict):
+    """List a call's arguments by name, so that code reads as code. What is no JSON object stays as it was written."""
+    found = cell_value(arguments)
+    if not isinstance(found, dict):
         return [("", cell_text(arguments))]
     return [
         (str(key), value if isinstance(value, str) else msgspec.json.encode(value).decode())
@@ -39,7 +40,7 @@ def fields(arguments: Any) -> list[tuple[str, str]]:
 
 
 def tallied(counts: Mapping[str, int]) -> dict[str, str]:
-    """As the options of a menu."""
+    """Word counts as the options of a menu."""
     return {name: f"{shorten(name, 40)} ({count:,})" for name, count in list(counts.items())[:100]}
 
 
