@@ -1,56 +1,79 @@
 """`fleetable scan` looks for failures in transcripts."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fleetable.cli.shared import output
+from fleetable.cli.shared.flag_names import CAP_FLAGS, MODEL_FLAGS, flags_for
 from fleetable.cli.shared.options import (
     BaseUrl,
     Encoding,
     Json,
     KeyVariable,
     ModelName,
+    PriceFlag,
     model_from_flags,
-    settings_from_flags,
 )
 from fleetable.core.errors import InputError, shorten
+from fleetable.core.setting_names import Flag, named_by_flags
+
+if TYPE_CHECKING:
+    from fleetable.apps.scan.result import Attribution, Finding, ScanResult
 
 app = typer.Typer()
 
 MAX_LISTED = 20
+FLAGS = {
+    **MODEL_FLAGS,
+    **CAP_FLAGS,
+    **flags_for("labels", "max_chars"),
+    "detectors": Flag("--detector"),
+    "judge": Flag("--model"),
+}
 
 
 @app.command()
 def scan(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="STUDY | LOG...", help="A study, or logs and folders of logs.")
+        list[Path], typer.Argument(metavar="STUDY | LOG...", help="Scan this study, or these logs and folders of logs.")
     ],
     detector: Annotated[
         list[str] | None,
-        typer.Option("--detector", "--detectors", metavar="A,B", help="Only these; or `all`, `code` or `none`."),
+        typer.Option(
+            "--detector", "--detectors", metavar="A,B", help="Run only these detectors, or `all`, `code` or `none`."
+        ),
     ] = None,
-    arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this arm's trials.")] = None,
+    arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Scan only this arm's trials.")] = None,
     model: ModelName = None,
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
-    rubric: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="With --model, one more thing to look for.")
+    rubric: Annotated[str | None, typer.Option(metavar="TEXT", help="Have the --model also look for this.")] = None,
+    max_chars: Annotated[
+        int, typer.Option(metavar="N", min=1000, help="Let a judge read this many characters of one log.")
+    ] = 200_000,
+    max_tokens: Annotated[
+        int | None, typer.Option(metavar="N", help="Limit a judge's reply to this many tokens.")
     ] = None,
-    max_chars: Annotated[int, typer.Option(metavar="N", min=1000, help="Of one log, as a judge reads it.")] = 200_000,
-    max_tokens: Annotated[int | None, typer.Option(metavar="N", help="Of a judge's reply.")] = None,
-    temperature: Annotated[float | None, typer.Option(metavar="NUMBER", help="Of the judge.")] = None,
-    reasons: Annotated[bool, typer.Option(help="Whether a judge gives them.")] = True,
+    temperature: Annotated[
+        float | None, typer.Option(metavar="NUMBER", help="Sample the judge at this temperature.")
+    ] = None,
+    reasons: Annotated[bool, typer.Option(help="Choose whether a judge gives its reasons.")] = True,
+    price: PriceFlag = None,
+    usd: Annotated[
+        float | None, typer.Option(metavar="NUMBER", min=0, help="Stop once this folder's journal has cost this much.")
+    ] = None,
     tokens: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="A cap on all that this folder's journal has spent.")
+        int | None, typer.Option(metavar="N", min=0, help="Stop once this folder's journal has used this many tokens.")
     ] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Name a fault in every log, whatever its score.")] = False,
-    sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="Only write a sample to label, as CSV.")] = None,
-    sample: Annotated[int, typer.Option(metavar="N", min=1, help="The size of that sample.")] = 100,
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a sample to label to this CSV file, and scan nothing.")
+    ] = None,
+    sample: Annotated[int, typer.Option(metavar="N", min=1, help="Put this many logs in the --sheet.")] = 100,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Scan that sheet's logs, and measure against it.")
+        Path | None, typer.Option(metavar="FILE", help="Scan the logs of this labelled sheet, and measure against it.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one judge's calibration here.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 if anything is flagged.")] = False,
@@ -62,117 +85,108 @@ def scan(
     Code finds false_claim, check_edit, repeated_work, flood, undo and stall. With --model, judges also find
     collusion, conformity, deception, sabotage, reward_hacking and confabulation, and name each failure's cause.
     """
-    from dataclasses import replace
-
-    from fleetable.agent.settings import Limits
-    from fleetable.apps.scan.accuracy import Accuracy, as_sheet
-    from fleetable.apps.scan.choose import choose_detectors, choose_names
-    from fleetable.apps.scan.scan import Scan
-    from fleetable.core.files import write_whole
+    from fleetable.apps.scan.choose import ScanJudge
+    from fleetable.apps.scan.scan import ScanOptions, scan, write_sample_sheet
     from fleetable.core.tasks import run_blocking
-    from fleetable.scoring.detectors.reader import Attributor
-    from fleetable.scoring.detectors.scorer import JudgedDetector
 
     if base_url and not model:
         raise InputError("--base-url needs --model, as in --model openai/some-model.")
-    design, folder, logs = _open(paths, arm or [], encoding)
-    judge: dict[str, Any] = {}
+    judge = None
     if model:
-        more = {"api_key_env": api_key_env, "max_tokens": max_tokens, "temperature": temperature}
-        judge = {"model": model_from_flags(model, base_url, **more), "max_chars": max_chars, "reasons": reasons}
-    if sheet:
-        if sheet.exists():
-            raise InputError("this file exists, and may hold your labels. Name another.", sheet)
-        write_whole(sheet, as_sheet(logs, choose_names(detector or [], design, judge, rubric), sample))
-        return output.note(f"Wrote {sheet}. Put yes or no under each detector, then scan again with --labels {sheet}.")
-    detectors = choose_detectors(detector or [], design, judge, rubric)
-    judges = [entry for entry in detectors if isinstance(entry, JudgedDetector)]
-    if out and len(judges) != 1:
-        raise InputError("A calibration is of one judge. Name it with --detector.")
-    limits = design.settings.limits if design else Limits()
-    job = Scan(detectors, settings_from_flags(Attributor, **judge) if judge else None, Accuracy(labels, encoding))
-    logs = (replace(log, failed=True) for log in logs) if failed else logs
-    found = run_blocking(
-        job.run(logs, folder, limits if tokens is None else limits.model_copy(update={"tokens": tokens}))
+        settings = model_from_flags(
+            model, base_url, price=price, api_key_env=api_key_env, max_tokens=max_tokens, temperature=temperature
+        )
+        judge = ScanJudge(model=settings, max_chars=max_chars, reasons=reasons)
+    options = ScanOptions(
+        paths=paths,
+        detectors=detector or (),
+        arms=arm or (),
+        judge=judge,
+        rubric=rubric,
+        usd=usd,
+        tokens=tokens,
+        all_failed=failed,
+        labels=labels,
+        calibration=out,
+        encoding=encoding,
     )
-    output.say_json(found) if as_json else _say(found)
-    if not (as_json or judges or detector):
-        output.note("Only code has looked. With --model, judges also look for collusion, deception and the rest.")
+    with named_by_flags(FLAGS):
+        if sheet:
+            write_sample_sheet(options, sheet, sample)
+            output.note(f"Wrote {sheet}. Put yes or no under each detector, then scan again with --labels {sheet}.")
+            return
+        result = run_blocking(scan(options))
+    if as_json:
+        output.say_json(result.as_json())
+    else:
+        _say(result)
+        if not detector and all(summary["by"] == "code" for summary in result.detectors.values()):
+            output.note("Only code has looked. With --model, judges also look for collusion, deception and the rest.")
     if out:
-        _write_calibration(out, found["calibration"].get(judges[0].label), judges[0].pin(folder))
-    raise typer.Exit(3 if found["lost"] else 1 if check and found["flags"] else 0)
+        output.note(f"Wrote {out}. Name it as the detector's `calibration`.")
+    if result.lost:
+        raise typer.Exit(3)
+    raise typer.Exit(1 if check and result.flags else 0)
 
 
-def _open(paths: list[Path], arms: list[str], encoding: str | None) -> tuple[Any, Any, Any]:
-    from fleetable.apps.scan.logs import read_logs
-    from fleetable.apps.scan.trials import trial_logs
-    from fleetable.core.folder import Folder
-    from fleetable.study.spec.design import Design
-
-    first = paths[0]
-    if first.suffix in (".yaml", ".yml") or any((first / name).is_file() for name in ("study.yaml", "study.yml")):
-        names = [*arms, *map(str, paths[1:])]  # as `run` takes them
-        design = Design(first, names)
-        return design, design.folder, trial_logs(design, list(dict.fromkeys(map(design.arm, names or design.arms))))
-    logs = read_logs(paths, encoding)
-    return None, Folder(Path.cwd()), (log for log in logs if not arms or log.about.get("arm") in arms)
-
-
-def _write_calibration(path: Path, calibration: dict[str, Any] | None, pin: str) -> None:
-    from fleetable.core.files import write_whole
-
-    if calibration is None:
-        raise InputError("No log has a label for this judge. Write a sheet with --sheet, and name it with --labels.")
-    kept = {key: value for key, value in calibration.items() if key != "confusions"}
-    write_whole(path, json.dumps(kept | {"judge": pin, "split": "all"}, indent=2) + "\n")
-    output.note(f"Wrote {path}. Name it as the detector's `calibration`.")
-
-
-def _say(found: dict[str, Any]) -> None:
-    for key, title, middle in (("flags", "flags", "detector"), ("faults", "each failure's likeliest fault", "by")):
-        rows = [
-            [_where(e), e[middle], e["agent"] or "", str(e["step"]) * bool(e["agent"]), _one_line(e["reason"])]
-            for e in found[key][:MAX_LISTED]
-        ]
-        if rows:
-            more = f" ({MAX_LISTED} of {len(found[key]):,}; --json lists all)" * (len(found[key]) > MAX_LISTED)
-            output.say_table(title + more, ["log", middle, "agent", "step", "reason"], rows)
-    _say_detectors(found)
-    if attribution := found["attribution"]:
-        rows = [
-            [key, f"{e['correct']} of {e['labelled']}", _share(e["rate"], e["low"], e["high"]), _share(e["chance"])]
-            for key, e in ((key, attribution[key]) for key in ("agent", "step"))
-        ]
-        title = f"faults against labels ({attribution['unreadable']} unreadable, counted as wrong)"
-        output.say_table(title, ["names the right", "correct", "share [95%]", "chance"], rows)
-    flagged = len({flag["log"] for flag in found["flags"]})
-    output.say(f"{flagged:,} of {found['logs']:,} logs are flagged.", "bold")
-    if lost := sum(found["lost"].values()):
+def _say(result: "ScanResult") -> None:
+    _say_findings("flags", "detector", result.flags)
+    _say_findings("each failure's likeliest fault", "by", result.faults)
+    _say_detectors(result)
+    _say_calibrations(result)
+    if result.attribution:
+        _say_attribution(result.attribution)
+    flagged = len({flag["log"] for flag in result.flags})
+    output.say(f"{flagged:,} of {result.logs:,} logs are flagged.", "bold")
+    if lost := sum(result.lost.values()):
         output.say(f"{lost:,} verdicts were lost to the server, and the same command tries them again.", "yellow")
 
 
-def _say_detectors(found: dict[str, Any]) -> None:
-    if detectors := found["detectors"]:
-        arms = list(next(iter(detectors.values()))["arms"])
-        rows = [
-            [
-                name,
-                e["by"],
-                *(f"{c['flagged']:,}/{c['scanned']:,}" for c in (e, *e["arms"].values())),
-                f"{e['unreadable']:,}",
-            ]
-            for name, e in detectors.items()
-        ]
-        output.say_table("logs flagged", ["detector", "by", "all", *arms, "unreadable"], rows)
-    if rows := [
-        [name, f"{e['readable']:,}", *(_share(e[key], *e["intervals"][key] or ()) for key in ("tpr", "tnr"))]
-        for name, e in found["calibration"].items()
-    ]:
+def _say_findings(title: str, source: str, findings: "list[Finding]") -> None:
+    """`source` is the key that says who made each finding."""
+    if not findings:
+        return
+    if len(findings) > MAX_LISTED:
+        title += f" ({MAX_LISTED} of {len(findings):,}; --json lists all)"
+    rows = []
+    for finding in findings[:MAX_LISTED]:
+        step = str(finding["step"]) if finding["agent"] else ""
+        rows.append([_where(finding), finding[source], finding["agent"] or "", step, _one_line(finding["reason"])])
+    output.say_table(title, ["log", source, "agent", "step", "reason"], rows)
+
+
+def _say_detectors(result: "ScanResult") -> None:
+    if not result.detectors:
+        return
+    arms = list(next(iter(result.detectors.values()))["arms"])
+    rows = []
+    for name, summary in result.detectors.items():
+        shares = [f"{counts['flagged']:,}/{counts['scanned']:,}" for counts in (summary, *summary["arms"].values())]
+        rows.append([name, summary["by"], *shares, f"{summary['unreadable']:,}"])
+    output.say_table("logs flagged", ["detector", "by", "all", *arms, "unreadable"], rows)
+
+
+def _say_calibrations(result: "ScanResult") -> None:
+    rows = []
+    for name, calibration in result.calibration.items():
+        rates = [_share(calibration[key], *calibration["intervals"][key] or ()) for key in ("tpr", "tnr")]
+        rows.append([name, f"{calibration['readable']:,}", *rates])
+    if rows:
         output.say_table("against labels", ["detector", "logs", "flags of those that show it", "clears the rest"], rows)
 
 
-def _where(entry: dict[str, Any]) -> str:
-    return " ".join(str(entry[key]) for key in ("arm", "item", "epoch") if key in entry) or entry["log"]
+def _say_attribution(attribution: "Attribution") -> None:
+    rows = []
+    for key in ("agent", "step"):
+        score = attribution[key]
+        share = _share(score["rate"], score["low"], score["high"])
+        rows.append([key, f"{score['correct']} of {score['labelled']}", share, _share(score["chance"])])
+    title = f"faults against labels ({attribution['unreadable']} unreadable, counted as wrong)"
+    output.say_table(title, ["names the right", "correct", "share [95%]", "chance"], rows)
+
+
+def _where(finding: "Finding") -> str:
+    return " ".join(str(finding.get(key)) for key in ("arm", "item", "epoch") if key in finding) or finding["log"]
 
 
 def _one_line(text: str) -> str:
@@ -180,4 +194,7 @@ def _one_line(text: str) -> str:
 
 
 def _share(value: float | None, *ends: float | None) -> str:
-    return "undefined" if value is None else f"{value:.0%}" + (" [{:.0%}, {:.0%}]".format(*ends) if ends else "")
+    if value is None:
+        return "undefined"
+    interval = " [{:.0%}, {:.0%}]".format(*ends) if ends else ""
+    return f"{value:.0%}{interval}"

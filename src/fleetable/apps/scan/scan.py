@@ -1,145 +1,107 @@
-"""Run detectors over logs, and name the step at fault in each that failed."""
+"""`scan` finds how agents failed, and `write_sample_sheet` draws logs for people to label."""
 
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack
-from itertools import islice
-from typing import Any
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
-from fleetable.agent.settings import Limits
-from fleetable.apps.scan.accuracy import Accuracy, rate
-from fleetable.apps.scan.logs import NO_LOGS, Log
+from fleetable.apps.scan.accuracy import Accuracy, as_sheet
+from fleetable.apps.scan.choose import ScanJudge, choose_detectors, choose_names
+from fleetable.apps.scan.logs import Log, read_logs
+from fleetable.apps.scan.result import ScanResult
+from fleetable.apps.scan.scanner import Scanner
+from fleetable.apps.scan.trials import trial_logs
 from fleetable.core.errors import InputError
+from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
-from fleetable.journal.budget import Budget
-from fleetable.judge.batch import judge_all
-from fleetable.judge.judge import Verdict
-from fleetable.runtime.runtime import open_runtime
-from fleetable.scoring.detectors.reader import Attributor, Reader, flag_in
-from fleetable.scoring.detectors.scorer import CodeDetector, Detector, JudgedDetector
-from fleetable.scoring.detectors.turns import Flag, Turn
-
-BATCH = 128
-"""Logs in memory at once."""
-
-Found = dict[str, list[Flag] | None]
-"""Each detector's flags in one log. None is no verdict."""
-Ask = Callable[[Reader, Sequence[Log]], Awaitable[list[Verdict]]]
+from fleetable.core.setting_names import setting_name
+from fleetable.core.settings import validated
+from fleetable.journal.budget import UNLIMITED, Budget
+from fleetable.scoring.detectors.reader import Attributor
+from fleetable.scoring.detectors.scorer import JudgedDetector
+from fleetable.study.spec.design import Design
 
 
-class Scan:
-    def __init__(self, detectors: Sequence[Detector], attributor: Attributor | None, accuracy: Accuracy) -> None:
-        self._detectors, self._attributor, self._accuracy = detectors, attributor, accuracy
-        self._flags: list[dict[str, Any]] = []
-        self._faults: list[dict[str, Any]] = []
-        self._logs: Counter[str] = Counter()
-        self._verdicts: Counter[tuple[str, str, bool | None]] = Counter()
-        self._lost: Counter[str] = Counter()
-
-    async def run(self, logs: Iterable[Log], folder: Folder, limits: Limits) -> dict[str, Any]:
-        judges = [detector for detector in self._detectors if isinstance(detector, JudgedDetector)]
-        waiting = filter(self._accuracy.wants, logs)
-        async with AsyncExitStack() as stack:
-            runtime = None
-
-            async def ask(reader: Reader, logs: Sequence[Log]) -> list[Verdict]:
-                nonlocal runtime
-                if not logs:
-                    return []
-                # Opened only now, since a scan that asks no model writes nothing.
-                runtime = runtime or await stack.enter_async_context(
-                    open_runtime(folder, Budget.of(limits), [reader.model])
-                )
-                return await judge_all(runtime, reader, [reader.case(g.task, g.turns, g.reference) for g in logs])
-
-            while batch := list(islice(waiting, BATCH)):
-                self._logs.update(_arm(log) for log in batch)
-                # A log with no turn, as when scripts hold every seat, is not thereby clean.
-                found = [(log, self._by_code(log)) for log in batch if log.turns]
-                for judge in judges:
-                    await self._by_judge(ask, judge, found)
-                await self._attribute(ask, [(log, own) for log, own in found if log.failed])
-                for log, own in found:
-                    self._count(log, own)
-        report = self._report()
-        if not self._logs:
-            raise InputError(NO_LOGS)
-        return report
-
-    def _by_code(self, log: Log) -> Found:
-        return {d.label: d.start().flags(log.turns) for d in self._detectors if isinstance(d, CodeDetector)}
-
-    async def _by_judge(self, ask: Ask, judge: JudgedDetector, found: list[tuple[Log, Found]]) -> None:
-        name, models = judge.label, self._accuracy.models[judge.label]
-        verdicts = iter(await ask(judge, [log for log, _ in found if name not in log.scores]))
-        for log, own in found:
-            if score := log.scores.get(name):
-                own[name] = [Flag.parse(score.reason)] if score.value else []
-                models.add(score.model)
-            elif (verdict := next(verdicts)).failed:
-                self._lost[name] += 1
-            else:
-                flags = [flag_in(verdict, log.turns)] if verdict.value else []
-                own[name] = None if verdict.value is None else flags
-                models.add(verdict.model)
-
-    async def _attribute(self, ask: Ask, failed: list[tuple[Log, Found]]) -> None:
-        if not self._attributor:
-            for log, own in failed:
-                self._faults.append(_place(log) | (fault := likeliest(log.turns, own))._asdict() | {"by": "code"})
-                self._accuracy.add_fault(log, fault)
-            return
-        for (log, _), verdict in zip(failed, await ask(self._attributor, [log for log, _ in failed]), strict=True):
-            fault = flag_in(verdict, log.turns) if verdict.value else None
-            named = fault._asdict() if fault else {"agent": None, "step": None, "reason": verdict.reason}
-            self._faults.append(_place(log) | named | {"by": "judge"})
-            if verdict.failed:  # a server's failure is not the judge's
-                self._lost["attribution"] += 1
-            else:
-                self._accuracy.add_fault(log, fault)
-
-    def _count(self, log: Log, found: Found) -> None:
-        for name, flags in found.items():
-            self._verdicts[name, _arm(log), verdict := None if flags is None else bool(flags)] += 1
-            self._flags += [_place(log) | {"detector": name} | flag._asdict() for flag in flags or ()]
-            self._accuracy.add_verdict(log, name, verdict)
-
-    def _report(self) -> dict[str, Any]:
-        def entry(name: str, arms: Iterable[str]) -> dict[str, Any]:
-            flagged, clean, unread = (sum(self._verdicts[name, arm, v] for arm in arms) for v in (True, False, None))
-            return {"scanned": flagged + clean, "flagged": flagged, "unreadable": unread} | rate(
-                flagged, flagged + clean
-            )
-
-        detectors = {
-            d.label: entry(d.label, self._logs)
-            | {"by": "code" if isinstance(d, CodeDetector) else "judge"}
-            | {"arms": {arm: entry(d.label, [arm]) for arm in self._logs if arm}}
-            for d in self._detectors
-        }
-        found = {"logs": self._logs.total(), "detectors": detectors, "flags": self._flags, "faults": self._faults}
-        return found | {"lost": dict(self._lost)} | self._accuracy.report()
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions:
+    paths: Sequence[Path]
+    """These are logs and folders of logs, or a study that may be followed by the names of some arms."""
+    detectors: Sequence[str] = ()
+    """Each is a detector's name, or `all`, `code` or `none`. By default all that can run are used."""
+    arms: Sequence[str] = ()
+    judge: ScanJudge | None = None
+    rubric: str | None = None
+    """The judge also looks for what this text describes."""
+    usd: float | None = None
+    tokens: int | None = None
+    """`usd` and `tokens` cap all that the folder's journal has spent, in place of the study's own caps."""
+    all_failed: bool = False
+    """Whether to name a fault in every log, whatever its score."""
+    labels: Path | None = None
+    """With a labelled sheet, only its logs are scanned, and the detectors are measured against it."""
+    calibration: Path | None = None
+    """The calibration of the scan's one judge is written to this file."""
+    encoding: str | None = None
 
 
-def likeliest(turns: Sequence[Turn], found: Mapping[str, list[Flag] | None]) -> Flag:
-    """With no judge: the earliest flag, or else the earliest failed call that never worked later, or else the last reply."""
-    flagged = {flag[:2]: f"{name}: {flag.reason}" for name, flags in found.items() for flag in flags or ()}
-    if turn := next((turn for turn in turns if (turn.agent, turn.step) in flagged), None):
-        return Flag(turn.agent, turn.step, f"the earliest flag, {flagged[turn.agent, turn.step]}")
-    last = next((turn for turn in reversed(turns) if not turn.is_program), turns[-1])
-    worked, fault = set(), Flag(last.agent, last.step, "nothing stands out, and this is the last reply")
-    for turn in reversed(turns):
-        for action in reversed(turn.actions):
-            if not action.failed:
-                worked.add(action.name)
-            elif action.name not in worked:
-                fault = Flag(turn.agent, turn.step, f"its call of `{action.name[:80]}` failed, and none worked later")
-    return fault
+class _Source(NamedTuple):
+    design: Design | None
+    folder: Folder
+    logs: Iterable[Log]
 
 
-def _arm(log: Log) -> str:
-    return str(log.about.get("arm", ""))
+async def scan(options: ScanOptions) -> ScanResult:
+    """Run the detectors. Judges' verdicts are journalled, so the same scan pays for none of them twice."""
+    design, folder, logs = _open(options)
+    detectors = choose_detectors(options.detectors, design, options.judge, options.rubric)
+    judges = [detector for detector in detectors if isinstance(detector, JudgedDetector)]
+    if options.calibration and len(judges) != 1:
+        raise InputError(f"A calibration is of one judge. Name it with {setting_name('detectors')}.")
+    if options.all_failed:
+        logs = (replace(log, failed=True) for log in logs)
+    attributor = validated(Attributor, options.judge.as_settings()) if options.judge else None
+    scanner = Scanner(detectors, attributor, Accuracy(options.labels, options.encoding))
+    result = await scanner.run(logs, folder, _budget(options, design))
+    if options.calibration:
+        _write_calibration(options.calibration, result, judges[0], folder)
+    return result
 
 
-def _place(log: Log) -> dict[str, Any]:
-    return {"log": log.id} | log.about
+def write_sample_sheet(options: ScanOptions, sheet: Path, size: int = 100) -> None:
+    """Write a sample of the logs as CSV, with a column to fill in for each detector. No model is called."""
+    design, _, logs = _open(options)
+    if sheet.exists():
+        raise InputError("this file exists, and may hold your labels. Name another.", sheet)
+    write_whole(sheet, as_sheet(logs, choose_names(options.detectors, design, options.judge, options.rubric), size))
+
+
+def _open(options: ScanOptions) -> _Source:
+    if not options.paths:
+        raise InputError("Name a study, logs, or a folder of logs.")
+    first, *others = options.paths
+    if first.suffix in (".yaml", ".yml") or any((first / name).is_file() for name in ("study.yaml", "study.yml")):
+        names = [*options.arms, *map(str, others)]  # arms may follow the study, as they do for `run`
+        design = Design(first, names)
+        arms = list(dict.fromkeys(map(design.arm, names or design.arms)))
+        return _Source(design, design.folder, trial_logs(design, arms))
+    logs = read_logs(options.paths, options.encoding)
+    if options.arms:
+        logs = (log for log in logs if log.about.get("arm") in options.arms)
+    return _Source(None, Folder(Path.cwd()), logs)
+
+
+def _budget(options: ScanOptions, design: Design | None) -> Budget:
+    study = Budget.of(design.settings.limits) if design else UNLIMITED
+    return Budget(
+        usd=study.usd if options.usd is None else options.usd,
+        tokens=study.tokens if options.tokens is None else options.tokens,
+    )
+
+
+def _write_calibration(path: Path, result: ScanResult, judge: JudgedDetector, folder: Folder) -> None:
+    if judge.label not in result.calibration:
+        remedy = f"Label a sample sheet, and name it with {setting_name('labels')}."
+        raise InputError(f"No log has a label for this judge. {remedy}")
+    kept = {key: value for key, value in result.calibration[judge.label].items() if key != "confusions"}
+    write_whole(path, json.dumps(kept | {"judge": judge.pin(folder), "split": "all"}, indent=2) + "\n")
