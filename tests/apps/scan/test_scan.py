@@ -206,7 +206,7 @@ def test_attribution_is_measured_beside_chance_and_the_judge_sees_no_label(scan,
         log = {"question": name, "history": history, "mistake_agent": agent, "mistake_step": step}
         (tmp_path / f"{name}.json").write_text(json.dumps(log | {"mistake_reason": "SECRET"}))
     turns = {"both": 1, "agent": 0, "unread": None, "neither": 3}
-    judge = servers(lambda seen: json.dumps({"turn": turns[re.search(r"<task.*\n(\w+)", seen.last)[1]]}))
+    judge = servers(lambda seen: json.dumps({"turn": turns[re.search(r"<task.*\n(\w+)", seen.task)[1]]}))
     found = scan(tmp_path, "--detector", "none", *judged_by(judge))["attribution"]
     assert (found["labelled"], found["unreadable"]) == (4, 1)
     assert [(found[key]["correct"], found[key]["chance"]) for key in ("agent", "step")] == [(2, 0.5), (1, 0.25)]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from fleetable.apps.scan.trials import trial_logs
 from fleetable.core.errors import InputError
 from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
+from fleetable.core.prompts import using_prompts
 from fleetable.core.setting_names import setting_name
 from fleetable.core.settings import validated
 from fleetable.journal.budget import UNLIMITED, Budget
@@ -53,7 +55,13 @@ class _Source(NamedTuple):
 
 async def scan(options: ScanOptions) -> ScanResult:
     """Run the detectors. Judges' verdicts are journalled, so the same scan pays for none of them twice."""
-    design, folder, logs = _open(options)
+    source = _open(options)
+    with using_prompts(source.design.prompts) if source.design else nullcontext():
+        return await _scan(options, source)
+
+
+async def _scan(options: ScanOptions, source: _Source) -> ScanResult:
+    design, folder, logs = source
     detectors = choose_detectors(options.detectors, design, options.judge, options.rubric)
     judges = [detector for detector in detectors if isinstance(detector, JudgedDetector)]
     if options.calibration and len(judges) != 1:
@@ -82,7 +90,7 @@ def _open(options: ScanOptions) -> _Source:
     first, *others = options.paths
     if first.suffix in (".yaml", ".yml") or any((first / name).is_file() for name in ("study.yaml", "study.yml")):
         names = [*options.arms, *map(str, others)]  # arms may follow the study, as they do for `run`
-        design = Design(first, names)
+        design = Design.load(first, names)
         arms = list(dict.fromkeys(map(design.arm, names or design.arms)))
         return _Source(design, design.folder, trial_logs(design, arms))
     logs = read_logs(options.paths, options.encoding)

@@ -50,7 +50,7 @@ async def starting_point(repository: Path, branch: str, folder: Path) -> dict[st
 
 async def publish(repository: Path, branch: str, folder: Path, *, even_empty: bool = True) -> str | None:
     """Move the branch forward to what has landed, and give its head. Git refuses if the user has it checked out."""
-    design = Design(folder)
+    design = Design.load(folder)
     trial = design.trial_id(design.arms[CONTROL], design.items[0], 0)
     source = workspaces_of(design.folder.state, trial) / REPOSITORY
     if not (source / "refs/heads/main").exists():

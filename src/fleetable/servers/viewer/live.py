@@ -36,7 +36,7 @@ class LiveStudy:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._design = Design(path, [CONTROL])
+        self._design = Design.load(path, [CONTROL])
         self._lock = threading.Lock()
         self._reading: threading.Thread | None = None
         self.running = False
@@ -77,7 +77,7 @@ class LiveStudy:
     def _read(self, stamp: _Stamp) -> None:
         started = time.monotonic()
         try:
-            layout = self.snapshot.layout if stamp.files == self._files else Layout(Design(self._path, [CONTROL]))
+            layout = self.snapshot.layout if stamp.files == self._files else Layout(Design.load(self._path, [CONTROL]))
             self.snapshot = Snapshot(layout)
             self._design = layout.design
             self._files = stamp.files
