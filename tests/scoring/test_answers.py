@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetable import InputError
-from fleetable.scoring.choice import picked
-from fleetable.scoring.numeric import final_number
+from fleetable.scoring.answers.numbers import final_number
+from fleetable.scoring.answers.options import picked
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from fleetable.scoring.numeric import final_number
         ("**42**.", 42),
         ("She has 9 * 2 = <<9*2=18>>18 dollars.\n#### 18", 18),
         ("10-5", 5),
-        ("pages 3,4", 4),
+        ("Das sind 3,4 Meter", Fraction(17, 5)),
         ("The answer is 12, not 15.", 12),
         ("The answer is 3 + 4 = 7", 7),
         ("The answer is 5. No wait, the answer is 6. (I tried 2 times.)", 6),

@@ -19,7 +19,11 @@ TARGET = [{"music.play": {"by": ["A-ha", "Abba"], "minutes": [5, ""]}}, {"music.
         (TARGET, [{"by": "Abba"}, {"by": "Abba"}], 0),
         (TARGET, [{"by": "A-ha"}], 0),
         (TARGET, [{"by": "A-ha", "loud": True}, {"by": "Abba"}], 0),
-        ([{"name": "music.play", "arguments": {"by": {"band": ["x"]}}}], [{"by": {"band": ["X"]}}], 1),
+        ([{"name": "music.play", "arguments": {"by": {"band": ["x"]}}}], [{"by": {"band": ["x"]}}], 1),
+        *(
+            ([{"name": "music.play", "arguments": {"by": wanted}}], [{"by": made}], 0)
+            for wanted, made in [("1.50", "150"), ("-5", "5"), ("a*b", "a/b"), ("x", "X")]
+        ),
         ([{"name": "music.play", "arguments": {"minutes": 1}}], [{"minutes": True}], 0),
         ([], [], 1),
     ],

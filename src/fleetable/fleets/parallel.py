@@ -19,13 +19,12 @@ from fleetable.fleets.fleet import MAX_WORKERS, Fleet
 from fleetable.fleets.team import Team
 from fleetable.models.settings import ModelSettings
 from fleetable.sandbox.files import describe_changes
-from fleetable.scoring.numeric import final_number
+from fleetable.scoring.answers.texts import canonical
 from fleetable.scoring.text import Pattern
 
 JUDGE_SHARE = 0.15
 SHOWN = 24_000
 """Characters of all candidates together, for the judge."""
-_ANSWER = re.compile(r"(?:\banswer\b[*_\s]{0,6}(?:is\b|:)|\\boxed\{)[*_:\s]*([^\n}]+)", re.IGNORECASE)
 
 
 class Parallel(Fleet):
@@ -113,13 +112,11 @@ class Parallel(Fleet):
 
 
 def ballot(answer: str, pattern: str = "") -> str:
-    """What an answer votes for: what follows "answer is", or else its last line; and of that, any number."""
+    """Give what an answer votes for: the pattern's last match, or else the answer as the scorers read it."""
     if pattern:
         found = [*re.finditer(pattern, answer, re.MULTILINE)][-1:]
         return fold(found[0][found[0].lastindex or 0]) if found else ""
-    claim = (_ANSWER.findall(answer[-4000:]) or answer.strip().splitlines() or [""])[-1]
-    number = final_number(claim.partition(". ")[0] if claim not in answer.splitlines() else claim)
-    return " ".join(re.findall(r"\w+", fold(claim))) or claim if number is None else str(number)
+    return canonical(answer)
 
 
 def _has_files(team: Team) -> bool:

@@ -28,7 +28,21 @@ def _add_provenance(connection: Connection) -> None:
     connection.execute(marks.insert(), {"kind": "prompts", "key": "journal", "value": b"1"})
 
 
-_TO: dict[int, Callable[[Connection], None]] = {2: _add_leases, 3: _add_provenance}
+def _add_score_columns(connection: Connection) -> None:
+    for definition in (
+        f"doubt {Key.compile(connection.dialect)} NOT NULL DEFAULT ''",
+        "revision INTEGER NOT NULL DEFAULT 0",
+        "scored DOUBLE PRECISION NOT NULL DEFAULT 0",
+    ):
+        connection.exec_driver_sql(f"ALTER TABLE scores ADD COLUMN {definition}")
+
+
+def _to_format_3(connection: Connection) -> None:
+    _add_provenance(connection)
+    _add_score_columns(connection)
+
+
+_TO: dict[int, Callable[[Connection], None]] = {2: _add_leases, 3: _to_format_3}
 
 
 def read_format(connection: Connection) -> int | None:

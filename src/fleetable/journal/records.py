@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterator
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, bindparam, select
@@ -55,6 +55,10 @@ class TrialRecord(NamedTuple):
         return f"flag:{name}" in msgspec.json.decode(self.counts)
 
 
+Doubt = Literal["", "unread", "target_elsewhere"]
+"""No answer could be read in a failed reply, or another was read while the target stands near its end."""
+
+
 class ScoreRecord(NamedTuple):
     name: str
     value: float | None
@@ -62,6 +66,8 @@ class ScoreRecord(NamedTuple):
     tokens: int | None = 0
     usd: float | None = 0.0
     model: str = ""
+    doubt: Doubt = ""
+    revision: int = 0
 
 
 def put_trial(writer: Writer, trial: TrialRecord) -> None:
@@ -69,7 +75,7 @@ def put_trial(writer: Writer, trial: TrialRecord) -> None:
 
 
 def put_score(writer: Writer, trial: str, scorer: str, score: ScoreRecord) -> None:
-    writer.put(upsert(scores), (trial, scorer, *score))
+    writer.put(upsert(scores), (trial, scorer, *score, time.time()))
 
 
 def put_arm(writer: Writer, version: str, arm: str, name: str, settings: object) -> None:
@@ -98,14 +104,20 @@ def read_trials(connection: Connection, arm: str) -> Iterator[tuple[TrialRecord,
         yield TrialRecord(*rows[0][:width]), by_scorer
 
 
-def read_outcomes(connection: Connection, arm: str) -> dict[str, tuple[str, frozenset[str]]]:
+Outcomes = dict[str, tuple[str, frozenset[tuple[str, int]]]]
+"""Each ended trial's outcome, with the key and revision of each scorer that has seen it."""
+
+
+def read_outcomes(connection: Connection, arm: str) -> Outcomes:
     """Read the outcome of each of an arm's trials, and the scorers that have seen it."""
-    query = select(trials.c.id, trials.c.outcome, scores.c.scorer).outerjoin(scores, scores.c.trial == trials.c.id)
-    found: dict[str, tuple[str, frozenset[str]]] = {}
+    query = select(trials.c.id, trials.c.outcome, scores.c.scorer, scores.c.revision)
+    query = query.outerjoin(scores, scores.c.trial == trials.c.id)
+    found: Outcomes = {}
     alike: dict[Any, Any] = {}  # Most trials have the same value, so they share one copy of it.
     query = query.where(trials.c.arm == arm).execution_options(yield_per=_PAGE)
-    for trial, outcome, scorer in connection.execute(query):
-        value = (outcome, found[trial][1] | {scorer} if trial in found else frozenset([scorer]))
+    for trial, outcome, scorer, revision in connection.execute(query):
+        seen = found[trial][1] if trial in found else frozenset()
+        value = (outcome, seen | {(scorer, revision)})
         found[trial] = alike.setdefault(value, value)
     return found
 
@@ -122,6 +134,7 @@ def read_trial(connection: Connection, trial: str) -> TrialRecord | None:
 
 def read_scores(connection: Connection, trial: str) -> dict[str, ScoreRecord]:
     query = select(scores.c.scorer, *scores.c[ScoreRecord._fields]).where(scores.c.trial == trial)
+    query = query.order_by(scores.c.scored)
     return {row[0]: ScoreRecord._make(row[1:]) for row in connection.execute(query)}
 
 

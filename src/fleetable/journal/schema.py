@@ -110,6 +110,9 @@ scores = Table(
     Column("tokens", BigInteger),
     Column("usd", Double),
     Column("model", AnyText, nullable=False),
+    Column("doubt", Key, nullable=False, server_default=""),
+    Column("revision", Integer, nullable=False, server_default="0"),
+    Column("scored", Double, nullable=False, server_default="0"),
 )
 
 # `inputs` lists the digests of the messages that joined the conversation since the step before.

@@ -1,7 +1,7 @@
-"""The function calls that an agent made, against those expected."""
+"""The `calls` scorer compares the function calls that an agent made with those expected."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from fleetable.agent.tools.tool import wire_name
 from fleetable.core.errors import InputError, shorten
@@ -11,12 +11,22 @@ from fleetable.models.protocols.encoding import arguments_object
 from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.trial import Score, Trial
 
-Expected = tuple[str, dict[str, list[Any]]]
-"""A function, with the values accepted for each argument. Among them, "" lets it be left out."""
+
+class Expected(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+    is_bfcl: bool
+    """In BFCL's form each argument lists its accepted values, "" lets it be left out, and texts are compared loosely."""
+
+    def is_met_by(self, call: ToolCall) -> bool:
+        compare = _fits if self.is_bfcl else _equal
+        return call.name == self.name and compare(arguments_object(call), self.arguments)
 
 
 class Calls(Scorer):
     """The first turn with calls must make exactly the expected ones, in any order."""
+
+    revision: ClassVar = 1
 
     def check(self, item: Item) -> None:
         _expected(item.target)
@@ -46,30 +56,30 @@ def _expected(target: Any) -> list[Expected]:
 
 def _one(entry: dict[str, Any]) -> Expected:
     if isinstance(entry.get("name"), str):
-        return wire_name(entry["name"]), _only(cell_value(entry.get("arguments") or {}))
+        return Expected(wire_name(entry["name"]), dict(cell_value(entry.get("arguments") or {})), is_bfcl=False)
     ((name, accepted),) = entry.items()
     if not all(isinstance(values, list) for values in accepted.values()):
         raise ValueError
-    return wire_name(name), accepted
-
-
-def _only(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: [_only(part)] for key, part in value.items()}
-    return [_only(part) for part in value] if isinstance(value, list) else value
+    return Expected(wire_name(name), accepted, is_bfcl=True)
 
 
 def _pair_up(expected: list[Expected], made: tuple[ToolCall, ...]) -> bool:
     """A first fit could take the one call that another expectation needs, so this is a matching."""
     from scipy.optimize import linear_sum_assignment
 
-    misses = [
-        [not (call.name == name and _fits(arguments_object(call), accepted)) for call in made]
-        for name, accepted in expected
-    ]
+    misses = [[not one.is_met_by(call) for call in made] for one in expected]
     return not misses or not any(
         misses[row][column] for row, column in zip(*linear_sum_assignment(misses), strict=True)
     )
+
+
+def _equal(value: Any, wanted: Any) -> bool:
+    """Compare as JSON does, in which true is not 1."""
+    if isinstance(wanted, dict) and isinstance(value, dict):
+        return value.keys() == wanted.keys() and all(_equal(value[key], wanted[key]) for key in wanted)
+    if isinstance(wanted, list) and isinstance(value, list):
+        return len(value) == len(wanted) and all(map(_equal, value, wanted))
+    return value == wanted and isinstance(value, bool) == isinstance(wanted, bool)
 
 
 def _fits(value: Any, wanted: Any) -> bool:
@@ -87,7 +97,7 @@ def _fits(value: Any, wanted: Any) -> bool:
         return isinstance(value, list) and len(value) == len(wanted) and all(map(_fits, value, wanted))
     if isinstance(wanted, str):
         return isinstance(value, str) and _loose(value) == _loose(wanted)
-    return value == wanted and isinstance(value, bool) == isinstance(wanted, bool)
+    return _equal(value, wanted)
 
 
 def _loose(text: str) -> str:

@@ -7,13 +7,14 @@ from pydantic import model_validator
 
 from fleetable.core.errors import InputError, Stopped, shorten
 from fleetable.core.folder import Folder
-from fleetable.core.items import Item, cell_text
+from fleetable.core.items import Item
 from fleetable.core.plugin import Plugin
 from fleetable.core.registry import Registry
 from fleetable.core.settings import at_key
 from fleetable.core.threads import call
 from fleetable.core.user_code import describe_with_place
 from fleetable.journal.records import ScoreRecord
+from fleetable.scoring.answers.aliases import aliases
 from fleetable.scoring.curves import Point, as_reason
 from fleetable.scoring.trial import Score, Trial
 
@@ -29,6 +30,7 @@ SCORERS = Registry(
         "regex": "fleetable.scoring.text:Regex",
         "choice": "fleetable.scoring.choice:Choice",
         "numeric": "fleetable.scoring.numeric:Numeric",
+        "math": "fleetable.scoring.math:Math",
         "command": "fleetable.scoring.command:Command",
         "calls": "fleetable.scoring.calls:Calls",
         "judge": "fleetable.scoring.judge:Judged",
@@ -48,6 +50,8 @@ class Scorer(Plugin):
 
     natural_range: ClassVar[tuple[float, float] | None] = (0, 1)
     """The lowest and highest score, unless `range` says otherwise. None leaves the score unbounded."""
+    revision: ClassVar[int] = 0
+    """Raise it when the scorer comes to score differently. The next run then scores the recorded trials again."""
 
     name: str = ""
     range: tuple[float, float] | None = None
@@ -103,7 +107,8 @@ class Scorer(Plugin):
         low, high = self.scale or (-math.inf, math.inf)
         if value is not None and not (math.isfinite(value) and low <= value <= high):
             return ScoreRecord(self.label, None, f"the score {value:g} is outside the range {low:g} to {high:g}")
-        return ScoreRecord(self.label, value, shorten(reason.encode(errors="replace").decode(), MAX_REASON))
+        reason = shorten(reason.encode(errors="replace").decode(), MAX_REASON)
+        return ScoreRecord(self.label, value, reason, doubt=score.doubt)
 
     def _reason_of(self, score: Score) -> str:
         """The journal keeps a curve as the first lines of the reason."""
@@ -114,14 +119,12 @@ class Scorer(Plugin):
 
     def targets(self, item: Item) -> list[str]:
         """A list of targets accepts any of them."""
-        found = [
-            cell_text(target).strip() for target in (item.target if isinstance(item.target, list) else [item.target])
-        ]
-        if not any(found):
+        found = aliases(item.target)
+        if not found:
             raise InputError(
                 f"the scorer `{self.label}` needs a target, and this row has none. Fill it in, or set `dataset.target`."
             )
-        return list(filter(None, found))
+        return found
 
 
 def _as_score(result: Any) -> Score:

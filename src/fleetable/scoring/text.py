@@ -2,13 +2,21 @@
 
 import re
 import unicodedata
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator
 
-from fleetable.core.items import Item
+from fleetable.core.errors import shorten
+from fleetable.core.items import Item, cell_text
+from fleetable.scoring.answers.markup import unwrapped
+from fleetable.scoring.answers.offers import CLOSING
+from fleetable.scoring.answers.reply import visible
+from fleetable.scoring.answers.texts import final_text, marked_part
 from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.trial import Score, Trial
+
+_SPACED = r"[^\W_\u0e00-\U0010ffff]"
+"""A letter or digit of a script that parts its words by spaces. A Chinese word has no boundary to find."""
 
 
 def _compiles(pattern: str) -> str:
@@ -23,6 +31,8 @@ Pattern = Annotated[str, AfterValidator(_compiles)]
 
 
 class _AgainstTarget(Scorer):
+    revision: ClassVar = 1
+
     case_sensitive: bool = False
 
     def check(self, item: Item) -> None:
@@ -33,40 +43,80 @@ class _AgainstTarget(Scorer):
         return text if self.case_sensitive else text.casefold()
 
     def _wanted(self, trial: Trial) -> list[str]:
-        return [self._normal(target) for target in self.targets(trial._state.item)]
+        return [self._normal(target) for target in self.targets(trial.parsed_item)]
+
+    def _holds(self, text: str, targets: list[str]) -> bool:
+        text = self._normal(text)
+        return any(target in text and re.search(_as_whole_words(target), text) for target in targets)
 
 
 class Exact(_AgainstTarget):
-    """The whole answer is the target, apart from spacing and a closing full stop."""
+    """The answer is the target, apart from spacing, emphasis and a closing full stop."""
+
+    whole_reply: bool = False
+    """Compare all of the reply, and not only what it offers as its answer. This tests its format too."""
 
     async def score(self, trial: Trial) -> Score:
-        return Score(
-            self._normal(trial.output).removesuffix(".") in [text.removesuffix(".") for text in self._wanted(trial)]
-        )
+        text = visible(trial.output)
+        targets = self._wanted(trial)
+        # A target that is itself a list or an object, such as [1, 2], may be meant as it stands.
+        accepted = {target.removesuffix(".") for target in [*targets, self._normal(cell_text(trial.target))]}
+        if self._normal(text).removesuffix(".") in accepted:
+            return Score(True, _read(text))
+        if self.whole_reply:
+            return Score(False, _read(text))
+        answer = final_text(text)
+        if self._normal(answer) in {unwrapped(target) for target in targets}:
+            return Score(True, _read(answer))
+        return Score(False, _read(answer), doubt="target_elsewhere" if self._holds(text[-CLOSING:], targets) else "")
 
 
 class Includes(_AgainstTarget):
     """The target is in the answer, and not inside a longer word or number: `no` is not in `know`."""
 
     whole_words: bool = True
+    whole_reply: bool = False
+    """Search all of the reply, even where it marks one part as its answer."""
 
     async def score(self, trial: Trial) -> Score:
-        answer = self._normal(trial.output)
-        return Score(any(re.search(self._pattern(target), answer) for target in self._wanted(trial)))
+        text = visible(trial.output)
+        answer = text if self.whole_reply else marked_part(text)
+        targets = self._wanted(trial)
+        if self._includes(answer, targets):
+            return Score(True, _read(answer))
+        is_elsewhere = answer != text and self._includes(text, targets)
+        return Score(False, _read(answer), doubt="target_elsewhere" if is_elsewhere else "")
 
-    def _pattern(self, target: str) -> str:
-        # Only where words are parted by spaces: a Chinese word has no boundary to find.
-        before = r"(?<![^\W_])(?<!\d[.,](?=\d))" if self.whole_words and _spaced(target[0]) else ""
-        after = r"(?![^\W_])(?!(?<=\d)[.,]\d)" if self.whole_words and _spaced(target[-1]) else ""
-        return before + re.escape(target) + after
+    def _includes(self, text: str, targets: list[str]) -> bool:
+        if self.whole_words:
+            return self._holds(text, targets)
+        return any(target in self._normal(text) for target in targets)
 
 
-def _spaced(character: str) -> bool:
-    return character.isalnum() and ord(character) < 0x0E00
+def _as_whole_words(target: str) -> str:
+    """Give a pattern that finds the target, but not as part of a word, of a decimal or of a negative number."""
+    pattern = re.escape(target)
+    if _is_spaced(target[0]):
+        pattern = rf"(?<!{_SPACED})(?<!\d[.,](?=\d))(?<!(?<!{_SPACED})[-−.](?=\d)){pattern}"
+    elif target[0] == "-":
+        pattern = rf"(?<!\d)[-−]{re.escape(target[1:])}"
+    if _is_spaced(target[-1]):
+        pattern += rf"(?!{_SPACED})(?!(?<=\d)[.,]\d)"
+    return pattern
+
+
+def _is_spaced(character: str) -> bool:
+    return bool(re.match(_SPACED, character))
+
+
+def _read(answer: str) -> str:
+    return f"read {shorten(answer, 80)!r}"
 
 
 class Regex(_AgainstTarget):
-    """The pattern occurs in the answer. If it has a group and the item a target, the last match's group must equal it."""
+    """The pattern occurs in the reply. If it has a group and the item a target, the last match's group must equal it."""
+
+    revision: ClassVar = 0
 
     pattern: Pattern
     case_sensitive: bool = True
@@ -75,12 +125,12 @@ class Regex(_AgainstTarget):
         return
 
     async def score(self, trial: Trial) -> Score:
-        matches = list(
-            re.finditer(self.pattern, trial.output, re.MULTILINE | (0 if self.case_sensitive else re.IGNORECASE))
-        )
+        flags = re.MULTILINE if self.case_sensitive else re.MULTILINE | re.IGNORECASE
+        matches = list(re.finditer(self.pattern, trial.output, flags))
+        extracts = re.compile(self.pattern).groups > 0 and trial.target not in (None, "")
         if not matches:
-            return Score(False, "no match")
-        if not matches[-1].groups() or trial.target in (None, ""):
-            return Score(True)
+            return Score(False, "no match", doubt="unread" if extracts else "")
+        if not extracts:
+            return Score(True, f"found {shorten(matches[-1][0], 80)!r}")
         found = next((group for group in matches[-1].groups() if group is not None), "")
         return Score(self._normal(found) in self._wanted(trial), f"found {found!r}")

@@ -3,15 +3,16 @@
 import itertools
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from fleetable.agent.transcript import TranscriptEvent, blind_transcript, fleet_events
 from fleetable.agent.trial import TrialState
-from fleetable.core.items import Row
+from fleetable.core.items import Item, Row
 from fleetable.core.templates import render
+from fleetable.journal.records import Doubt
 from fleetable.sandbox.workspace import Workspace
 from fleetable.scoring.landings import landings
 from fleetable.scoring.sandbox import ScoringSandbox
@@ -25,6 +26,8 @@ class Score:
     reason: str = ""
     curve: Sequence[tuple[float, float]] = ()
     """How the score grew during the trial, as (x, score) points. The scorer's `curve` names the unit of x."""
+    doubt: Doubt = field(default="", kw_only=True)
+    """Why a failure may be the scorer's and not the model's. Many of these raise the threat `scorer_suspect`."""
 
 
 class Trial:
@@ -48,6 +51,11 @@ class Trial:
     def messages(self) -> list[dict[str, Any]]:
         """The first agent's whole conversation, in the OpenAI chat form."""
         return [message.chat() for event in self._events for message in event.messages()]
+
+    @property
+    def parsed_item(self) -> Item:
+        """The item with its target and options as the study reads them. Built-in scorers need more than its row."""
+        return self._state.item
 
     @property
     def workspace(self) -> Path | None:

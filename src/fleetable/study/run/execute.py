@@ -11,7 +11,7 @@ from fleetable.core.messages import as_task
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.fleets.team import run_fleet
 from fleetable.journal.provenance import put_provenance
-from fleetable.journal.records import TrialRecord, put_score, put_trial, read_trial
+from fleetable.journal.records import TrialRecord, put_score, put_trial, read_scores, read_trial
 from fleetable.journal.steps import Diverged, TrialLog
 from fleetable.runtime.jobs import new_job, open_job
 from fleetable.runtime.runtime import Runtime
@@ -33,6 +33,8 @@ class Ending(NamedTuple):
     output: str
     seconds: float = 0
     scores: dict[str, float | None] = {}
+    earlier_scores: dict[str, float | None] = {}
+    """What the scorers of the same names had given this trial, if it was scored before."""
 
 
 def has_diverged(record: TrialRecord) -> bool:
@@ -80,7 +82,8 @@ async def execute(
     try:
         ending = Ending(record.outcome, record.error, record.output) if record else await _run(state, design, job)
         if ending.outcome not in LOST:
-            ending = ending._replace(scores=await _score(state, design, job, ending))
+            earlier = _earlier_scores(runtime, design, job) if record else {}
+            ending = ending._replace(scores=await _score(state, design, job, ending), earlier_scores=earlier)
         if state.has_workspace:  # the snapshots are about to go
             await runtime.writer.commit()
         ended = ending.outcome not in LOST  # `--retry` takes a lost trial up where it stood
@@ -90,6 +93,14 @@ async def execute(
         await state.close(keep=not ended)
 
 
+def _earlier_scores(runtime: Runtime, design: Design, job: Job) -> dict[str, float | None]:
+    with runtime.store.connect() as connection:
+        stored = read_scores(connection, job.trial)
+    latest = {score.name: score.value for score in stored.values()}
+    keys = {scorer.label: design.scorer_key(scorer, job.item) for scorer in job.scorers}
+    return latest | {label: stored[key].value for label, key in keys.items() if key in stored}
+
+
 async def _score(state: TrialState, design: Design, job: Job, ending: Ending) -> dict[str, float | None]:
     # Every arm's judge sees the control's wording of the task, since an arm's own could give it away.
     task = as_task(opening(design.arms[CONTROL].settings.dataset, job.item.row))
@@ -97,7 +108,7 @@ async def _score(state: TrialState, design: Design, job: Job, ending: Ending) ->
     for scorer in job.scorers:
         if scorer.needs_rival and not _find_rival(trial, design, job):
             continue  # the run's last pass comes back to it
-        score = await scorer.apply(trial)
+        score = (await scorer.apply(trial))._replace(revision=scorer.revision)
         put_score(state.runtime.writer, job.trial, design.scorer_key(scorer, job.item), score)
         values[scorer.label] = score.value
     return values

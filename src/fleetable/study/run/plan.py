@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from fleetable.core.items import Item
 from fleetable.core.outcomes import LOST
-from fleetable.journal.records import read_outcomes
+from fleetable.journal.records import Outcomes, read_outcomes
 from fleetable.journal.store import Store
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.spec.arms import Arm
@@ -32,8 +32,7 @@ class Job(NamedTuple):
 @dataclass(eq=False)
 class ArmPlan:
     arm: Arm
-    recorded: dict[str, tuple[str, frozenset[str]]]
-    """Each ended trial's outcome, and the scorers that have seen it."""
+    recorded: Outcomes
     again: bool = False
     """Whether scored trials are scored again. Scorers in a sandbox are not: a container's own changes are gone."""
     to_run: int = 0
@@ -94,7 +93,8 @@ def jobs_of(design: Design, plan: ArmPlan, item: Item) -> Iterator[Job]:
             scorers = [
                 scorer
                 for scorer in design.settings.scorers
-                if (plan.again and not scorer.needs_sandbox) or design.scorer_key(scorer, item) not in scored
+                if (plan.again and not scorer.needs_sandbox)
+                or (design.scorer_key(scorer, item), scorer.revision) not in scored
             ]
         yield Job(plan.arm, item, epoch, trial, scorers, outcome)
 

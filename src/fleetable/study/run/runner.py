@@ -12,6 +12,7 @@ from fleetable.study.run.execute import Ending
 from fleetable.study.run.plan import ArmPlan, Job, interleaved, plan_arm, trials_of
 from fleetable.study.run.progress import Progress as Progress
 from fleetable.study.run.progress import Watcher
+from fleetable.study.run.rescoring import MovedScores
 from fleetable.study.run.spans import Spans, tracing
 from fleetable.study.run.trial_runner import TrialRunner, open_runner
 from fleetable.study.run.upgrade import carry_over
@@ -71,10 +72,12 @@ class _Pass:
         self._early_stop = early_stop
         self._spans = spans
         self._canaries: dict[str, Canary] = {}
+        self._moved = MovedScores()
 
     async def run(self, arms: Sequence[Arm]) -> None:
         arms = distinct(arms)
         await self._runner.holding(arms, self._run_held)
+        self._moved.report()
         reasons = [canary.reason(arm) for arm in arms if (canary := self._canaries.get(arm.id)) and canary.has_refused]
         if reasons:
             remedy = "Fix that, and the same command goes on. `fleetable probe` tests a server."
@@ -116,6 +119,7 @@ class _Pass:
         return job.arm.id not in self._canaries or self._canaries[job.arm.id].admit(job)
 
     def _see(self, job: Job, ending: Ending) -> None:
+        self._moved.see(ending)
         if self._early_stop:
             self._early_stop.see(job, ending.scores)
         if canary := self._canaries.get(job.arm.id):

@@ -1,0 +1,41 @@
+"""Reads an answer that is text, and reduces any answer to a form in which equal ones can be counted."""
+
+import re
+
+from fleetable.core.items import fold
+from fleetable.scoring.answers.markup import unwrapped
+from fleetable.scoring.answers.numbers import final_number
+from fleetable.scoring.answers.offers import find_offers
+from fleetable.scoring.answers.options import picked
+from fleetable.scoring.answers.reply import visible
+
+_OPTION = re.compile(r"(?i:option )?\(?[A-Z](?:[).:,]|$| (?:because|since)\b)")
+
+
+def final_text(text: str) -> str:
+    """Give the last text that is offered as the answer or, if none is, the whole."""
+    offers = find_offers(text)
+    return unwrapped(offers[-1].text if offers else text)
+
+
+def marked_part(text: str) -> str:
+    """Give what stands in the last box or tag, or under the last heading for an answer; if there is none, the whole."""
+    offers = [offer for offer in find_offers(text) if offer.form != "sentence"]
+    if not offers:
+        return text
+    if offers[-1].form == "enclosed":
+        return unwrapped(offers[-1].text)
+    return text[text.find(offers[-1].text, offers[-1].position) :]
+
+
+def canonical(reply: str) -> str:
+    """Give the option, the number or the words that a reply answers with, however it wraps them."""
+    text = visible(reply)
+    offers = find_offers(text)
+    claim = unwrapped(offers[-1].text if offers else text.rpartition("\n")[2])
+    if _OPTION.match(claim) and (letter := picked(claim, ())):
+        return fold(letter)
+    if re.search(r"\d", claim):
+        number = final_number(text)
+        return "".join(fold(claim).split()) if number is None else str(number)
+    return " ".join(re.findall(r"\w+", fold(claim.partition(". ")[0]))) or claim
