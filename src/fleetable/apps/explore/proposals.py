@@ -32,7 +32,7 @@ class Attempt(msgspec.Struct):
     hypothesis: str = ""
     changes: dict[str, Any] = {}
     arm: str | None = None
-    """None if no proposal could be made into an arm."""
+    """It is None if no proposal could be made into an arm."""
     refusals: list[str] = []
     error: str | None = None
 
@@ -58,7 +58,7 @@ class _Proposal(msgspec.Struct):
 async def attempt(
     runtime: Runtime, driver: Driver, model: ModelSettings, trial: str, number: int, briefing: Briefing
 ) -> Attempt:
-    """It is a trial in the study's own journal, so it resumes, and spends from the study's budget."""
+    """Make one attempt. It is a trial in the study's own journal, so it resumes, and spends from the study's budget."""
     state = open_trial(runtime, trial, AgentSettings(model=model, limits=Limits(turns=READING_TURNS)))
     found = Attempt(number)
 
@@ -114,32 +114,35 @@ class _Explorer:
     @tool(read_only=True)
     async def list_trials(self, arm: str, offset: int = 0) -> Any:
         """List ten of an arm's trials, worst first."""
-        return await self._ask("list_trials", arm, 10, offset)
+        return await self._call_driver("list_trials", arm, 10, offset)
 
     @tool(read_only=True)
     async def read_transcript(self, arm: str, item: str, epoch: int = 0, page: int = 1) -> Any:
         """Read the whole conversation of one trial."""
-        return await self._ask("read_transcript", arm, item, epoch, page)
+        return await self._call_driver("read_transcript", arm, item, epoch, page)
 
     async def _add(self, proposal: _Proposal) -> str:
         """Make the proposal into an arm, or say what is wrong with it."""
         found = self._found
         changes = proposal.changes
         pairs = changes.items() if isinstance(changes, dict) else ((change.key, change.value) for change in changes)
-        found.hypothesis, found.changes = proposal.hypothesis.strip(), {k: _value(k, value) for k, value in pairs}
+        found.hypothesis = proposal.hypothesis.strip()
+        found.changes = {key: _value(key, value) for key, value in pairs}
         if not found.hypothesis:
             return "An arm needs a hypothesis."
         if own := {"note", "baseline", "replicate"} & found.changes.keys():
             return f"`{min(own)}` is not a key that may vary."
         name = f"x{found.number}-{file_name(proposal.name.encode('ascii', 'ignore').decode())[:40]}"
         try:
-            await self._ask("add_arm", name, found.changes, found.hypothesis)
+            await self._call_driver("add_arm", name, found.changes, found.hypothesis)
         except ToolError as error:
             return shorten(str(error), 500)
         found.arm = name
         return ""
 
-    async def _ask(self, method: str, *arguments: Any) -> Any:
+    async def _call_driver(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the driver as a recorded step. Its refusal becomes a tool's error."""
+
         async def study(method: str, arguments: tuple[Any, ...]) -> tuple[Any, str]:
             try:
                 return await call(getattr(self._driver, method), *arguments), ""

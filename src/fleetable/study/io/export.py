@@ -2,9 +2,10 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import IO, Any
+from typing import IO, Any, NotRequired, TypedDict
 
 import msgspec
 from sqlalchemy import Connection
@@ -15,50 +16,77 @@ from fleetable.core.extras import require
 from fleetable.core.outcomes import BLAME
 from fleetable.core.tables import spreadsheet_text
 from fleetable.core.usage import Usage
-from fleetable.journal.records import TrialRecord, arms_tried, read_trials
+from fleetable.journal.records import ScoreRecord, TrialRecord, arms_tried, read_trials
 from fleetable.study.analysis.results import Scores, current_trials
 from fleetable.study.run.plan import reading
 from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design
 
-ExportRow = dict[str, Any]
+_STACK, _TOKENS = "stack:", "tokens:"
+"""These start the names, among a trial's counts, of the serving stacks seen and of each role's tokens."""
+_PARQUET_BATCH = 10_000
+
+
+class ExportRow(TypedDict):
+    """One trial, as `export` prints it."""
+
+    arm: str
+    item: str
+    epoch: int
+    outcome: str
+    blame: str
+    output: str
+    scores: dict[str, float | None]
+    reasons: dict[str, str]
+    tokens: dict[str, int | None]
+    usd: float | None
+    seconds: float
+    calls: int
+    error: str | None
+    stack: str | None
+    counts: dict[str, Any]
+    fleet: dict[str, Any]
+    trial: str
+    arm_id: str
+    messages: NotRequired[list[dict[str, Any]]]
+    """The first agent's conversation."""
+    other_agents: NotRequired[dict[str, list[dict[str, Any]]]]
 
 
 def trial_lines(design: Design, *, everything: bool = False, messages: bool = False) -> Iterator[ExportRow]:
-    """With `everything`, also the trials of earlier versions, and of arms that were since edited or deleted."""
+    """The study's trials. `everything` adds those of earlier versions, and of arms since edited or deleted."""
     if not everything:
         lock.verify(design)
     with reading(design) as connection:
-        for name, record, scores in _all(design, connection) if everything else _current(design, connection):
-            line = _line(name, record, scores)
+        trials = _all_trials(design, connection) if everything else _current_trials(design, connection)
+        for arm, record, scores in trials:
+            row = _row(arm, record, scores)
             if messages:
-                agents = {
-                    agent: [m.chat() for m in said] for agent, said in read_conversations(connection, record.id).items()
-                }
-                line["messages"] = agents.pop(next(iter(agents))) if agents else []
-                line |= {"other_agents": agents} if agents else {}
-            yield line
+                _add_conversations(row, connection)
+            yield row
 
 
-def _current(design: Design, connection: Connection) -> Iterator[tuple[str, TrialRecord, Scores]]:
+def _current_trials(design: Design, connection: Connection) -> Iterator[tuple[str, TrialRecord, Scores]]:
     for name, arm in design.arms.items():
         for index, record, scores in current_trials(design, arm, connection):
             yield name, record._replace(item=design.items[index].id), scores
 
 
-def _all(design: Design, connection: Connection) -> Iterator[tuple[str, TrialRecord, Scores]]:
-    hidden = {item.id for item in design.all_items if item.held_out}
+def _all_trials(design: Design, connection: Connection) -> Iterator[tuple[str, TrialRecord, Scores]]:
+    held_out = {item.id for item in design.all_items if item.held_out}
     for arm, name in arms_tried(connection).items():
-        for record, scores in (trial for trial in read_trials(connection, arm) if trial[0].item not in hidden):
-            names = [score.name for score in scores.values()]
-            yield (
-                name,
-                record,
-                {s.name if names.count(s.name) == 1 else f"{s.name}@{key[:8]}": s for key, s in scores.items()},
-            )
+        for record, scores in read_trials(connection, arm):
+            if record.item not in held_out:
+                yield name, record, _by_name(scores)
 
 
-def _line(arm: str, record: TrialRecord, scores: Scores) -> ExportRow:
+def _by_name(scores: dict[str, ScoreRecord]) -> Scores:
+    """Where several versions of a scorer have one name, the start of each one's key tells them apart."""
+    uses = Counter(score.name for score in scores.values())
+    return {score.name if uses[score.name] == 1 else f"{score.name}@{key[:8]}": score for key, score in scores.items()}
+
+
+def _row(arm: str, record: TrialRecord, scores: Scores) -> ExportRow:
     counts = msgspec.json.decode(record.counts)
     return {
         "arm": arm,
@@ -67,37 +95,53 @@ def _line(arm: str, record: TrialRecord, scores: Scores) -> ExportRow:
         "outcome": record.outcome,
         "blame": BLAME[record.outcome],
         "output": record.output,
-        "scores": {name: score and score.value for name, score in scores.items()},
+        "scores": {name: score.value if score else None for name, score in scores.items()},
         "reasons": {name: score.reason if score else "" for name, score in scores.items()},
-        "tokens": dict(zip(Usage.__struct_fields__, record[8:13], strict=True)),
+        "tokens": {kind: getattr(record, f"{kind}_tokens") for kind in Usage.__struct_fields__},
         "usd": record.usd,
         "seconds": record.seconds,
         "calls": record.calls,
         "error": record.error or None,
-        "stack": "; ".join(name.removeprefix("stack:") for name in counts if name.startswith("stack:")) or None,
-        "counts": {name: count for name, count in counts.items() if not name.startswith(("stack:", ACCOUNT))},
-        "fleet": _fleet(record, counts),
+        "stack": "; ".join(_under(_STACK, counts)) or None,
+        "counts": {name: count for name, count in counts.items() if not name.startswith((_STACK, ACCOUNT))},
+        "fleet": _fleet_figures(record, counts),
         "trial": record.id,
         "arm_id": record.arm,
     }
 
 
-def _fleet(record: TrialRecord, counts: dict[str, Any]) -> ExportRow:
-    roles = {name.removeprefix("tokens:"): count for name, count in counts.items() if name.startswith("tokens:")}
+def _fleet_figures(record: TrialRecord, counts: dict[str, Any]) -> dict[str, Any]:
+    by_role = _under(_TOKENS, counts)
+    total = sum(by_role.values())
     return {
-        "tokens_by_role": roles,
-        "coordination": counts.get("coordination_tokens", 0) / total if (total := sum(roles.values())) else None,
+        "tokens_by_role": by_role,
+        "coordination": counts.get("coordination_tokens", 0) / total if total else None,
         "critical_path": record.seconds,
         "wall_clock": counts["wall_ms"] / 1000,
-    } | {name.removeprefix(ACCOUNT): value for name, value in counts.items() if name.startswith(ACCOUNT)}
-
-
-def _flat(line: ExportRow) -> ExportRow:
-    flat = {key: value for key, value in line.items() if not isinstance(value, dict)}
-    flat |= {key: msgspec.json.encode(line[key]).decode() for key in ("counts", "fleet")}
-    return flat | {
-        f"{key}.{name}": value for key in ("scores", "reasons", "tokens") for name, value in line[key].items()
+        **_under(ACCOUNT, counts),
     }
+
+
+def _under(prefix: str, counts: dict[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): value for name, value in counts.items() if name.startswith(prefix)}
+
+
+def _add_conversations(row: ExportRow, connection: Connection) -> None:
+    conversations = read_conversations(connection, row["trial"])
+    chats = {agent: [message.chat() for message in messages] for agent, messages in conversations.items()}
+    row["messages"] = chats.pop(next(iter(chats))) if chats else []
+    if chats:
+        row["other_agents"] = chats
+
+
+def _flat(row: ExportRow) -> dict[str, Any]:
+    """A row for a table, which has no nested values."""
+    flat = {key: value for key, value in row.items() if not isinstance(value, dict)}
+    for key in ("counts", "fleet"):
+        flat[key] = msgspec.json.encode(row[key]).decode()
+    for key in ("scores", "reasons", "tokens"):
+        flat |= {f"{key}.{name}": value for name, value in row[key].items()}
+    return flat
 
 
 def _json_lines(lines: Iterable[ExportRow], out: IO[bytes]) -> None:
@@ -120,18 +164,18 @@ def _csv(lines: Iterable[ExportRow], out: IO[bytes]) -> None:
 
 def _parquet(lines: Iterable[ExportRow], out: IO[bytes]) -> None:
     arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
-    kinds: dict[Any, str] = dict.fromkeys(("epoch", "calls", "tokens"), "int64") | dict.fromkeys(
-        ("scores", "usd", "seconds"), "double"
-    )
+    types = {
+        **dict.fromkeys(("epoch", "calls", "tokens"), "int64"),
+        **dict.fromkeys(("scores", "usd", "seconds"), "double"),
+    }
     rows = map(_flat, lines)
-    batch = list(islice(rows, 10_000))
-    schema = arrow.schema(
-        [(key, kinds.get(key.partition(".")[0], "string")) for key in (batch[0] if batch else ["arm"])]
-    )
+    batch = list(islice(rows, _PARQUET_BATCH))
+    columns = list(batch[0]) if batch else ["arm"]
+    schema = arrow.schema([(name, types.get(name.partition(".")[0], "string")) for name in columns])
     with parquet.ParquetWriter(out, schema) as writer:
         while batch:
             writer.write_table(arrow.Table.from_pylist(batch, schema))
-            batch = list(islice(rows, 10_000))
+            batch = list(islice(rows, _PARQUET_BATCH))
 
 
 FORMATS: dict[str, Callable[[Iterable[ExportRow], IO[bytes]], None]] = {

@@ -17,6 +17,7 @@ from fleetable.scoring.scorer import Scorer
 from fleetable.study.analysis.results import current_trials
 from fleetable.study.run.plan import reading
 from fleetable.study.spec import lock
+from fleetable.study.spec.arms import distinct
 from fleetable.study.spec.design import Design
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ class Rollout(NamedTuple):
     arm: str
     item: str
     whole: bool = True
-    """It ended by its own answer, and not at a limit."""
+    """Whether it ended with its own answer, and not at a limit."""
 
 
 def rollout(
@@ -55,7 +56,8 @@ def _author(agents: dict[str, list[TranscriptEvent]], output: str) -> list[Trans
     """The first agent, or the peer of it whose answer was chosen. One that was outvoted did not earn the reward."""
     first = next(iter(agents), "")
     for name, events in agents.items():
-        if role_of(name) == role_of(first) and [reply.message.content for reply in _replies(events)[-1:]] == [output]:
+        replies = _replies(events)
+        if role_of(name) == role_of(first) and replies and replies[-1].message.content == output:
             return events
     return agents.get(first, [])
 
@@ -65,11 +67,13 @@ def _chat(message: Message) -> dict[str, Any]:
     chat = message.chat()
     for call in chat.get("tool_calls", ()):
         arguments = cell_value(call["function"]["arguments"])
-        call["function"] |= {"arguments": arguments} if isinstance(arguments, dict) else {}
+        if isinstance(arguments, dict):
+            call["function"]["arguments"] = arguments
     return chat
 
 
 def choose_scorer(design: Design, name: str | None) -> Scorer:
+    """The study's scorer of this name, or by default its metric."""
     scorers = {scorer.label: scorer for scorer in design.settings.scorers}
     if name and name not in scorers:
         raise InputError(f"The study has no scorer `{name}`. {suggest(name, scorers)}")
@@ -86,7 +90,7 @@ def rollouts(design: Design, scorer: Scorer) -> Iterator[Rollout]:
     lock.verify(design)
     left_out = 0
     with reading(design) as connection:
-        for arm in {arm.id: arm for arm in reversed(design.arms.values())}.values():
+        for arm in reversed(distinct(design.arms.values())):
             for index, record, scores in current_trials(design, arm, connection):
                 score = scores[scorer.label]
                 if record.outcome in LOST or record.has_flag("agent_lost") or score is None or score.value is None:
@@ -101,7 +105,7 @@ def rollouts(design: Design, scorer: Scorer) -> Iterator[Rollout]:
 
 
 def supervised(found: Iterable[Rollout], least: float | None) -> Iterator[Line]:
-    """Without `least`, those with the highest reward of all, unless none earned anything."""
+    """The rollouts that earned at least `least`. By default that is the highest reward, unless none earned anything."""
     if least is None:
         found = list(found)
         rewards = {one.reward for one in found} or {0}
@@ -119,7 +123,7 @@ def _groups(found: Iterable[Rollout], key: Callable[[Rollout], object]) -> list[
 
 
 def preferences(found: Iterable[Rollout]) -> Iterator[Line]:
-    """Within an item, the best against the worst, the second best against the second worst, and so on.
+    """Within an item, pair the best with the worst, the second best with the second worst, and so on.
 
     Arms' prompts may differ. A pair has one prompt, that of its better side.
     """
@@ -127,7 +131,10 @@ def preferences(found: Iterable[Rollout]) -> Iterator[Line]:
         ranked = sorted(group, key=lambda one: -one.reward)
         for better, worse in zip([one for one in ranked if one.whole], reversed(ranked), strict=False):
             if better.reward > worse.reward and better.completion != worse.completion:
-                yield {"prompt": better.prompt, "chosen": better.completion, "rejected": worse.completion} | {
+                yield {
+                    "prompt": better.prompt,
+                    "chosen": better.completion,
+                    "rejected": worse.completion,
                     "chosen_reward": better.reward,
                     "rejected_reward": worse.reward,
                     "item": better.item,

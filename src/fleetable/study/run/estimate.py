@@ -1,7 +1,7 @@
 """What a run would take, and what it could detect, before anything is spent."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -21,64 +21,108 @@ from fleetable.study.spec.design import Design
 
 SAMPLE = 200
 ENOUGH = 10
-"""Trials or pairs, before the past is a better guide than the settings."""
+"""With this many trials or pairs, the past is a better guide than the settings."""
 DISCORDANT = 0.3
 """With nothing run, the share of items on which two arms are assumed to score at opposite ends."""
 
 
-def estimate(design: Design, arms: Sequence[Arm]) -> dict[str, Any]:
+class ArmEstimate(TypedDict):
+    reuse: int
+    rescore: int
+    run: int
+    calls: int
+    tokens: int
+    usd: float | None
+    basis: str
+
+
+class Power(TypedDict):
+    detectable_effect: float | None
+    effect_basis: str
+    items_for_margin: int | None
+
+
+class Estimate(Power):
+    """What `run --dry-run --json` prints."""
+
+    arms: dict[str, ArmEstimate]
+    trials: int
+    calls: int
+    tokens: int
+    usd: float | None
+
+
+class _TrialCost(NamedTuple):
+    calls: float
+    tokens: float
+    usd: float | None
+    basis: str
+    """Where the figures come from, in words."""
+
+
+def estimate(design: Design, arms: Sequence[Arm]) -> Estimate:
     design.check(arms)
     preflight.check_prices(design, arms)
     analysis = Analysis(design)
-    entries: dict[str, Any] = {}
+    entries: dict[str, ArmEstimate] = {}
     with reading(design) as connection:
         for arm in arms:
             plan = plan_arm(design, arm, connection).summary()
-            if any(design.arms[name].id == arm.id for name in entries):
+            if any(design.arms[name].id == arm.id for name in entries):  # an earlier arm runs these very trials
                 plan = {"reuse": sum(plan.values()), "rescore": 0, "run": 0}
-            *per_trial, basis = _measured(analysis.results[arm.name]) or _guessed(design, arm)
-            calls, tokens, usd = (
-                None if value is None and plan["run"] else (value or 0) * plan["run"] for value in per_trial
-            )
-            entries[arm.name] = plan | {
-                "calls": round(calls or 0),
-                "tokens": round(tokens or 0),
-                "usd": usd,
-                "basis": basis,
-            }
-    totals = {key: [entry[key] for entry in entries.values()] for key in ("run", "calls", "tokens", "usd")}
-    found = {
-        "trials" if key == "run" else key: None if None in values else sum(values) for key, values in totals.items()
+            entries[arm.name] = _for_arm(plan, _measured(analysis.results[arm.name]) or _guessed(design, arm))
+    prices = [entry["usd"] for entry in entries.values()]
+    return {
+        "arms": entries,
+        "trials": sum(entry["run"] for entry in entries.values()),
+        "calls": sum(entry["calls"] for entry in entries.values()),
+        "tokens": sum(entry["tokens"] for entry in entries.values()),
+        "usd": None if None in prices else sum(filter(None, prices)),
+        **_power(analysis),
     }
-    return {"arms": entries} | found | _power(analysis)
 
 
-def _measured(result: ArmResults) -> tuple[float, float, float | None, str] | None:
-    if (known := int((~np.isnan(result.costs["tokens"])).sum())) < ENOUGH:
+def _for_arm(plan: dict[str, int], cost: _TrialCost) -> ArmEstimate:
+    trials = plan["run"]
+    return {
+        "reuse": plan["reuse"],
+        "rescore": plan["rescore"],
+        "run": trials,
+        "calls": round(cost.calls * trials),
+        "tokens": round(cost.tokens * trials),
+        "usd": None if cost.usd is None and trials else (cost.usd or 0) * trials,
+        "basis": cost.basis,
+    }
+
+
+def _measured(results: ArmResults) -> _TrialCost | None:
+    known = int((~np.isnan(results.costs["tokens"])).sum())
+    if known < ENOUGH:
         return None
-    usd = None if result.unpriced else float(np.nanmean(result.costs["usd"]))
-    return result.spend.calls / known, float(np.nanmean(result.costs["tokens"])), usd, f"measured on {known:,} trials"
+    tokens = float(np.nanmean(results.costs["tokens"]))
+    usd = None if results.unpriced else float(np.nanmean(results.costs["usd"]))
+    return _TrialCost(results.spend.calls / known, tokens, usd, f"measured on {known:,} trials")
 
 
-def _guessed(design: Design, arm: Arm) -> tuple[float, float, float | None, str]:
+def _guessed(design: Design, arm: Arm) -> _TrialCost:
     settings = arm.settings
     if settings.model is None:
-        return 0, 0, 0, "no model"
-    system = settings.system_text(design.folder)
+        return _TrialCost(0, 0, 0, "no model")
     sizes = [sum(message.tokens() for message in opening(settings.dataset, item.row)) for item in design.items[:SAMPLE]]
-    prompt, reply = (
-        round(sum(sizes) / len(sizes)) + len(system) // BYTES_PER_TOKEN,
-        settings.model.output_limit or ASSUMED_OUTPUT,
-    )
+    prompt = round(sum(sizes) / len(sizes)) + len(settings.system_text(design.folder)) // BYTES_PER_TOKEN
+    reply = settings.model.output_limit or ASSUMED_OUTPUT
     turns = 1 + sum(1 if isinstance(followup, str) else 2 * followup.turns for followup in settings.followups)
     calls = [Usage(input=prompt + turn * reply, output=reply) for turn in range(turns)]
     tariff = tariff_for(settings.model)
-    open_ended = settings.tools or settings.fleet.kind != "solo"
-    basis = "one turn only; run a few items to measure" if open_ended else f"replies of {reply:,} tokens"
-    return turns, sum(call.total for call in calls), sum(map(tariff.cost, calls)) if tariff else None, basis
+    usd = sum(map(tariff.cost, calls)) if tariff else None
+    if settings.tools or not settings.fleet.is_one_agent:
+        basis = "one turn only; run a few items to measure"
+    else:
+        basis = f"replies of {reply:,} tokens"
+    return _TrialCost(turns, sum(call.total for call in calls), usd, basis)
 
 
-def _power(analysis: Analysis) -> dict[str, Any]:
+def _power(analysis: Analysis) -> Power:
     design, metric = analysis.design, analysis.metric
     alpha = ALPHA / max(1, len(design.arms) - 1, analysis.family)
     variances = []
@@ -86,7 +130,8 @@ def _power(analysis: Analysis) -> dict[str, Any]:
         diffs = metric.means[arm] - metric.means[CONTROL]
         if (known := ~np.isnan(diffs)).sum() >= ENOUGH:
             found = spread(diffs[known], None if analysis.clusters is None else analysis.clusters[known])
-            variances += [found.se**2 * known.sum()] if found.se else []
+            if found.se:
+                variances.append(found.se**2 * known.sum())
     if variances:
         variance, basis = float(np.mean(variances)), "from the differences seen so far"
     elif metric.scale:

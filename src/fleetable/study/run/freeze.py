@@ -1,13 +1,12 @@
 """`fleetable freeze`: accept a study's changed inputs, and on request the latest prompts."""
 
 from pathlib import Path
-from typing import Any
 
 from fleetable.core.prompts import LATEST
 from fleetable.core.tasks import run_blocking
 from fleetable.journal.provenance import put_prompt_version
 from fleetable.study.run.plan import trials_of
-from fleetable.study.run.status import status
+from fleetable.study.run.status import Status, status
 from fleetable.study.run.trial_runner import open_runner
 from fleetable.study.run.upgrade import carry_over
 from fleetable.study.spec import lock
@@ -15,7 +14,7 @@ from fleetable.study.spec.arms import Arm, distinct
 from fleetable.study.spec.design import UPGRADED, Design
 
 
-def freeze(path: Path, *, upgrade: bool = False) -> dict[str, Any]:
+def freeze(path: Path, *, upgrade: bool = False) -> Status:
     """Write the lock, and give the study's status with what changed. It calls no model."""
     design = Design.load(path, prompts=LATEST if upgrade else None)
     design.check(design.select([]))
@@ -27,7 +26,9 @@ def freeze(path: Path, *, upgrade: bool = False) -> dict[str, Any]:
     lock.write(design, now)
     if upgrade:
         run_blocking(_carry_over_all(design))
-    return status(design) | {"changes": lock.changes(before, now) if before else []}
+    found = status(design)
+    found["changes"] = lock.changes(before, now) if before else []
+    return found
 
 
 async def _carry_over_all(design: Design) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from sqlalchemy import Connection
 
@@ -29,8 +29,17 @@ class Difference(NamedTuple):
     problem: str
 
 
-async def replay(design: Design, arms: Sequence[Arm]) -> dict[str, Any]:
-    """Give what `replay --json` prints. The lock is not checked: the point is to see what an edit changes."""
+class Replayed(TypedDict):
+    """What `replay --json` prints."""
+
+    replayed: int
+    same: int
+    differences: list[dict[str, Any]]
+    """Each has the trial's `arm`, `item` and `epoch`, and the fields of `Difference`."""
+
+
+async def replay(design: Design, arms: Sequence[Arm]) -> Replayed:
+    """Replay the trials of these arms. The lock is not checked: the point is to see what an edit changes."""
     design.check(arms)
     items = {item.id: item for item in design.items}
     replayed, differences = 0, []

@@ -11,6 +11,7 @@ from fleetable.core.extras import require
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import LOST
 from fleetable.journal.store import Store
+from fleetable.models.calls import Reply
 from fleetable.study.run.execute import Ending
 from fleetable.study.run.plan import Job
 
@@ -39,63 +40,75 @@ class Spans:
         self._capture = os.environ.get(CAPTURE, "").lower() == "true"
 
     def emit(self, store: Store, job: Job, ending: Ending) -> None:
+        """Send a trial's spans: one for the trial, one for each agent, and one for each call of a model or a tool."""
         with store.connect() as connection:
             agents = read_events(connection, job.trial)
         if not agents:
             return
-        about = {"fleetable.arm": job.arm.name, "fleetable.item": job.item.id, "fleetable.epoch": job.epoch}
-        about |= {"fleetable.outcome": ending.outcome} | (
-            {"error.type": ending.outcome} if ending.outcome in LOST else {}
-        )
-        trial = self._span(
-            "invoke_workflow", job.arm.name, None, [e for events in agents.values() for e in events], about
-        )
+        attributes = {
+            "fleetable.arm": job.arm.name,
+            "fleetable.item": job.item.id,
+            "fleetable.epoch": job.epoch,
+            "fleetable.outcome": ending.outcome,
+        }
+        if ending.outcome in LOST:
+            attributes["error.type"] = ending.outcome
+        all_events = [event for events in agents.values() for event in events]
+        trial = self._span("invoke_workflow", job.arm.name, None, all_events, attributes)
         for name, events in agents.items():
-            agent = self._span(
-                "invoke_agent", name, trial, events, {"gen_ai.agent.name": name, "gen_ai.conversation.id": job.trial}
-            )
-            calls, heard = {}, []
-            for event in events:
-                heard += event.inputs
-                if event.step.kind.startswith("model"):
-                    self._chat(job, agent, event, heard)
-                    calls |= {call.id: call.name for call in event.result.message.tool_calls} if event.result else {}
-                    heard = []
-                elif event.step.kind == "tool" and event.result:
-                    heard.append(result := event.result.message)
-                    tool = {"gen_ai.tool.name": calls.get(result.call_id, ""), "gen_ai.tool.call.id": result.call_id}
-                    error = {"error.type": "tool_error"} if result.is_error else {}
-                    self._span("execute_tool", tool["gen_ai.tool.name"], agent, [event], tool | error)
+            self._agent(job, trial, name, events)
 
-    def _chat(self, job: Job, parent: Any, event: TranscriptEvent, heard: list[Message]) -> None:
-        reply, model = event.result, job.arm.settings.model
-        own = model if event.step.kind == "model" else None
-        about: dict[str, Any] = (
-            {"gen_ai.provider.name": own.provider.catalogue or own.vendor, "gen_ai.request.model": own.model_id}
-            if own
-            else {}
-        )
-        if reply is None:
-            about["error.type"] = (json.loads(event.step.result) or ["interrupted"])[0]
+    def _agent(self, job: Job, parent: Any, name: str, events: list[TranscriptEvent]) -> None:
+        attributes = {"gen_ai.agent.name": name, "gen_ai.conversation.id": job.trial}
+        agent = self._span("invoke_agent", name, parent, events, attributes)
+        tool_names: dict[str, str] = {}
+        new_messages: list[Message] = []
+        for event in events:
+            new_messages += event.inputs
+            if event.step.kind.startswith("model"):
+                self._chat(job, agent, event, new_messages)
+                new_messages = []
+                if event.result:
+                    tool_names |= {call.id: call.name for call in event.result.message.tool_calls}
+            elif event.step.kind == "tool" and event.result:
+                result = event.result.message
+                new_messages.append(result)
+                self._tool(agent, event, tool_names.get(result.call_id, ""), result)
+
+    def _tool(self, parent: Any, event: TranscriptEvent, name: str, result: Message) -> None:
+        attributes = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": result.call_id}
+        if result.is_error:
+            attributes["error.type"] = "tool_error"
+        self._span("execute_tool", name, parent, [event], attributes)
+
+    def _chat(self, job: Job, parent: Any, event: TranscriptEvent, new_messages: list[Message]) -> None:
+        attributes: dict[str, Any] = {}
+        model = job.arm.settings.model
+        if model and event.step.kind == "model":  # a call with a purpose may have gone to another model
+            attributes["gen_ai.provider.name"] = model.provider.catalogue or model.vendor
+            attributes["gen_ai.request.model"] = model.model_id
+        if event.result is None:
+            attributes["error.type"] = (json.loads(event.step.result) or ["interrupted"])[0]
         else:
-            about |= {
-                "gen_ai.response.model": reply.stack.model,
-                "gen_ai.response.finish_reasons": [_FINISH[reply.stop]],
-            }
-            if usage := reply.usage:
-                about |= {"gen_ai.usage.input_tokens": usage.prompt, "gen_ai.usage.output_tokens": usage.output}
-                about |= {
-                    "gen_ai.usage.cache_read.input_tokens": usage.cached,
-                    "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
-                }
-            if self._capture:  # only what is new since the last call, so that a trace grows linearly
-                about["gen_ai.input.messages"] = json.dumps([_parts(message) for message in heard])
-                about["gen_ai.output.messages"] = json.dumps(
-                    [_parts(reply.message) | {"finish_reason": _FINISH[reply.stop]}]
-                )
-        self._span(
-            "chat", about.get("gen_ai.request.model") or about.get("gen_ai.response.model", ""), parent, [event], about
-        )
+            attributes |= self._of_reply(event.result, new_messages)
+        name = attributes.get("gen_ai.request.model") or attributes.get("gen_ai.response.model", "")
+        self._span("chat", name, parent, [event], attributes)
+
+    def _of_reply(self, reply: Reply, new_messages: list[Message]) -> dict[str, Any]:
+        finish = _FINISH[reply.stop]
+        attributes: dict[str, Any] = {
+            "gen_ai.response.model": reply.stack.model,
+            "gen_ai.response.finish_reasons": [finish],
+        }
+        if usage := reply.usage:
+            attributes["gen_ai.usage.input_tokens"] = usage.prompt
+            attributes["gen_ai.usage.output_tokens"] = usage.output
+            attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cached
+            attributes["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_write
+        if self._capture:  # only what is new since the last call, so that a trace grows linearly
+            attributes["gen_ai.input.messages"] = json.dumps([_parts(message) for message in new_messages])
+            attributes["gen_ai.output.messages"] = json.dumps([_parts(reply.message) | {"finish_reason": finish}])
+        return attributes
 
     def _span(
         self, operation: str, name: str, parent: Any, events: list[TranscriptEvent], attributes: dict[str, Any]
@@ -120,11 +133,7 @@ def _parts(message: Message) -> dict[str, Any]:
             "role": "tool",
             "parts": [{"type": "tool_call_response", "id": message.call_id, "response": message.content}],
         }
-    calls = [
-        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
-        for call in message.tool_calls
-    ]
-    return {
-        "role": message.role,
-        "parts": [{"type": "text", "content": message.content}] * bool(message.content) + calls,
-    }
+    parts = [{"type": "text", "content": message.content}] if message.content else []
+    for call in message.tool_calls:
+        parts.append({"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments})
+    return {"role": message.role, "parts": parts}

@@ -1,6 +1,6 @@
 """Where a study stands."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 from fleetable.core.prompts import LATEST
 from fleetable.journal.budget import charged
@@ -9,10 +9,32 @@ from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design
 
 
-def status(design: Design) -> dict[str, Any]:
-    """Give what `status --json` prints."""
+class ArmStatus(TypedDict):
+    planned: int
+    done: int
+    lost: int
+    reuse: int
+    rescore: int
+    run: int
+    outcomes: dict[str, int]
+
+
+class Status(TypedDict):
+    """What `status --json` and `freeze --json` print."""
+
+    version: str
+    frozen: bool
+    changes: list[str]
+    prompts: dict[str, int]
+    """The study's prompt `version`, and the `latest` one."""
+    arms: dict[str, ArmStatus]
+    spent: dict[str, Any]
+    limits: dict[str, Any]
+
+
+def status(design: Design) -> Status:
     now, before = lock.current(design), lock.stored(design)
-    arms = {}
+    arms: dict[str, ArmStatus] = {}
     with reading(design) as connection:
         for name, arm in design.arms.items():
             plan = plan_arm(design, arm, connection)
@@ -20,7 +42,9 @@ def status(design: Design) -> dict[str, Any]:
                 "planned": plan.to_run + plan.outcomes.total(),
                 "done": plan.outcomes.total(),
                 "lost": len(plan.lost),
-                **plan.summary(),
+                "reuse": plan.outcomes.total() - plan.to_score,
+                "rescore": plan.to_score,
+                "run": plan.to_run,
                 "outcomes": dict(plan.outcomes),
             }
         spent = charged(connection)

@@ -13,6 +13,7 @@ from fleetable.models.settings import ModelSettings
 from fleetable.study.spec.arms import validate
 
 TEMPLATES = Path(__file__).parents[2] / "templates"
+_LEFT_BY_A_RUN = {"__pycache__", ".fleetable", "report", "study.lock"}
 
 
 def templates() -> dict[str, str]:
@@ -21,15 +22,14 @@ def templates() -> dict[str, str]:
 
 
 def scaffold(target: Path, template: str, model: str | None = None, base_url: str | None = None) -> list[Path]:
+    """Copy a template to a folder, with the model put in. Gives the files that were written."""
     if template not in templates():
         raise InputError(f"There is no template `{template}`. {suggest(template, templates())}")
-    source = TEMPLATES / template
-    files = {
-        target / path.relative_to(source): path.read_bytes()
-        for path in sorted(source.rglob("*"))
-        if path.is_file()
-        and not {"__pycache__", ".fleetable", "report", "study.lock"} & set(path.relative_to(source).parts)
-    }
+    files = {}
+    for path in sorted((TEMPLATES / template).rglob("*")):
+        name = path.relative_to(TEMPLATES / template)
+        if path.is_file() and _LEFT_BY_A_RUN.isdisjoint(name.parts):
+            files[target / name] = path.read_bytes()
     if taken := next((path for path in files if path.exists()), None):
         raise InputError("this file exists, and nothing was written. Name a new folder.", taken)
     if base_url and not model:
@@ -52,16 +52,18 @@ def _with_model(study: bytes, name: str, base_url: str | None) -> bytes:
     yaml.preserve_quotes, yaml.width = True, 120
     yaml.indent(sequence=4, offset=2)
     document = yaml.load(study)
+    is_local = name.startswith(("local/", "ollama/"))
     for section in (holder["model"] for holder in (document, document.get("auto") or {}) if "model" in holder):
         section["name"] = name
         section.pop("base_url", None)
-        if not name.startswith(("local/", "ollama/")):
+        if not is_local:
             section.pop("tool_mode", None)  # a crutch for tiny models
         if base_url:
             section.insert(1, "base_url", base_url)
-        elif not name.startswith(("local/", "ollama/")):
+        elif not is_local:
             # A template is tuned for a tiny model. Hosted ones reason at length, and some refuse a temperature.
             section["max_tokens"] = 4096
             section.pop("temperature", None)
-    yaml.dump(document, buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    yaml.dump(document, buffer)
     return buffer.getvalue()

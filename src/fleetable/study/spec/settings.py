@@ -17,6 +17,7 @@ from fleetable.study.spec.data.settings import DatasetSettings
 MEASURE = ("question", "vary", "epochs", "margin", "scorers")
 """Keys that say how arms are compared, and change no trial."""
 UNFROZEN = ("usd", "tokens", "concurrency")
+"""The keys of `limits` that change no result, and that the lock therefore leaves out."""
 PROMPT_KEYS = ("input", "messages", "choices")
 """The keys of `dataset` that shape a prompt, and that an arm may therefore vary."""
 
@@ -53,7 +54,9 @@ class StudySettings(AgentSettings):
         """All that the lock covers."""
         plain = without_key_names(self.plain())
         limits = {key: value for key, value in plain.pop("limits", {}).items() if key not in UNFROZEN}
-        return plain | ({"limits": limits} if limits else {})
+        if limits:
+            plain["limits"] = limits
+        return plain
 
     def of_a_trial(self) -> dict[str, Any]:
         """All that can change a trial, apart from its item."""
@@ -68,7 +71,7 @@ class StudySettings(AgentSettings):
 
 
 def without_key_names(value: Any) -> Any:
-    """Which variable holds a key can't change a result."""
+    """Leave out the names of the variables that hold API keys, since those can't change a result."""
     if isinstance(value, dict):
         return {key: without_key_names(part) for key, part in value.items() if key != "api_key_env"}
     return [without_key_names(part) for part in value] if isinstance(value, list) else value

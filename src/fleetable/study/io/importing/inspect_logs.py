@@ -14,7 +14,7 @@ from fleetable.core.items import cell_text
 from fleetable.core.messages import Message, ToolCall, as_text
 from fleetable.core.usage import Usage
 from fleetable.fleets.recorded import Result
-from fleetable.study.io.importing import Imported
+from fleetable.study.io.importing.imported import Imported
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -30,6 +30,13 @@ _LIMITS = {
     "time": "time_limit",
     "working": "time_limit",
     "context": "context_overflow",
+}
+_USAGE = {
+    "input": "input_tokens",
+    "cached": "input_tokens_cache_read",
+    "cache_write": "input_tokens_cache_write",
+    "output": "output_tokens",
+    "reasoning": "reasoning_tokens",
 }
 _STOPS = {"max_tokens": "truncated", "model_length": "context_overflow", "content_filter": "refused"}
 
@@ -59,66 +66,75 @@ def _samples(path: Path) -> Iterator[tuple[Any, Any]]:
     with zipfile.ZipFile(path) as archive:
         if any(member.file_size > MAX_MEMBER for member in archive.infolist()):
             raise InputError(f"a sample is larger than the limit of {MAX_MEMBER:,} bytes.", path)
-        names = dict.fromkeys(
-            archive.namelist()
-        )  # a sample that was run again is in the archive twice, and the last counts
+        # A sample that was run again is in the archive twice, and the last one counts.
+        names = dict.fromkeys(archive.namelist())
         header = json.loads(archive.read("header.json" if "header.json" in names else "_journal/start.json"))
         yield from ((header, json.loads(archive.read(name))) for name in names if name.startswith("samples/"))
 
 
 def _imported(model: str, sample: dict[str, Any]) -> Imported:
     attached = sample.get("attachments") or {}
-    given, choices = sample["input"], (sample.get("output") or {}).get("choices") or [{}]
+    choice = ((sample.get("output") or {}).get("choices") or [{}])[0]
     messages = [_message(entry, attached) for entry in sample.get("messages") or ()]
-    used = list((sample.get("model_usage") or {}).values())
-    keys = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write", "output_tokens", "reasoning_tokens")
-    outcome = _STOPS.get(choices[0].get("stop_reason", ""), "completed")
-    outcome = (
-        "harness_error"
-        if sample.get("error")
-        else _LIMITS.get(sample["limit"]["type"], "turn_limit")
-        if sample.get("limit")
-        else outcome
-    )
+    if messages and messages[-1].role == "assistant":  # that one is the output
+        messages.pop()
+    usages = list((sample.get("model_usage") or {}).values())
     result = Result(
         item=str(sample["id"]),
         epoch=sample["epoch"] - 1,
-        output=_text((choices[0].get("message") or {}).get("content"), attached),
+        output=_text((choice.get("message") or {}).get("content"), attached),
         scores=dict(_scores(sample.get("scores") or {})),
-        outcome=outcome,
+        outcome=_outcome(sample, choice),
         error=(sample.get("error") or {}).get("message", ""),
-        usage=Usage(*(sum(usage.get(key) or 0 for usage in used) for key in keys)) if used else None,
-        usd=sum(usage["total_cost"] for usage in used)
-        if used and all(usage.get("total_cost") is not None for usage in used)
-        else None,
+        usage=_usage(usages),
+        usd=_cost(usages),
         seconds=sample.get("working_time") or 0,
         model=model,
-        messages=messages[:-1] if messages and messages[-1].role == "assistant" else messages,
+        messages=messages,
     )
+    given = sample["input"]
     text = _text(given, attached) if isinstance(given, str) else as_text(_message(entry, attached) for entry in given)
-    return Imported(
-        "",
-        {"id": result.item, "input": text, "target": cell_text(sample.get("target"))},
-        msgspec.convert(msgspec.to_builtins(result), Result),
-    )
+    item = {"id": result.item, "input": text, "target": cell_text(sample.get("target"))}
+    checked = msgspec.convert(msgspec.to_builtins(result), Result)  # a struct's constructor checks no types
+    return Imported("", item, checked)
+
+
+def _outcome(sample: dict[str, Any], choice: dict[str, Any]) -> str:
+    if sample.get("error"):
+        return "harness_error"
+    if sample.get("limit"):
+        return _LIMITS.get(sample["limit"]["type"], "turn_limit")
+    return _STOPS.get(choice.get("stop_reason", ""), "completed")
+
+
+def _usage(usages: list[dict[str, Any]]) -> Usage | None:
+    """The sum over all models that a sample used."""
+    if not usages:
+        return None
+    return Usage(**{ours: sum(usage.get(theirs) or 0 for usage in usages) for ours, theirs in _USAGE.items()})
+
+
+def _cost(usages: list[dict[str, Any]]) -> float | None:
+    costs: list[Any] = [usage.get("total_cost") for usage in usages]
+    return sum(costs) if costs and None not in costs else None
 
 
 def _scores(scores: dict[str, Any]) -> Iterator[tuple[str, float | None]]:
     for name, score in scores.items():
-        parts = (
-            {f"{name}.{key}": value for key, value in score["value"].items()}
-            if isinstance(score["value"], dict)
-            else {name: score["value"]}
-        )
-        for label, value in parts.items():
-            text = str(value).strip().lower()
-            yield label, float(text) if re.fullmatch(r"-?\d+(\.\d+)?(e-?\d+)?", text) else _GRADES.get(text)
+        if isinstance(score["value"], dict):
+            yield from ((f"{name}.{key}", _number(value)) for key, value in score["value"].items())
+        else:
+            yield name, _number(score["value"])
+
+
+def _number(value: object) -> float | None:
+    text = str(value).strip().lower()
+    return float(text) if re.fullmatch(r"-?\d+(\.\d+)?(e-?\d+)?", text) else _GRADES.get(text)
 
 
 def _text(content: Any, attached: dict[str, str]) -> str:
-    texts = (
-        [part["text"] for part in content if part["type"] == "text"] if isinstance(content, list) else [content or ""]
-    )
+    parts = content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
+    texts = [part["text"] for part in parts if part["type"] == "text"]
     return "\n".join(attached.get(text.removeprefix("attachment://"), text) for text in texts)
 
 

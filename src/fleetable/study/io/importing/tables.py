@@ -1,4 +1,4 @@
-"""A plain table of results, a row a trial."""
+"""Reading a plain table of results, which has a row for each trial."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,22 +11,21 @@ from fleetable.core.outcomes import BLAME
 from fleetable.core.tables import missing_column, read_table
 from fleetable.fleets.recorded import Result
 from fleetable.judge.sheets import cell_at, label_of, passes
-from fleetable.study.io.importing import Imported
+from fleetable.study.io.importing.imported import Imported
 
 
 class Columns(NamedTuple):
     scores: Sequence[str] = ("score",)
     item: str | None = None
-    """By default `item`, or else `id`."""
+    """By default it is `item`, or else `id`."""
     arm: str = "arm"
     cluster: str | None = None
     encoding: str | None = None
 
 
 def read_results(path: Path, columns: Columns) -> Iterator[Imported]:
-    for line, row in read_table(
-        path, [*columns.scores, *filter(None, (columns.item, columns.cluster))], encoding=columns.encoding
-    ):
+    needed = [*columns.scores, *filter(None, (columns.item, columns.cluster))]
+    for line, row in read_table(path, needed, encoding=columns.encoding):
         try:
             yield _imported(row, columns, line)
         except KeyError as error:
@@ -36,8 +35,9 @@ def read_results(path: Path, columns: Columns) -> Iterator[Imported]:
 
 
 def _imported(row: Row, columns: Columns, line: int) -> Imported:
-    column = columns.item or ("id" if row.get("item", ...) is ... and row.get("id", ...) is not ... else "item")
-    if not (id := re.sub(r"^(\d+)\.0$", r"\1", cell_text(row[column]).strip())):
+    column = columns.item or _default_item_column(row)
+    id = re.sub(r"^(\d+)\.0$", r"\1", cell_text(row[column]).strip())  # a spreadsheet may save 7 as 7.0
+    if not id:
         raise ValueError(f"the column `{column}` is empty in this row. Fill it in.")
     item = {"id": id} | {name: text for name in ("input", "target") if (text := cell_text(row.get(name)))}
     if columns.cluster:
@@ -55,6 +55,10 @@ def _imported(row: Row, columns: Columns, line: int) -> Imported:
         usd=_score(row.get("usd")),
     )
     return Imported(cell_text(row.get(columns.arm)).strip(), item, result, line)
+
+
+def _default_item_column(row: Row) -> str:
+    return next((name for name in ("item", "id") if row.get(name, ...) is not ...), "item")
 
 
 def _score(cell: object) -> float | None:

@@ -26,19 +26,21 @@ def load_items(dataset: DatasetSettings, folder: Folder) -> list[Item]:
     items: dict[str, Item] = {}
     copies: Counter[str] = Counter()
     for line, row in read_rows(dataset, folder):
-        if not (cells := {fold(name): text for name, value in row.items() if (text := cell_text(value))}):
+        cells = {fold(name): text for name, value in row.items() if (text := cell_text(value))}
+        if not cells:
             continue
         if absent := next((name for name in needed if row.get(name, ...) is ...), None):
             raise missing_column(absent, row, source, line)
-        copies[content := digest(cells)] += 1
+        content = digest(cells)
+        copies[content] += 1
         try:
             item = _item(dataset, row, line, content, copies[content])
         except InputError as error:
             raise InputError(error.problem, source, line) from None
-        if (first := items.setdefault(item.id, item)) is not item:
-            raise InputError(
-                f"the id `{item.id}` is a duplicate of line {first.line}. Make each id unique.", source, line
-            )
+        if item.id in items:
+            problem = f"the id `{item.id}` is a duplicate of line {items[item.id].line}. Make each id unique."
+            raise InputError(problem, source, line)
+        items[item.id] = item
 
     if not items:
         raise InputError("the data set is empty. Add at least one row.", source)
@@ -55,10 +57,9 @@ def _item(dataset: DatasetSettings, row: Row, line: int, content: str, copy: int
     item.target = cell_or_template(dataset.target, row) if dataset.target else None
     item.cluster = fold(_filled(row, dataset.cluster)) if dataset.cluster else None
     item.choices = choices_of(dataset, row)
-    # By a hash that no seed changes, of the whole cluster: added rows never move an item across.
-    item.held_out = (
-        bool(dataset.holdout) and int(digest("holdout", item.cluster or item.id)[:8], 16) < dataset.holdout * 16**8
-    )
+    if dataset.holdout:
+        # The hash covers the whole cluster and no seed, so added rows never move an item across.
+        item.held_out = int(digest("holdout", item.cluster or item.id)[:8], 16) < dataset.holdout * 16**8
     return item
 
 
@@ -81,7 +82,8 @@ def _by_text(target: str, choices: Sequence[str]) -> int | None:
 
 
 def _by_letter(target: str, choices: Sequence[str]) -> int | None:
-    return LETTERS.index(letter) if (letter := bare_letter(target)) and letter in LETTERS[: len(choices)] else None
+    letter = bare_letter(target)
+    return LETTERS.index(letter) if letter and letter in LETTERS[: len(choices)] else None
 
 
 def _by_index(target: str, choices: Sequence[str]) -> int | None:

@@ -16,28 +16,31 @@ def cell_or_template(text: str, row: Row) -> Any:
 def opening(dataset: DatasetSettings, row: Row) -> list[Message]:
     messages = _history(row, dataset.messages) if dataset.messages else []
     if dataset.input:
-        if not (text := cell_text(cell_or_template(dataset.input, row))).strip():
-            raise InputError(f"the input `{dataset.input}` is empty in this row. Fill it in, or remove the row.")
-        listed = dataset.choices if isinstance(dataset.choices, list) else [dataset.choices]
-        if dataset.choices and columns(dataset.input).isdisjoint(listed):
-            text += "\n" + "".join(
-                f"\n{letter}. {choice}" for letter, choice in zip(LETTERS, choices_of(dataset, row), strict=False)
-            )
-        messages.append(Message("user", text))
+        messages.append(Message("user", _question(dataset, dataset.input, row)))
     if not messages or messages[-1].role not in ("user", "tool"):
         raise InputError(f"the column `{dataset.messages}` should end with a user's message.")
     return messages
 
 
+def _question(dataset: DatasetSettings, source: str, row: Row) -> str:
+    """The item's input, followed by its lettered choices unless the input's template shows them itself."""
+    text = cell_text(cell_or_template(source, row))
+    if not text.strip():
+        raise InputError(f"the input `{source}` is empty in this row. Fill it in, or remove the row.")
+    choice_columns = dataset.choices if isinstance(dataset.choices, list) else [dataset.choices]
+    if not dataset.choices or not columns(source).isdisjoint(choice_columns):
+        return text
+    options = (f"{letter}. {choice}" for letter, choice in zip(LETTERS, choices_of(dataset, row), strict=False))
+    return "\n".join([text, "", *options])
+
+
 def choices_of(dataset: DatasetSettings, row: Row) -> tuple[str, ...]:
     if not dataset.choices:
         return ()
-    found = (
-        [row[name] for name in dataset.choices]
-        if isinstance(dataset.choices, list)
-        else cell_value(row[dataset.choices])
-    )
-    found = found.get("text") if isinstance(found, dict) else found  # ARC's form
+    source = dataset.choices
+    found = [row[name] for name in source] if isinstance(source, list) else cell_value(row[source])
+    if isinstance(found, dict):  # ARC's form
+        found = found.get("text")
     texts = [cell_text(choice).strip() for choice in found] if isinstance(found, list) else []
     while texts and not texts[-1]:
         texts.pop()
@@ -51,9 +54,9 @@ def choices_of(dataset: DatasetSettings, row: Row) -> tuple[str, ...]:
 def _history(row: Row, column: str) -> list[Message]:
     entries = cell_value(row[column])
     try:
-        return [
-            _message(entry) for entry in (entries[0] if len(entries) == 1 and isinstance(entries[0], list) else entries)
-        ]
+        if len(entries) == 1 and isinstance(entries[0], list):  # a list of one conversation
+            entries = entries[0]
+        return list(map(_message, entries))
     except (LookupError, TypeError, AttributeError):
         raise InputError(
             f'the column `{column}` should be a list of text messages, as in [{{"role": "user", "content": "…"}}].'

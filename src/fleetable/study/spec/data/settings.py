@@ -34,7 +34,7 @@ class DatasetSettings(Settings):
     holdout: float = Field(default=0, ge=0, lt=1)
     seed: int = 0
     seeds: int | None = Field(default=None, ge=1, le=1_000_000)
-    """In place of a table, this many items that hold only a `seed`, counted up from the one above. A world does the rest."""
+    """In place of a table, the study has this many items. Each holds only a `seed`, counted up from the one above."""
 
     @model_validator(mode="before")
     @classmethod
@@ -49,16 +49,16 @@ class DatasetSettings(Settings):
     @classmethod
     def _known_encoding(cls, name: str) -> str:
         try:
-            return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else "".encode(name).decode(name) + name
+            "".encode(name)  # unlike `lookup`, this refuses codecs that are not for text, such as base64
         except LookupError:
             raise ValueError(f"unknown encoding `{name}`. Excel writes cp1252 or utf-16.") from None
+        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
     @field_validator("choices")
     @classmethod
     def _column_or_columns(cls, value: Any) -> Any:
-        if not isinstance(value, str) and not (
-            isinstance(value, list) and all(isinstance(name, str) for name in value)
-        ):
+        names = value if isinstance(value, list) else [value]
+        if not all(isinstance(name, str) for name in names):
             raise ValueError("should be a column that holds a list, or a list of columns.")
         return value
 

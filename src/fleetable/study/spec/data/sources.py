@@ -15,6 +15,9 @@ from fleetable.core.items import Row
 from fleetable.core.tables import Rows, read_joined, read_table
 from fleetable.study.spec.data.settings import HUB, DatasetSettings
 
+_CANARY_LINES = re.compile(r"\A((<!--|#).*canary.*\n)+", re.IGNORECASE)
+"""Benchmarks start a task with these, to find it in training data. They are no part of the task."""
+
 
 def read_rows(dataset: DatasetSettings, folder: Folder) -> Rows:
     if dataset.seeds:
@@ -41,15 +44,21 @@ def _hub(dataset: DatasetSettings) -> Rows:
         )
     except Exception as error:
         remedy = "Check `config`, `split` and `revision`, the network and HF_TOKEN."
-        raise InputError(f"can't be loaded: {' '.join(describe(error).split())} {remedy}", dataset.path) from None
+        raise InputError(
+            f"this data set can't be loaded: {' '.join(describe(error).split())} {remedy}", dataset.path
+        ) from None
     if dataset.split is None and len(splits) > 1:
-        raise InputError(f"has several splits. Set `dataset.split` to one of: {', '.join(splits)}.", dataset.path)
+        raise InputError(
+            f"this data set has several splits. Set `dataset.split` to one of: {', '.join(splits)}.", dataset.path
+        )
     table = splits if dataset.split else next(iter(splits.values()))
     for number, row in enumerate(table, 1):
         try:
             yield number, Row(msgspec.to_builtins(row))
         except TypeError as error:
-            raise InputError(f"holds a value that is not text or a number ({error}).", dataset.path, number) from None
+            raise InputError(
+                f"this row holds a value that is not text or a number ({error}).", dataset.path, number
+            ) from None
 
 
 def _harbor(root: Path, name: str) -> Rows:
@@ -58,25 +67,24 @@ def _harbor(root: Path, name: str) -> Rows:
     if not tasks:
         raise InputError("this folder has no Harbor tasks (folders with task.toml). For a table, name its file.", root)
     for number, task in enumerate(tasks, 1):
-        try:
-            config = tomllib.loads(read_text(task / "task.toml", MAX_TEXT))
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"broken TOML: {error}.", task / "task.toml") from None
-        if compose := list(task.glob("environment/*compose.y*ml")):
-            raise InputError("tasks with several containers are not supported. Move this task away.", compose[0])
-        place = os.path.join(".", name, task.relative_to(root)).replace("/./", "/").removesuffix("/.")
-        instruction = re.sub(
-            r"\A((<!--|#).*canary.*\n)+", "", read_text(task / "instruction.md", MAX_TEXT), flags=re.IGNORECASE
-        )
-        metadata = msgspec.to_builtins(config.get("metadata", {}))
-        yield (
-            number,
-            Row(
-                {key: metadata[key] for key in ("category", "difficulty", "tags") if key in metadata},
-                id=task.relative_to(root).as_posix() if task != root else task.name,
-                instruction=instruction.strip(),
-                image=config.get("environment", {}).get("docker_image") or f"{place}/environment",
-                environment=f"{place}/environment",
-                tests=f"{place}/tests",
-            ),
-        )
+        yield number, _harbor_task(task, root, name)
+
+
+def _harbor_task(task: Path, root: Path, root_name: str) -> Row:
+    try:
+        config = tomllib.loads(read_text(task / "task.toml", MAX_TEXT))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"this is broken TOML: {error}.", task / "task.toml") from None
+    if compose := list(task.glob("environment/*compose.y*ml")):
+        raise InputError("tasks with several containers are not supported. Move this task away.", compose[0])
+    place = os.path.join(".", root_name, task.relative_to(root)).replace("/./", "/").removesuffix("/.")
+    instruction = _CANARY_LINES.sub("", read_text(task / "instruction.md", MAX_TEXT))
+    metadata = msgspec.to_builtins(config.get("metadata", {}))
+    return Row(
+        {key: metadata[key] for key in ("category", "difficulty", "tags") if key in metadata},
+        id=task.relative_to(root).as_posix() if task != root else task.name,
+        instruction=instruction.strip(),
+        image=config.get("environment", {}).get("docker_image") or f"{place}/environment",
+        environment=f"{place}/environment",
+        tests=f"{place}/tests",
+    )
