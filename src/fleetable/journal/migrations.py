@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sqlalchemy import Column, Connection, Index, Integer, MetaData, Table, column, func, select, table
+from sqlalchemy import Column, Connection, Double, Index, Integer, MetaData, Table, column, func, select, table
 
 from fleetable.journal.schema import FORMAT, Key, formats
 
@@ -31,8 +31,8 @@ def _add_provenance(connection: Connection) -> None:
 def _add_score_columns(connection: Connection) -> None:
     for definition in (
         f"doubt {Key.compile(connection.dialect)} NOT NULL DEFAULT ''",
-        "revision INTEGER NOT NULL DEFAULT 0",
-        "scored DOUBLE PRECISION NOT NULL DEFAULT 0",
+        "revision INTEGER NOT NULL DEFAULT '0'",
+        f"scored {Double().compile(connection.dialect)} NOT NULL DEFAULT '0'",
     ):
         connection.exec_driver_sql(f"ALTER TABLE scores ADD COLUMN {definition}")
 

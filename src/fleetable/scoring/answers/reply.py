@@ -7,7 +7,8 @@ from fleetable.scoring.answers.offers import find_offers
 _TAGS = "think|thinking|thought|reasoning|scratchpad|seed:think"
 _OPENS = rf"<(?:{_TAGS})>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis"
 _CLOSES = rf"</(?:{_TAGS})>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
-_REASONING_TAG = re.compile(rf"(?<!`)(?:(?P<opens>{_OPENS})|{_CLOSES})", re.IGNORECASE)
+_REASONING_TAG = re.compile(rf"(?:(?P<opens>{_OPENS})|{_CLOSES})(?!`(?:\s|[.,]|$))", re.IGNORECASE)
+"""A tag that closes a span of code is only being spoken of."""
 
 _QUESTION = "Question|Q|Problem|Exercise|Human|User|Frage|Pregunta|Pergunta|Domanda|Вопрос|问题|問題|질문"
 _NEW_TURN = re.compile(
