@@ -9,7 +9,8 @@ from pathlib import Path
 
 from fleetable.core.folder import Folder
 from fleetable.journal.budget import Budget, Cost
-from fleetable.journal.steps import Steps, TrialLog
+from fleetable.journal.steps import Steps
+from fleetable.runtime.jobs import new_job
 from fleetable.runtime.runtime import open_runtime
 from tests.support.postgres import Postgres
 
@@ -21,7 +22,7 @@ async def turns(folder, agents, together):
     async with open_runtime(Folder(Path(folder)), Budget(tokens=10**15)) as runtime:
 
         async def agent(number):
-            steps, count = Steps(TrialLog(f"{os.getpid()}-{number}", runtime.writer), "main"), 0
+            steps, count = Steps(new_job(runtime, f"{os.getpid()}-{number}"), "main"), 0
             while time.monotonic() < until:
                 await runtime.ledger.reserve(Cost(1000))
                 runtime.ledger.settle(Cost(1000), Cost(100))

@@ -170,8 +170,8 @@ def _add(scene):
 def _modes(scene):
     bench = scene.finished_study()
     scene.lower_cap(bench, 8000)
-    sheet = scene.table({"trial": trial["trial"], "label": "fail", "note": "It is curt."} for trial in bench.trials())
-    command("judge", "label", bench.path, "--sheet", sheet, "--rater", "script", "--by", "model")
+    label = {"trial": bench.trials()[0]["trial"], "rater": "script", "label": "fail", "note": "It is curt."}
+    bench.write("labels.jsonl", json.dumps(label))
     return [bench.path, *scene.model_flags]
 
 

@@ -17,7 +17,7 @@ from fleetable.gateway.exchange import Exchange
 from fleetable.gateway.peer_tools import PeerTools
 from fleetable.gateway.server import Gateway
 from fleetable.journal.allowance import Allowance
-from fleetable.journal.branch import Cancelled
+from fleetable.journal.cancellation import Cancelled
 from fleetable.journal.steps import Steps
 from fleetable.models.calls import Reply, Request
 from fleetable.runtime.client import ModelClient

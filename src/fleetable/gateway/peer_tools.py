@@ -33,9 +33,11 @@ class _Request(msgspec.Struct):
 
 
 class PeerTools:
+    """Serves one agent's tools. Each result is followed by any messages that `mail` has for the agent."""
+
     def __init__(self, agent: Agent, mail: Callable[[Agent], Awaitable[str]]) -> None:
         self._agent, self._mail = agent, mail
-        self._turn = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
 
     async def handle(self, http: web.BaseRequest) -> web.Response:
         if http.method != "POST":
@@ -51,7 +53,7 @@ class PeerTools:
         return _reply(request.id, result=result)
 
     async def _answer(self, method: str, params: _Params) -> dict[str, Any] | None:
-        gate = self._agent._gate
+        gate = self._agent.gate
         await gate.open()
         if method == "initialize":
             version = params.protocol_version if params.protocol_version in VERSIONS else VERSIONS[0]
@@ -61,13 +63,13 @@ class PeerTools:
                 "serverInfo": {"name": "fleetable", "version": "1"},
             }
         if method == "tools/list":
-            return {
-                "tools": [
-                    {"name": s.name, "description": s.description, "inputSchema": s.parameters} for s in gate.specs
-                ]
-            }
+            tools = [
+                {"name": spec.name, "description": spec.description, "inputSchema": spec.parameters}
+                for spec in gate.specs
+            ]
+            return {"tools": tools}
         if method == "tools/call":
-            async with self._turn:
+            async with self._one_at_a_time:
                 await gate.pass_all([ToolCall(uuid.uuid4().hex, params.name, cell_text(params.arguments or {}))])
                 result = self._agent.history.pop()
                 with Branch(self._agent.steps.branch()).entered():

@@ -110,11 +110,11 @@ class ModelSettings(Settings):
         yield PROVIDERS, self.vendor
 
     def identity(self) -> dict[str, Any]:
-        """The settings that can change a reply or its cost. Which variable holds the key can't."""
+        """Give the settings that can change a reply or its cost. Which variable holds the key can't."""
         return {key: value for key, value in self.plain().items() if key != "api_key_env"}
 
     def changed(self, **settings: Any) -> "ModelSettings":
-        """A validated copy. `model_copy` would keep the cached `key`."""
+        """Make a validated copy with these changes. `model_copy` would keep the cached `key`."""
         return ModelSettings.model_validate({name: getattr(self, name) for name in self.model_fields_set} | settings)
 
     @cached_property

@@ -63,7 +63,7 @@ class Checks:
     async def answers(self) -> CheckResult:
         try:
             self.first = await self.ask(HELLO, temperature=0)
-            self._model = self._model.model_copy(update={"temperature": 0})
+            self._model = self._model.changed(temperature=0)
         except Ended as end:
             if "temperature" not in end.detail:
                 raise

@@ -42,10 +42,10 @@ class AgentCaller:
     """Runs the agents of one role in one stage, and charges them to it."""
 
     def __init__(
-        self, stage: Stage, desk: CallRecorder, account: StageAccount, purse: StageBudget, salt: int, role: str = ""
+        self, stage: Stage, desk: CallRecorder, account: StageAccount, budget: StageBudget, salt: int, role: str = ""
     ) -> None:
         settings = desk.settings
-        self._stage, self._desk, self._account, self._purse = stage, desk, account, purse
+        self._stage, self._desk, self._account, self._budget = stage, desk, account, budget
         self._name = stage.name + role
         self._model = (role and stage.supervisor and stage.supervisor.model) or model_of(stage, settings)
         self._tools = [] if role else settings.tools if stage.tools is None else stage.tools
@@ -121,4 +121,4 @@ class AgentCaller:
     def _charge(self, key: str, spend: Spend, size: int) -> None:
         if not self._desk.is_paid(key):
             self._account.add(spend)
-            self._purse.pay(Cost(spend.usage.total, spend.usd) if spend.usage else self.worst(size))
+            self._budget.pay(Cost(spend.usage.total, spend.usd) if spend.usage else self.worst(size))

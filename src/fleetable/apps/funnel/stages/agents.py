@@ -48,17 +48,17 @@ class StageAgents:
         stage: Stage,
         desk: CallRecorder,
         account: StageAccount,
-        purse: StageBudget,
+        budget: StageBudget,
         lessons: Sequence[Lesson],
         salt: int,
     ) -> None:
         self._stage, self._task = stage, text_of(stage.prompt, desk)
-        self._workers = AgentCaller(stage, desk, account, purse, salt)
+        self._workers = AgentCaller(stage, desk, account, budget, salt)
         self.size: int | str = stage.batch or 1
         self.at_once = self._workers.at_once
         self._form = None if stage.kind == "report" else Form(_properties(stage), self.size != 1)
         self._lessons = lessons_text(stage, lessons)
-        self._supervisor = stage.supervisor and AgentCaller(stage, desk, account, purse, salt, "-supervisor")
+        self._supervisor = stage.supervisor and AgentCaller(stage, desk, account, budget, salt, "-supervisor")
         self._standard = text_of(stage.supervisor.prompt, desk) if stage.supervisor else ""
         self._review = Form({"reason": _TEXT, "accept": _BOOLEAN}, self.size != 1)
 

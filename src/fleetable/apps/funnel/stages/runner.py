@@ -48,9 +48,9 @@ class StageRunner:
         factual: bool = False,
     ) -> None:
         """What a `factual` stage finds is shown to the verifier."""
-        self.stage, self.account, self._purse = stage, account, StageBudget(stage.budget)
+        self.stage, self.account, self._budget = stage, account, StageBudget(stage.budget)
         self._desk, self._books, self._view, self._factual = desk, books, view, factual
-        self._crew = StageAgents(stage, desk, account, self._purse, lessons, salt) if stage.prompt else None
+        self._crew = StageAgents(stage, desk, account, self._budget, lessons, salt) if stage.prompt else None
         self._script = (
             Scripted(stage, VERIFY if stage.name == VERIFY else stage.kind, desk) if stage.is_scripted else None
         )
@@ -108,7 +108,7 @@ class StageRunner:
         size, failure = self._size or len(ready) or 1, None
         queue = deque(_Job(ready[start : start + size]) for start in range(0, len(ready), size))
         while queue:
-            wave, _ = self._purse.wave(queue, self._worst, self.vitals.wave)
+            wave, _ = self._budget.wave(queue, self._worst, self.vitals.wave)
             outcomes = await self._desk.gather(self._attempt(job) for job in wave)
             failure = failure or next((outcome for outcome in outcomes if isinstance(outcome, Failed)), None)
             again = [more for pair in zip(wave, outcomes, strict=True) for more in self._settle(*pair, found)]

@@ -39,8 +39,8 @@ class Tournament:
         seed: int,
     ) -> None:
         self._stage, self._desk, self._books, self._account = stage, desk, books, account
-        self._purse, self._seed = StageBudget(stage.budget), (seed, salt)
-        self._judges = AgentCaller(stage, desk, account, self._purse, salt)
+        self._budget, self._seed = StageBudget(stage.budget), (seed, salt)
+        self._judges = AgentCaller(stage, desk, account, self._budget, salt)
         self._form = Form({"reason": {"type": "string"}, **stage.fields, "winner": _WINNER}, False)
         self._lessons = lessons_text(stage, lessons)
         self._cards: list[tuple[Candidate, str]] = []
@@ -82,7 +82,7 @@ class Tournament:
         """A pair counts only with both orders, or a judge's liking for a position would count as merit."""
         queue, games = deque(pairs), []
         while queue:
-            wave, unfunded = self._purse.wave(queue, self._worst, self.vitals.wave // 2)
+            wave, unfunded = self._budget.wave(queue, self._worst, self.vitals.wave // 2)
             self._account.note("unfunded_pairs", len(unfunded))
             worths = await self._desk.gather(self._judge(*order) for a, b in wave for order in ((a, b), (b, a)))
             for (a, b), first, second in zip(wave, worths[::2], worths[1::2], strict=True):
