@@ -13,7 +13,7 @@ import typer
 
 from fleetable.cli.shared import output
 from fleetable.cli.shared.commands import RootGroup
-from fleetable.core.errors import FleetableError
+from fleetable.core.errors import FleetableError, Stopped
 
 app = typer.Typer(
     cls=RootGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -22,9 +22,9 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from fleetable import __version__
 
-        print(f"fleetable {version('fleetable')}")
+        print(f"fleetable {__version__}")
         raise typer.Exit
 
 
@@ -34,7 +34,8 @@ def _root(
 ) -> None:
     """Run fleets of LLM agents as controlled experiments.
 
-    Exit status: 0 done; 1 a gate or check failed; 2 bad input; 3 stopped early, and the same command goes on.
+    The exit status is 0 when done, 1 if a gate or check failed, 2 on bad input, and 3 if the work stopped early.
+    After a stop, the same command goes on.
     """
 
 
@@ -45,11 +46,11 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     if "--help" not in sys.argv and len(sys.argv) > 2:
-        output.stdout()
+        output.stdout()  # from here on, a stray `print` goes to standard error
     try:
         typer.main.get_command(app)(prog_name="fleetable")
     except FleetableError as error:
-        output.note(str(error) if error.exit_status == 3 else f"Error: {error}", "red")
+        output.note(str(error) if isinstance(error, Stopped) else f"Error: {error}", "red")
         sys.exit(error.exit_status)
     except BrokenPipeError:
         os._exit(0)

@@ -16,7 +16,10 @@ app = typer.Typer(name="arms", no_args_is_help=True, help="Write arm files.")
 def sweep(
     words: Annotated[
         list[str],
-        typer.Argument(metavar="[STUDY] KEY=A,B,C...", help="Several keys cross. The study is by default this folder."),
+        typer.Argument(
+            metavar="[STUDY] KEY=A,B,C...",
+            help="Write an arm for each combination of these values. The default study is this folder.",
+        ),
     ],
     start: Annotated[
         str | None, typer.Option("--from", metavar="ARM", help="Also change what this arm changes.")
@@ -32,5 +35,6 @@ def sweep(
     study = Path(*paths)
     files = sweep(study, [word for word in words if word not in paths], start)
     if as_json:
-        return output.say_json({"arms": {name: str(file) for name, file in files.items()}})
-    return output.say("\n".join([*map(str, files.values()), f"Next: fleetable run {study}"]))
+        output.say_json({"arms": {name: str(file) for name, file in files.items()}})
+        return
+    output.say("\n".join([*map(str, files.values()), f"Next: fleetable run {study}"]))

@@ -13,7 +13,9 @@ app = typer.Typer()
 @app.command()
 def copy(
     study: StudyPath,
-    to: Annotated[str, typer.Option(metavar="URL", help="postgresql://user@host/database, or sqlite.")],
+    to: Annotated[
+        str, typer.Option(metavar="URL", help="Copy to this store: postgresql://user@host/database, or sqlite.")
+    ],
     as_json: Json = False,
 ) -> None:
     """Copy a study's journal to another store, and use that one from now on."""
@@ -22,6 +24,7 @@ def copy(
     from fleetable.study.spec.design import find_study
 
     rows = copy_journal(Folder(find_study(study).parent.absolute()).state, to)
-    output.say_json(rows) if as_json else output.say(
-        f"Copied {rows['trials']:,} trials and {rows['steps']:,} steps. The original stays."
-    )
+    if as_json:
+        output.say_json(rows)
+    else:
+        output.say(f"Copied {rows['trials']:,} trials and {rows['steps']:,} steps. The original stays.")

@@ -14,7 +14,7 @@ app = typer.Typer()
 
 @app.command()
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the study is written.")] = Path("demo"),
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Write the study to this folder.")] = Path("demo"),
     model: ModelName = None,
     base_url: BaseUrl = None,
     as_json: Json = False,

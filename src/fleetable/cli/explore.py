@@ -27,10 +27,10 @@ app = typer.Typer()
 def explore(
     study: StudyPath,
     arms: Annotated[
-        int, typer.Option(metavar="N", min=1, max=200, help="How many to try in all, on this version.")
+        int, typer.Option(metavar="N", min=1, max=200, help="Try this many arms in all on this version of the study.")
     ] = 6,
     agents: Annotated[
-        int, typer.Option(metavar="N", min=1, max=16, help="How many propose at once, in each round.")
+        int, typer.Option(metavar="N", min=1, max=16, help="Let this many agents propose arms in each round.")
     ] = 2,
     usd: Usd = None,
     tokens: Tokens = None,
@@ -52,5 +52,8 @@ def explore(
     )
     with showing_progress() as watch, naming_given_flags(model, usd, tokens):
         found = waiting.work(explore.explore(study, explore.Search(arms, agents, chosen, tokens, usd, watch)), as_json)
-    output.say_json(found) if as_json else output.say(as_markdown(found))
+    if as_json:
+        output.say_json(found)
+    else:
+        output.say(as_markdown(found))
     output.note(f"Digest: {found['digest']}")

@@ -24,7 +24,8 @@ def export(
     format: Annotated[
         str,
         typer.Option(
-            metavar="NAME", help="jsonl, messages (with each conversation), csv or parquet; for TRL, sft, dpo or grpo."
+            metavar="NAME",
+            help="Write jsonl, messages (with each conversation), csv or parquet; or for TRL, sft, dpo or grpo.",
         ),
     ] = "jsonl",
     out: OutFile = None,
@@ -43,18 +44,18 @@ def export(
     if format in training.FORMATS:
         if everything:
             raise InputError("Versions can have different scorers, so their rewards can't be mixed. Leave out --all.")
-        return write_training(format, _rollouts(study, scorer), min_reward, out)
+        write_training(format, _rollouts(study, scorer), min_reward, out)
+        return
     if format not in FORMATS:
         raise InputError(f"There is no format `{format}`. {suggest(format, [*FORMATS, *training.FORMATS])}")
     if everything and format in ("csv", "parquet"):
         raise InputError("Versions can have different scorers, so --all has no fixed columns. Use jsonl.")
     if format == "parquet" and not out and output.stdout().isatty():
         raise InputError("Parquet is not text. Add --out FILE.")
-    lines = trial_lines(Design(study), everything=everything, messages=format in WITH_MESSAGES)
+    lines = trial_lines(Design.load(study), everything=everything, messages=format in WITH_MESSAGES)
     with writing_whole(out) if out else nullcontext(output.stdout().buffer) as file:
         FORMATS[format](lines, file)
         file.flush()
-    return None
 
 
 def _rollouts(path: Path, scorer: str | None) -> "Iterable[Rollout]":
@@ -64,5 +65,5 @@ def _rollouts(path: Path, scorer: str | None) -> "Iterable[Rollout]":
 
     if history.is_funnel(path) and not (path / "study.lock").exists():  # no study has run beside it
         return rewards.rollouts(path)
-    design = Design(path)
+    design = Design.load(path)
     return training.rollouts(design, training.choose_scorer(design, scorer))

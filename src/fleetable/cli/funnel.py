@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from fleetable.cli.shared import output, waiting
-from fleetable.cli.shared.options import Encoding, Json, Ray, server_token
+from fleetable.cli.shared.options import Encoding, Json, Port, Ray, server_token
 from fleetable.cli.shared.training import MinReward, OutFile, write_training
 from fleetable.core.errors import InputError, suggest
 
@@ -34,7 +34,7 @@ app = typer.Typer(
     help="Narrow many candidates to a few that are verified. `fleetable funnel FOLDER` runs a funnel.",
 )
 
-FunnelPath = Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder that holds funnel.yaml.")]
+FunnelPath = Annotated[Path, typer.Argument(metavar="FOLDER", help="Use the funnel.yaml in this folder.")]
 
 
 @app.command()
@@ -47,10 +47,16 @@ def run(
         bool, typer.Option("--next-round", help="Start a round that learns from the verdicts so far.")
     ] = False,
     round: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="The same by its number, which is safe to repeat.")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Run the round of this number. Unlike --next-round, this is safe to repeat."
+        ),
     ] = None,
     reruns: Annotated[
-        int, typer.Option(min=0, max=100, metavar="N", help="Run the agents afresh, and compare the shortlists.")
+        int,
+        typer.Option(
+            min=0, max=100, metavar="N", help="Run the agents afresh this many times, and compare the shortlists."
+        ),
     ] = 0,
     retry: Annotated[bool, typer.Option("--retry", help="Run lost and crashed calls again.")] = False,
     encoding: Encoding = None,
@@ -63,7 +69,10 @@ def run(
     with _showing_progress() as watch:
         options = run.FunnelOptions(retry, round or (0 if next_round else None), reruns, watch, encoding, ray)
         forecast = waiting.work(run.run_pilot(folder, pilot, options) if pilot else run.run(folder, options), as_json)
-    _say_forecast(forecast, as_json) if forecast else report(folder, as_json)
+    if forecast:
+        _say_forecast(forecast, as_json)
+    else:
+        report(folder, as_json)
 
 
 @app.command()
@@ -78,7 +87,8 @@ def report(folder: FunnelPath = Path(), as_json: Json = False) -> None:
         raise InputError("this funnel has not finished a run. Start one with `fleetable funnel`.", folder)
     page, sheet_path = write_report(folder, found), sheet.sheet_path(folder)
     if as_json:
-        return output.say_json(found | {"report": str(page), "sheet": str(sheet_path) if sheet_path.exists() else None})
+        output.say_json(found | {"report": str(page), "sheet": str(sheet_path) if sheet_path.exists() else None})
+        return
     if found["question"]:
         output.say(f"{found['question']}\n", "bold")
     _say(words.tables(found), found["warnings"])
@@ -87,14 +97,15 @@ def report(folder: FunnelPath = Path(), as_json: Json = False) -> None:
     output.say(words.summary(found), "bold")
     if found["pending"]:
         output.note(f"Type verdicts and costs into {sheet_path}, and run `fleetable funnel {folder}` again.")
-    return output.note(f"Dossiers: {sheet_path.with_name('dossiers')}\nReport: {page}")
+    output.note(f"Dossiers: {sheet_path.with_name('dossiers')}\nReport: {page}")
 
 
 @app.command()
 def verdicts(
     folder: FunnelPath = Path(),
     sheet: Annotated[
-        Path | None, typer.Argument(metavar="[SHEET]", help="By default the funnel's own, verify/sheet.csv.")
+        Path | None,
+        typer.Argument(metavar="[SHEET]", help="Read this sheet. The default is the funnel's own, verify/sheet.csv."),
     ] = None,
     encoding: Encoding = None,
     as_json: Json = False,
@@ -108,9 +119,14 @@ def verdicts(
 
 @app.command()
 def why(
-    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Its id, or a part that no other has.")],
+    candidate: Annotated[
+        str, typer.Argument(metavar="CANDIDATE", help="Trace the candidate with this id, or with this part of an id.")
+    ],
     folder: Annotated[
-        str | None, typer.Argument(metavar="[FOLDER]", help="By default this one, or the only funnel in it.")
+        str | None,
+        typer.Argument(
+            metavar="[FOLDER]", help="Use the funnel here. The default is this folder, or the only funnel in it."
+        ),
     ] = None,
     dir: Annotated[Path | None, typer.Option("--dir", "--folder", hidden=True)] = None,
     as_json: Json = False,
@@ -126,7 +142,8 @@ def why(
     below = [] if is_funnel(Path()) else [path.parent for path in Path().glob("*/funnel.yaml")]
     found = why(Path(folder) if folder else dir or (below[0] if len(below) == 1 else Path()), candidate)
     if as_json:
-        return output.say_json(found)
+        output.say_json(found)
+        return
     rows = []
     for event in found["lineage"]:
         fields = ", ".join(f"{name}={shorten(cell_text(value), 80)}" for name, value in event["fields"].items())
@@ -137,13 +154,13 @@ def why(
         rows.append(["audit" if found["audited"] else "verify", verdict["verdict"], verdict["note"]])
     output.say_table("", ["stage", "what", "why"], rows)
     fate = f"{found['candidate']}: {found['status'].replace('_', ' ')} at `{found['stage']}` in round {found['round']}"
-    return output.say(f"{fate}: {found['reason']}" if found["reason"] else f"{fate}.", "bold")
+    output.say(f"{fate}: {found['reason']}" if found["reason"] else f"{fate}.", "bold")
 
 
 @app.command()
 def serve(
     folder: FunnelPath = Path(),
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1. 0 picks a free one.")] = 8740,
+    port: Port = 8740,
 ) -> None:
     """Offer the shortlist, and take verdicts, over HTTP."""
     from fleetable.apps.funnel.server import serve
@@ -159,7 +176,7 @@ def serve(
 @app.command()
 def export(
     folder: FunnelPath = Path(),
-    format: Annotated[str, typer.Option(metavar="NAME", help="sft, dpo or grpo.")] = "sft",
+    format: Annotated[str, typer.Option(metavar="NAME", help="Write this format: sft, dpo or grpo.")] = "sft",
     out: OutFile = None,
     min_reward: MinReward = None,
 ) -> None:
@@ -176,9 +193,10 @@ def _say_forecast(found: dict[str, Any], as_json: bool) -> None:
     from fleetable.apps.funnel import wording as words
 
     if as_json:
-        return output.say_json(found)
+        output.say_json(found)
+        return
     _say(words.forecast_tables(found), found["warnings"])
-    return output.say(words.forecast_summary(found["forecast"]), "bold")
+    output.say(words.forecast_summary(found["forecast"]), "bold")
 
 
 def _say(tables: Iterator[Any], warnings: list[str]) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fleetable.cli.shared import output, waiting
-from fleetable.cli.shared.authors import MaxTokens, author_from_flags
+from fleetable.cli.shared.authors import AuthorMaxTokens, author_from_flags
 from fleetable.cli.shared.budgets import naming_given_flags
 from fleetable.cli.shared.options import BaseUrl, Json, KeyVariable, PriceFlag, StudyPath
 from fleetable.core.errors import Stopped
@@ -27,26 +27,32 @@ def grow(
             "--optimizer",
             "--model",
             metavar="NAME",
-            help="The model that edits. By default the study's.",
+            help="Let this model edit the harness. The default is the study's model.",
         ),
     ] = None,
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
     price: PriceFlag = None,
-    max_tokens: MaxTokens = 4096,
+    max_tokens: AuthorMaxTokens = 4096,
     rounds: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Candidates in all, those of earlier runs included.")
+        int, typer.Option(metavar="N", min=0, help="Try this many candidates in all, counting those of earlier runs.")
     ] = 10,
     window: Annotated[
-        int, typer.Option(metavar="N", min=1, max=100, help="Trials that the optimiser sees at once.")
+        int, typer.Option(metavar="N", min=1, max=100, help="Show the optimiser this many trials at once.")
     ] = 8,
-    breaks: Annotated[int, typer.Option(metavar="N", min=0, help="Items that an accepted edit may break.")] = 0,
-    start: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="A harness to start from.")] = None,
+    breaks: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Accept an edit that breaks up to this many items.")
+    ] = 0,
+    start: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="Start from this harness.")] = None,
     sizes: Annotated[
         list[str] | None, typer.Option("--size", metavar="MODEL", help="Test on this model too. Give it once for each.")
     ] = None,
-    usd: Annotated[float | None, typer.Option(metavar="NUMBER", min=0, help="In place of `limits.usd`.")] = None,
-    tokens: Annotated[int | None, typer.Option(metavar="N", min=0, help="In place of `limits.tokens`.")] = None,
+    usd: Annotated[
+        float | None, typer.Option(metavar="NUMBER", min=0, help="Stop at this cost, in place of `limits.usd`.")
+    ] = None,
+    tokens: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Stop at this many tokens, in place of `limits.tokens`.")
+    ] = None,
     rollback: Annotated[int | None, typer.Option(metavar="VERSION", help="Go back to this version, and stop.")] = None,
     show: Annotated[bool, typer.Option("--show", help="Report what has grown so far, and run nothing.")] = False,
     as_json: Json = False,
@@ -58,7 +64,8 @@ def grow(
     from fleetable.core.tasks import run_blocking
 
     caps = {key: value for key, value in (("usd", usd), ("tokens", tokens)) if value is not None}
-    design, stop = command.load(study, caps), None
+    design = command.load(study, caps)
+    stop = None
     if rollback is not None:
         run_blocking(growth.roll_back(design, rollback))
     elif not show:
@@ -85,8 +92,9 @@ def _report(design: "Design", found: dict[str, Any], as_json: bool) -> None:
     else:
         for table in report.tables(found):
             output.say_table(*table)
-        for version in (version for version in found["versions"] if version["verdict"]):
-            output.say(f"Version {version['number']}. {version['verdict']}", "dim")
+        for version in found["versions"]:
+            if version["verdict"]:
+                output.say(f"Version {version['number']}. {version['verdict']}", "dim")
         for text in report.conclusions(found):
             output.say(text, "bold")
         for warning in found["test"]["warnings"] if found["test"] else ():

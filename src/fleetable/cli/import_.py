@@ -13,25 +13,36 @@ app = typer.Typer()
 
 @app.command("import")
 def import_(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the study.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Write the study to this new folder.")],
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...", help="Inspect logs or tables. Each is an arm, unless it has a column of arms."
+            metavar="FILE...", help="Read these Inspect logs or tables. Each is an arm, unless it has a column of arms."
         ),
     ],
     control: Annotated[
-        str | None, typer.Option(metavar="ARM", help="By default the one named control, or else the first.")
+        str | None,
+        typer.Option(
+            metavar="ARM", help="Make this arm the control. The default is the one named control, or else the first."
+        ),
     ] = None,
     score: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="The metric, and then any others. By default score.")
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="Read a score from this column. The first is the metric, and the default is score."
+        ),
     ] = None,
     item: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="What pairs the arms. By default item, or id.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="Pair the arms by this column. The default is item, or else id."),
     ] = None,
-    arm: Annotated[str, typer.Option(metavar="COLUMN", help="The column that names the arm.")] = "arm",
-    cluster: Annotated[str | None, typer.Option(metavar="COLUMN", help="For items that are not independent.")] = None,
-    better: Annotated[Literal["higher", "lower"], typer.Option(help="Which scores are.")] = "higher",
+    arm: Annotated[str, typer.Option(metavar="COLUMN", help="Read the arm's name from this column.")] = "arm",
+    cluster: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Group items that are not independent by this column.")
+    ] = None,
+    better: Annotated[
+        Literal["higher", "lower"], typer.Option(help="Say whether higher or lower scores are better.")
+    ] = "higher",
     encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:

@@ -14,8 +14,8 @@ app = typer.Typer()
 
 @app.command()
 def init(
-    folder: Annotated[Path | None, typer.Argument(metavar="DIR", help="A new folder.")] = None,
-    template: Annotated[str, typer.Option(metavar="NAME", help="The study to start from.")] = "basic",
+    folder: Annotated[Path | None, typer.Argument(metavar="DIR", help="Write the study to this new folder.")] = None,
+    template: Annotated[str, typer.Option(metavar="NAME", help="Start from this template.")] = "basic",
     model: ModelName = None,
     base_url: BaseUrl = None,
     list_templates: Annotated[bool, typer.Option("--list", help="List the templates.")] = False,
@@ -25,17 +25,16 @@ def init(
     from fleetable.study.spec.scaffold import scaffold, templates
 
     if list_templates:
-        return (
+        if as_json:
             output.say_json(templates())
-            if as_json
-            else output.say_table("", ["template", "question"], templates().items())
-        )
+        else:
+            output.say_table("", ["template", "question"], templates().items())
+        return
     if folder is None:
         raise InputError("Name a folder for the study, as in `fleetable init my-study`.")
     files = scaffold(folder, template, model, base_url)
     if as_json:
-        return output.say_json({"study": str(folder), "files": list(map(str, files))})
+        output.say_json({"study": str(folder), "files": list(map(str, files))})
+        return
     command = "funnel" if folder / "funnel.yaml" in files else "run"
-    return output.say(
-        f"Wrote {folder / 'study.yaml'} and {len(files) - 1} more files. Next: fleetable {command} {folder}"
-    )
+    output.say(f"Wrote {folder / 'study.yaml'} and {len(files) - 1} more files. Next: fleetable {command} {folder}")

@@ -1,7 +1,7 @@
 """`fleetable mcp` serves a study to coding agents."""
 
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,9 +12,6 @@ from fleetable.cli.shared.options import (
 )
 from fleetable.core.extras import require
 
-if TYPE_CHECKING:
-    pass
-
 app = typer.Typer()
 
 
@@ -23,7 +20,12 @@ def mcp(
     study: StudyPath,
     port: Annotated[
         int | None,
-        typer.Option(metavar="N", min=0, max=65535, help="Serve HTTP on 127.0.0.1, not stdio. 0 picks a free one."),
+        typer.Option(
+            metavar="N",
+            min=0,
+            max=65535,
+            help="Serve HTTP on this port of 127.0.0.1, not stdio. With 0, any free port is used.",
+        ),
     ] = None,
 ) -> None:
     """Let coding agents read a study, add arms and run them, as an MCP server."""
@@ -34,8 +36,9 @@ def mcp(
     server = study_server(study)
     if port is None:
         os.dup2(output.stdout().fileno(), 1)  # the SDK takes it from there, and keeps stray prints off it too
-        return waiting.until_stopped(server.run_stdio_async())
+        waiting.until_stopped(server.run_stdio_async())
+        return
     token = server_token()
-    return waiting.until_stopped(
+    waiting.until_stopped(
         serve_http(server, port, token.value, lambda at: output.say(f"Serving MCP at {at}\n{token.notice}"))
     )

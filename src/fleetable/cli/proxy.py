@@ -2,38 +2,41 @@
 
 import getpass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fleetable.cli.shared import output, waiting
-from fleetable.cli.shared.options import server_token, settings_from_flags
-
-if TYPE_CHECKING:
-    pass
+from fleetable.cli.shared.options import Port, server_token, settings_from_flags
+from fleetable.core.setting_names import Flag
 
 app = typer.Typer()
 
 
 @app.command()
 def proxy(
-    policy: Annotated[str, typer.Option(metavar="POLICY", help="A .cedar file or a preset.")],
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="A server on stdio.")] = None,
+    policy: Annotated[str, typer.Option(metavar="POLICY", help="Enforce this .cedar file or preset.")],
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help="Start the server with this command, and reach it on stdio."),
+    ] = None,
     url: Annotated[
         str | None,
-        typer.Option("--url", metavar="URL", help="A server on streamable HTTP. It signs in by OAuth if asked to."),
+        typer.Option("--url", metavar="URL", help="Reach the server at this URL, and sign in by OAuth if it asks."),
     ] = None,
     header: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="For --url. ${VARIABLE} is filled in.")
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Send this header to the --url. ${VARIABLE} is filled in."),
     ] = None,
     env: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="For a command. ${VARIABLE} is filled in.")
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Set this variable for the command. ${VARIABLE} is filled in."),
     ] = None,
-    agent: Annotated[str, typer.Option(metavar="NAME", help="The client's identity.")] = "outside",
+    agent: Annotated[str, typer.Option(metavar="NAME", help="Treat the client as the agent of this name.")] = "outside",
     principal: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whom it acts for. By default your login.")
+        str | None, typer.Option(metavar="NAME", help="Let the client act for this person. The default is your login.")
     ] = None,
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1. 0 picks a free one.")] = 8701,
+    port: Port = 8701,
     freeze: Annotated[bool, typer.Option("--freeze", help="Accept tools whose descriptions have changed.")] = False,
 ) -> None:
     """Stand in front of an MCP server: hold its credentials, and pass only what the policy allows."""
@@ -46,21 +49,20 @@ def proxy(
     require("mcp", "mcp")
     from fleetable.servers.proxy.server import serve
 
-    headers, variables = (
-        {pair.partition("=")[0]: pair.partition("=")[2] for pair in pairs or ()} for pairs in (header, env)
+    flags = {"headers": Flag("--header"), "command": Flag("The command")}
+    upstream = settings_from_flags(
+        Server, flags, command=command, url=url, headers=_pairs(header), env=_pairs(env), oauth=bool(url)
     )
-    upstream = settings_from_flags(Server, command=command, url=url, headers=headers, env=variables, oauth=bool(url))
     folder = Folder(Path.cwd())
     token = server_token()
     identity = Identity(agent, principal or getpass.getuser(), load_policy(policy, folder))
-    waiting.until_stopped(
-        serve(
-            upstream,
-            identity,
-            folder,
-            port,
-            token.value,
-            lambda at: output.say(f"Serving MCP at {at}\n{token.notice}"),
-            accept=freeze,
-        )
-    )
+
+    def ready(address: str) -> None:
+        output.say(f"Serving MCP at {address}\n{token.notice}")
+
+    waiting.until_stopped(serve(upstream, identity, folder, port, token.value, ready, accept=freeze))
+
+
+def _pairs(given: list[str] | None) -> dict[str, str]:
+    parts = (pair.partition("=") for pair in given or ())
+    return {name: value for name, _, value in parts}

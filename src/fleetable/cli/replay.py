@@ -18,7 +18,7 @@ def replay(study: StudyPath, arms: ArmNames = None, as_json: Json = False) -> No
     from fleetable.study.run import replay
     from fleetable.study.spec.design import Design
 
-    design = Design(study, arms or [])
+    design = Design.load(study, arms or [])
     found = run_blocking(replay.replay(design, design.select(arms or [])))
     if not found["replayed"]:
         raise InputError("there are no trials to replay. Run the study first.", study)

@@ -8,8 +8,10 @@ import typer
 from fleetable.cli.shared import output, waiting
 from fleetable.cli.shared.budgets import naming_given_flags
 from fleetable.cli.shared.options import (
+    TOOL_MODE_HELP,
     BaseUrl,
     KeyVariable,
+    Port,
     PriceFlag,
     model_from_flags,
     server_token,
@@ -23,23 +25,27 @@ app = typer.Typer()
 @app.command()
 def serve(
     model: Annotated[
-        str, typer.Option(metavar="NAME", help="The upstream model. It answers whatever name a client asks for.")
+        str, typer.Option(metavar="NAME", help="Send every request to this model, whatever name the client asks for.")
     ],
     base_url: BaseUrl = None,
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1. 0 picks a free one.")] = 8700,
+    port: Port = 8700,
     api_key_env: KeyVariable = None,
-    tool_mode: Annotated[str, typer.Option(metavar="MODE", help="native, hint, text or constrained.")] = "native",
-    context: Annotated[str, typer.Option(metavar="POLICY", help="full or cliff.")] = "full",
+    tool_mode: Annotated[str, typer.Option(metavar="MODE", help=TOOL_MODE_HELP)] = "native",
+    context: Annotated[str, typer.Option(metavar="POLICY", help="Apply this context policy: full or cliff.")] = "full",
     threshold: Annotated[
-        int | None, typer.Option(metavar="TOKENS", help="Where cliff compacts. By default 100,000.")
+        int | None, typer.Option(metavar="TOKENS", help="Let cliff compact at this size. The default is 100,000.")
     ] = None,
     keep_recent: Annotated[
-        int | None, typer.Option(metavar="TURNS", help="What cliff keeps whole. By default 3.")
+        int | None, typer.Option(metavar="TURNS", help="Let cliff keep this many recent turns whole. The default is 3.")
     ] = None,
-    usd: Annotated[float | None, typer.Option(metavar="NUMBER", help="A cap on all that this journal records.")] = None,
-    tokens: Annotated[int | None, typer.Option(metavar="N", help="The same, in tokens.")] = None,
+    usd: Annotated[
+        float | None, typer.Option(metavar="NUMBER", help="Stop once all that this journal records has cost this much.")
+    ] = None,
+    tokens: Annotated[
+        int | None, typer.Option(metavar="N", help="Stop once all that this journal records has used this many tokens.")
+    ] = None,
     price: PriceFlag = None,
-    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="The journal goes in DIR/.fleetable.")] = Path(),
+    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Keep the journal in DIR/.fleetable.")] = Path(),
 ) -> None:
     """Serve chat completions, responses and messages from any upstream, with a journal and a budget."""
     from fleetable.agent.context.cliff import Cliff
@@ -49,11 +55,9 @@ def serve(
     if context not in ("full", "cliff") or (context == "full" and (threshold or keep_recent)):
         raise InputError("--context is full or cliff, and only cliff takes --threshold and --keep-recent.")
     upstream = model_from_flags(model, base_url, api_key_env=api_key_env, tool_mode=tool_mode, price=price)
-    cliff = (
-        settings_from_flags(Cliff, kind="cliff", threshold=threshold, keep_recent=keep_recent)
-        if context == "cliff"
-        else None
-    )
+    cliff = None
+    if context == "cliff":
+        cliff = settings_from_flags(Cliff, kind="cliff", threshold=threshold, keep_recent=keep_recent)
     token = server_token()
 
     def ready(url: str) -> None:

@@ -6,15 +6,26 @@ from typing import Annotated
 import typer
 
 from fleetable.cli.shared import output, waiting
-from fleetable.cli.shared.authors import MaxTokens, author_from_flags
+from fleetable.cli.shared.authors import AuthorMaxTokens, author_from_flags
 from fleetable.cli.shared.budgets import budget_from_flags, naming_given_flags
-from fleetable.cli.shared.options import BaseUrl, Json, KeyVariable, ModelName, PriceFlag, StudyPath, model_from_flags
+from fleetable.cli.shared.options import (
+    TOOL_MODE_HELP,
+    BaseUrl,
+    Json,
+    KeyVariable,
+    ModelName,
+    PriceFlag,
+    StudyPath,
+    model_from_flags,
+)
 
 app = typer.Typer(
     name="skills", no_args_is_help=True, help="Check skills, test their routing, and make new ones from trials."
 )
 
-SkillsFolder = Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder of skills, or one skill.")]
+SkillsFolder = Annotated[
+    Path, typer.Argument(metavar="FOLDER", help="Read the skills in this folder, or this one skill.")
+]
 
 
 @app.command()
@@ -23,13 +34,15 @@ def lint(folder: SkillsFolder, as_json: Json = False) -> None:
     from fleetable.knowledge.lint import lint
     from fleetable.knowledge.skills import read_library
 
-    faults = lint(library := read_library(folder))
+    library = read_library(folder)
+    faults = lint(library)
     if as_json:
         listed = [fault._asdict() | {"path": str(fault.path)} for fault in faults]
         output.say_json({"skills": list(library.skills), "faults": listed})
     else:
         for path, line, kind, text in faults:
-            output.say(f"{path}{f':{line}' if line else ''}: {kind}: {text}")
+            place = f"{path}:{line}" if line else path
+            output.say(f"{place}: {kind}: {text}")
         output.say(f"Skills: {len(library.skills):,}. Faults: {len(faults):,}.", "red" if faults else "green")
     raise typer.Exit(1 if faults else 0)
 
@@ -40,8 +53,8 @@ def route(
     model: ModelName = None,
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
-    tool_mode: Annotated[str, typer.Option(metavar="MODE", help="native, hint, text or constrained.")] = "native",
-    max_tokens: Annotated[int, typer.Option(metavar="N", min=1, help="Of each reply.")] = 2048,
+    tool_mode: Annotated[str, typer.Option(metavar="MODE", help=TOOL_MODE_HELP)] = "native",
+    max_tokens: Annotated[int, typer.Option(metavar="N", min=1, help="Limit each reply to this many tokens.")] = 2048,
     price: PriceFlag = None,
     usd: Annotated[float | None, typer.Option(metavar="NUMBER", min=0, help="Stop at this cost.")] = None,
     tokens: Annotated[int | None, typer.Option(metavar="N", min=0, help="Stop at this many tokens.")] = None,
@@ -71,14 +84,17 @@ def route(
 @app.command()
 def make(
     study: StudyPath,
-    arm: Annotated[str, typer.Argument(metavar="[ARM]")] = "control",
-    item: Annotated[str | None, typer.Argument(metavar="[ITEM]", help="By default the longest solved trial's.")] = None,
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The skill's.")] = None,
+    arm: Annotated[str, typer.Argument(metavar="[ARM]", help="Learn from a trial of this arm.")] = "control",
+    item: Annotated[
+        str | None,
+        typer.Argument(metavar="[ITEM]", help="Learn from this item. The default is that of the longest solved trial."),
+    ] = None,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Give the skill this name.")] = None,
     model: ModelName = None,
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
     price: PriceFlag = None,
-    max_tokens: MaxTokens = 4096,
+    max_tokens: AuthorMaxTokens = 4096,
     run: Annotated[
         bool, typer.Option("--run", help="Also run the new arm on other items, and give the verdict.")
     ] = False,
@@ -90,24 +106,27 @@ def make(
     from fleetable.study.run.runner import RunOptions
     from fleetable.study.spec.design import Design
 
-    design = Design(study, [arm])
+    design = Design.load(study, [arm])
     author = author_from_flags(design, model, base_url, api_key_env, price, max_tokens)
     with naming_given_flags(model, None, None):
         found = waiting.work(make_skill(design, design.arm(arm), item, author, name), as_json)
     if not found["skill"]:
-        said = ["No draft was sound, so nothing was written. The last had these faults:", *found["faults"]]
+        lines = ["No draft was sound, so nothing was written. The last had these faults:", *found["faults"]]
     else:
         output.note(f"Wrote {found['skill']} and arms/{found['arm']}.yaml, from the item {found['item']}.")
-        has_holdout = bool(design.settings.dataset.holdout)
-        said = [f"Adopt it only if it helps: fleetable run {study} {found['arm']}{' --holdout' * has_holdout}"]
-        said += [f"That includes its own item, {found['item']}. Set `dataset.holdout` to leave it out."] * (
-            not has_holdout
-        )
+        adopt = f"Adopt it only if it helps: fleetable run {study} {found['arm']}"
+        if design.settings.dataset.holdout:
+            lines = [f"{adopt} --holdout"]
+        else:
+            lines = [adopt, f"That includes its own item, {found['item']}. Set `dataset.holdout` to leave it out."]
     if run and found["skill"]:
         with showing_progress() as watch:
             found["test"] = waiting.work(
                 compare_on_others(study, found["arm"], found["item"], RunOptions(watch=watch)), as_json
             )
-        said = [found["test"]["arms"][found["arm"]]["summary"], *found["test"]["warnings"]]
-    output.say_json(found) if as_json else output.say("\n".join(said))
+        lines = [found["test"]["arms"][found["arm"]]["summary"], *found["test"]["warnings"]]
+    if as_json:
+        output.say_json(found)
+    else:
+        output.say("\n".join(lines))
     raise typer.Exit(0 if found["skill"] else 1)

@@ -1,7 +1,7 @@
 """`fleetable slack` runs the coworker in Slack."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,25 +12,30 @@ from fleetable.cli.shared.options import (
 )
 from fleetable.core.extras import require
 
-if TYPE_CHECKING:
-    pass
-
 app = typer.Typer()
 
 
 @app.command()
 def slack(
-    config: Annotated[Path, typer.Argument(metavar="[CONFIG]", help="coworker.yaml, or its folder.")] = Path(),
+    config: Annotated[
+        Path, typer.Argument(metavar="[CONFIG]", help="Read this coworker.yaml, or the one in this folder.")
+    ] = Path(),
     port: Annotated[
         int | None,
-        typer.Option(metavar="N", min=0, max=65535, help="Take the Events API on 127.0.0.1, not Socket Mode."),
+        typer.Option(
+            metavar="N",
+            min=0,
+            max=65535,
+            help="Take the Events API on this port of 127.0.0.1, in place of Socket Mode.",
+        ),
     ] = None,
     api_url: Annotated[
-        str | None, typer.Option(metavar="URL", envvar="SLACK_API_URL", help="Slack's Web API, if it is elsewhere.")
+        str | None, typer.Option(metavar="URL", envvar="SLACK_API_URL", help="Reach Slack's Web API at this address.")
     ] = None,
     manifest: Annotated[bool, typer.Option("--manifest", help="Print the app's manifest.")] = False,
     url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="For --manifest: the public address of the Events API.")
+        str | None,
+        typer.Option("--url", metavar="URL", help="Put this public address of the Events API in the --manifest."),
     ] = None,
     report: Report = False,
     show: Show = None,
@@ -41,11 +46,13 @@ def slack(
 
     if manifest:
         exists = config.is_file() or (config / "coworker.yaml").exists()
-        return output.say_json(app_manifest(url, private=exists and Config(config).serves_private))
+        output.say_json(app_manifest(url, private=exists and Config(config).serves_private))
+        return
     settings = Config(config)
     if report or show:
-        return say_jobs([settings.folder(channel).state for channel in settings.channels_seen()], show, as_json)
+        say_jobs([settings.folder(channel).state for channel in settings.channels_seen()], show, as_json)
+        return
     require("slack_bolt", "slack")
     from fleetable.servers.slack.app import serve
 
-    return waiting.until_stopped(serve(settings, port, api_url, output.say))
+    waiting.until_stopped(serve(settings, port, api_url, output.say))

@@ -1,7 +1,7 @@
 """`fleetable task` hands one change of a repository to the coworker."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -23,9 +23,6 @@ from fleetable.cli.shared.options import (
     optional_model_from_flags,
 )
 from fleetable.core.setting_names import Flag, named_by_flags
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer()
 

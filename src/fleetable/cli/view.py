@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import typer
 
 from fleetable.cli.shared import output, waiting
-from fleetable.cli.shared.options import Json, StudyPath, server_token
+from fleetable.cli.shared.options import Json, Port, StudyPath, server_token
 
 app = typer.Typer()
 
@@ -17,9 +17,10 @@ app = typer.Typer()
 @app.command()
 def view(
     study: StudyPath,
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1. 0 picks a free one.")] = 8710,
+    port: Port = 8710,
     browser: Annotated[
-        bool | None, typer.Option("--open/--no-open", help="Open a browser. By default, only from a terminal.")
+        bool | None,
+        typer.Option("--open/--no-open", help="Open a browser. By default, one opens only from a terminal."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -38,7 +39,7 @@ def view(
             output.say_json({"url": url, "token": shown})
         else:
             output.say(f"Viewing {study} at {link if shown else url}\n{token.notice}")
-        if output.stdout().isatty() if browser is None else browser:
+        if browser or (browser is None and output.stdout().isatty()):
             threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()
 
     sys.setswitchinterval(0.0005)  # or each row of a page would wait 5 ms for the thread that reads the study again

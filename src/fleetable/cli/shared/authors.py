@@ -1,4 +1,4 @@
-"""The model that writes a harness or a skill."""
+"""`grow` and `skills make` choose the model that writes in the same way."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,13 +11,15 @@ if TYPE_CHECKING:
     from fleetable.models.settings import ModelSettings
     from fleetable.study.spec.design import Design
 
-MaxTokens = Annotated[int, typer.Option(metavar="N", min=1, help="Of each reply of the model that writes.")]
+AuthorMaxTokens = Annotated[
+    int, typer.Option(metavar="N", min=1, help="Limit each reply of the model that writes to this many tokens.")
+]
 
 
 def author_from_flags(
     design: "Design", name: str | None, base_url: str | None, key: str | None, price: str | None, max_tokens: int
 ) -> "ModelSettings":
-    """The named model, or else the control's with room to write."""
+    """Return the named model, or else the control's with room to write."""
     from fleetable.study.spec.arms import CONTROL
 
     own = design.arms[CONTROL].settings.model

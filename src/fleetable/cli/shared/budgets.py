@@ -1,4 +1,4 @@
-"""The flags that cap what a command's own model may spend."""
+"""These flags cap what a command's own model may spend."""
 
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING

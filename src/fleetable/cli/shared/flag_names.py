@@ -9,10 +9,9 @@ def flags_for(*options: str, section: str = "") -> dict[str, Flag]:
     return {prefix + option: Flag("--" + option.replace("_", "-")) for option in options}
 
 
-PRICE_FLAG = Flag("--price", example="3,15")
 MODEL_FLAGS = {
     "model.name": Flag("--model"),
-    "model.price": PRICE_FLAG,
+    "model.price": Flag("--price", example="3,15"),
     **flags_for("base_url", "api_key_env", "tool_mode", "max_tokens", section="model"),
 }
 CAP_FLAGS = flags_for("usd", "tokens", section="limits")

@@ -1,15 +1,11 @@
 """`task` and `slack` print the coworker's jobs in the same way."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fleetable.cli.shared import output
-
-if TYPE_CHECKING:
-    pass
-
 
 Report = Annotated[bool, typer.Option("--report", help="Say how many pull requests were merged, and what each cost.")]
 

@@ -20,7 +20,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 @cache
 def stdout() -> TextIO:
-    """From the first call on, only results reach it: a `print` in a user's scorer must not spoil the JSON."""
+    """Return the stream for results. From the first call on, nothing else reaches standard output.
+
+    So a `print` in a user's scorer can't spoil the JSON.
+    """
     sys.stdout.flush()
     results = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8", errors="replace")
     os.dup2(2, 1)
@@ -36,7 +39,7 @@ def console(*, errors: bool = False) -> "Console":
 
 
 def plain(text: str) -> str:
-    """An escape sequence in a model's text could rewrite the terminal."""
+    """Replace control characters, since an escape sequence in a model's text could rewrite the terminal."""
     return _CONTROL.sub(lambda found: "" if found[0] == "\r" else "\N{REPLACEMENT CHARACTER}", text)
 
 
@@ -70,5 +73,7 @@ def say_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) 
 
 class LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        note("Warning: " * warning + record.getMessage(), "yellow" if warning else None)
+        if record.levelno >= logging.WARNING:
+            note(f"Warning: {record.getMessage()}", "yellow")
+        else:
+            note(record.getMessage())

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 OutFile = Annotated[Path | None, typer.Option("--out", "--output", "-o", metavar="FILE", help="Write to a file.")]
 
 MinReward = Annotated[
-    float | None, typer.Option(metavar="X", help="What sft keeps. By default only the highest reward of all.")
+    float | None,
+    typer.Option(
+        metavar="X", help="Keep rollouts with at least this reward, for sft. The default is the highest reward of all."
+    ),
 ]
 
 
@@ -36,5 +39,7 @@ def write_training(format: str, rollouts: "Iterable[Rollout]", min_reward: float
             count += 1
         file.flush()
     if not count:
-        pairs = " A pair needs two rollouts of one item with different rewards." * (FORMATS[format] == "dpo")
-        output.note(f"Warning: there is nothing to export.{pairs}", "yellow")
+        warning = "Warning: there is nothing to export."
+        if FORMATS[format] == "dpo":
+            warning += " A pair needs two rollouts of one item with different rewards."
+        output.note(warning, "yellow")

@@ -1,4 +1,4 @@
-"""How a command that takes long ends early, alike for all."""
+"""All long commands end in the same way when they are stopped or interrupted."""
 
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ def work(job: Coroutine[Any, Any, T], as_json: bool = False) -> T:
 
 
 def until_stopped(server: Coroutine[Any, Any, None]) -> None:
+    """Run a server until Ctrl-C or SIGTERM."""
     from fleetable.core.tasks import run_blocking
 
     try:
