@@ -1,4 +1,4 @@
-"""An agent's own identity."""
+"""Who an agent is, whom it acts for, and who delegated to it."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 class Identity:
     agent: str
     principal: str
-    """The person whom it acts for."""
+    """The person whom the agent acts for."""
     policy: "Policy | None" = None
     parent: "Identity | None" = None
 
@@ -20,5 +20,7 @@ class Identity:
         return [self, *(self.parent.chain() if self.parent else ())]
 
     def act(self) -> dict[str, Any]:
-        """As RFC 8693's `act` claim nests: the present actor outermost."""
-        return {"sub": self.agent} | ({"act": self.parent.act()} if self.parent else {})
+        """The chain of delegation as RFC 8693's `act` claim, with the present actor outermost."""
+        if self.parent is None:
+            return {"sub": self.agent}
+        return {"sub": self.agent, "act": self.parent.act()}

@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 
 from filelock import FileLock
 
@@ -14,22 +13,19 @@ from fleetable.core.folder import Folder
 log = logging.getLogger(__name__)
 
 
-def _path(folder: Folder) -> Path:
-    return folder.root / "tools.lock"
-
-
 def unchanged(folder: Folder, server: str, label: str, digests: Mapping[str, str], *, accept: bool = False) -> set[str]:
-    """The tools that are as they were pinned. A server that is new is pinned as it is now."""
-    path = _path(folder)
+    """The names of the tools that are as they were pinned. A new server, or any with `accept`, is pinned as it is."""
+    path = folder.root / "tools.lock"
     with FileLock(folder.state / "locks" / "tools"):
         try:
             pins = json.loads(read_text(path, 10_000_000)) if path.exists() else {}
             if accept or server not in pins:
-                write_whole(path, json.dumps(pins := pins | {server: dict(digests)}, indent=2, sort_keys=True) + "\n")
+                pins |= {server: dict(digests)}
+                write_whole(path, json.dumps(pins, indent=2, sort_keys=True) + "\n")
             same = {name for name, digest in digests.items() if pins[server].get(name) == digest}
         except (ValueError, TypeError, AttributeError):
             raise InputError(
-                "this can't be read. Restore it from git, or delete it and run `fleetable freeze`.", path
+                "this file can't be read. Restore it from git, or delete it and run `fleetable freeze`.", path
             ) from None
     if changed := sorted(digests.keys() - same):
         log.warning(

@@ -8,12 +8,11 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 from importlib.resources import files
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import cedarpy
 import msgspec
 
-from fleetable.access.identity import Identity
 from fleetable.access.settings import PRESETS
 from fleetable.access.shell import read_shell
 from fleetable.core.errors import InputError, suggest
@@ -27,6 +26,16 @@ MAX_NESTING = 32
 _RESERVED = ("__entity", "__extn", "__expr")
 
 
+class Actor(Protocol):
+    """Who makes a call: an agent, and the person whom it acts for."""
+
+    @property
+    def agent(self) -> str: ...
+
+    @property
+    def principal(self) -> str: ...
+
+
 class Subject(NamedTuple):
     """A tool, as a policy sees it."""
 
@@ -37,6 +46,8 @@ class Subject(NamedTuple):
 
 
 class Ruling(NamedTuple):
+    """What a policy decided, and which of its rules did so."""
+
     effect: Literal["permitted", "not granted", "forbidden", "error"]
     """Only `not granted` can be lifted by a person."""
     by: str
@@ -59,12 +70,12 @@ class Policy:
             raise InputError(
                 f'`{min(wrong)}::` would never match. Write Action::"tool", Agent::"name" or Tool::"tool".', name
             )
-        kept = {id: _at_best(rule) for id, rule in self._tree["staticPolicies"].items()}
-        self._at_best = cedarpy.PolicySet.from_json_str(
-            json.dumps(self._tree | {"staticPolicies": {id: r for id, r in kept.items() if r}})
-        )
+        relaxed = {id: _relaxed(rule) for id, rule in self._tree["staticPolicies"].items()}
+        kept = {id: rule for id, rule in relaxed.items() if rule}
+        self._relaxed_rules = cedarpy.PolicySet.from_json_str(json.dumps(self._tree | {"staticPolicies": kept}))
 
-    def decide(self, who: Identity, tool: Subject, arguments: dict[str, Any], now: float) -> Ruling:
+    def decide(self, who: Actor, tool: Subject, arguments: dict[str, Any], now: float) -> Ruling:
+        """Rule on one call."""
         moment = datetime.fromtimestamp(now, UTC)
         try:
             context = {
@@ -82,37 +93,42 @@ class Policy:
             context["shell"] = read_shell(arguments["command"])._asdict()
         return self._ask(self._rules, who, tool, context)
 
-    def at_best(self, who: Identity, tool: Subject) -> Ruling:
-        """With the most favourable arguments and time. It decides what is shown, never what may run."""
-        return self._ask(self._at_best, who, tool, {})
+    def at_best(self, who: Actor, tool: Subject) -> Ruling:
+        """Rule as if the arguments and time were the most favourable. This decides what is shown, never what runs."""
+        return self._ask(self._relaxed_rules, who, tool, {})
 
     def warn_of_unknown_tools(self, names: Collection[str]) -> None:
         for name in sorted({id for kind, id in _entities(self._tree) if kind != "Agent"} - set(names)):
             log.warning("%s names the tool `%s`, which no arm has. %s", self.name, name, suggest(name, names))
 
-    def _ask(self, rules: Any, who: Identity, tool: Subject, context: dict[str, Any]) -> Ruling:
+    def _ask(self, rules: Any, who: Actor, tool: Subject, context: dict[str, Any]) -> Ruling:
         request = {"principal": {"type": "Agent", "id": who.agent}, "action": {"type": "Action", "id": tool.name}}
         request |= {"resource": {"type": "Tool", "id": tool.name}, "context": msgspec.json.encode(context).decode()}
-        result = cedarpy.is_authorized(request, rules, _known(who.agent, who.principal, tool))
+        result = cedarpy.is_authorized(request, rules, _cedar_entities(who.agent, who.principal, tool))
         found = result.diagnostics
         # Cedar skips a rule that errors, so a broken `forbid` would let the call through.
         if found.errors or result.decision == cedarpy.Decision.NoDecision:
             return Ruling("error", self.name, "; ".join(found.errors))
         names = ", ".join(found.id_annotations_by_reason.get(reason) or reason for reason in sorted(found.reasons))
-        effect = "permitted" if result.allowed else "forbidden" if names else "not granted"
-        return Ruling(effect, f"{self.name} ({names})" if names else self.name)
+        by = f"{self.name} ({names})" if names else self.name
+        if result.allowed:
+            return Ruling("permitted", by)
+        return Ruling("forbidden" if names else "not granted", by)
 
 
 def load_policy(name: str, folder: Folder) -> Policy:
-    preset = files("fleetable.access").joinpath(f"presets/{name}.cedar") if name in PRESETS else None
-    return folder.once(
-        ("policy", name),
-        lambda: Policy(name, preset.read_text() if preset else read_text(folder.path(name), MAX_BYTES)),
-    )
+    """The policy of a preset's name, or of a file in the study."""
+    return folder.once(("policy", name), lambda: Policy(name, _policy_text(name, folder)))
+
+
+def _policy_text(name: str, folder: Folder) -> str:
+    if name in PRESETS:
+        return files("fleetable.access").joinpath(f"presets/{name}.cedar").read_text()
+    return read_text(folder.path(name), MAX_BYTES)
 
 
 @lru_cache(4096)
-def _known(agent: str, principal: str, tool: Subject) -> Any:
+def _cedar_entities(agent: str, principal: str, tool: Subject) -> Any:
     entities = [
         ({"type": "Agent", "id": agent}, {"name": agent, "on_behalf_of": principal}),
         ({"type": "Tool", "id": tool.name}, tool._asdict()),
@@ -140,8 +156,8 @@ def _to_cedar(value: Any, depth: int) -> Any:
     return {"__extn": {"fn": "decimal", "arg": digits}} if re.fullmatch(r"-?\d{1,14}\.\d{1,4}", digits) else digits
 
 
-def _at_best(rule: dict[str, Any]) -> dict[str, Any] | None:
-    """A permit without its conditions on the call; a forbid only if it has none."""
+def _relaxed(rule: dict[str, Any]) -> dict[str, Any] | None:
+    """Strip a permit of its conditions on the call. A forbid is dropped if it has any."""
 
     def parts(kind: str, body: dict[str, Any]) -> list[dict[str, Any]]:
         if kind == "when" and "&&" in body:
@@ -154,21 +170,31 @@ def _at_best(rule: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _entities(tree: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(tree, dict) and tree.keys() == {"type", "id"} and isinstance(tree["type"], str):
-        yield tree["type"], tree["id"]
-    for part in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from _entities(part)
+    """The type and id of each entity that a policy names."""
+    if isinstance(tree, dict):
+        if tree.keys() == {"type", "id"} and isinstance(tree["type"], str):
+            yield tree["type"], tree["id"]
+        tree = list(tree.values())
+    if isinstance(tree, list):
+        for part in tree:
+            yield from _entities(part)
 
 
 def _depths(text: str) -> Iterator[int]:
+    """How deep the brackets are at each bracket, string and comment."""
     depth = 0
     for token in re.findall(r'"(?:\\.|[^"\\])*"|//.*|[\[\](){}]', text):
-        yield (depth := depth + (token in "([{") - (token in ")]}"))
+        if token in "([{":
+            depth += 1
+        elif token in ")]}":
+            depth -= 1
+        yield depth
 
 
 def _broken_line(text: str) -> int:
-    """Cedar's error gives no place, so each rule is parsed alone."""
-    lines, start = text.splitlines(), 0
+    """The line on which the first broken rule starts. Cedar's error gives no place, so each rule is parsed alone."""
+    lines = text.splitlines()
+    start = 0
     for end, line in enumerate(lines, 1):
         if end == start + 1 and line.strip()[:2] in ("", "//"):
             start = end

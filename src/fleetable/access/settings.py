@@ -14,6 +14,8 @@ PRESETS = ("read-only", "workspace", "ask")
 
 
 class Elevation(Settings):
+    """Lets an agent ask a person for a tool that its policy doesn't grant."""
+
     seconds: float = Field(default=300, ge=0)
     """How long a request waits for a person before it is denied."""
 
@@ -41,4 +43,5 @@ class Auto(Judge):
             calibration.load(folder.path(self.calibration), self.pin(folder))
 
     def prober(self) -> Judge:
+        """The judge that looks for injected instructions in tools' results."""
         return Judge(rubric=prompt("access/probe"), model=self.model, screen=self.screen, max_chars=self.max_chars)

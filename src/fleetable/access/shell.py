@@ -5,8 +5,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 MAX_PARSED = 20_000
+UNKNOWN = "?"
 
-# Only programs with no option that writes a file or runs another program. So not find, sed, sort or git.
+# These have no option that writes a file or runs another program, as find, sed, sort and git have.
 _READERS = re.compile("basename|cat|cmp|comm|cut|dirname|du|echo|grep|head|ls|nl|pwd|stat|tail|tr|true|wc")
 _PLAIN = re.compile(
     "program|list|pipeline|redirected_statement|command|command_name|word|number"
@@ -16,7 +17,7 @@ _PLAIN = re.compile(
 
 class Shell(NamedTuple):
     programs: list[str]
-    """A name that is computed when the command runs is `?`."""
+    """The programs' names. One that is only known when the command runs is `UNKNOWN`."""
     read_only: bool
 
 
@@ -29,21 +30,41 @@ def _parser() -> Any:
 
 
 def read_shell(command: str) -> Shell:
+    """Find the programs that a command would run, and whether it can only read."""
     if len(command) > MAX_PARSED:
-        return Shell(["?"], False)
+        return Shell([UNKNOWN], False)
     root = _parser().parse(command.encode(errors="replace")).root_node
-    # The parser and bash disagree on some control characters, and on a line that is continued inside a word.
-    plain = not root.has_error and "\\\n" not in command and all(c.isprintable() or c in "\n\t" for c in command)
-    programs, pending, exact = set() if plain else {"?"}, [root], True
+    programs = set()
+    if root.has_error or _may_be_misparsed(command):
+        programs.add(UNKNOWN)
+    read_only = True
+    pending = [root]
     while pending:
         node = pending.pop()
         pending += node.named_children
         if node.type == "command_name":
-            text = node.text.decode()
-            programs.add(text.rpartition("/")[2] if all(c.isalnum() or c in "/._+-" for c in text) else "?")
-            exact &= "/" not in text  # ./cat is whatever the agent made it
-        plain &= _only_reads(node) if node.type == "file_redirect" else bool(_PLAIN.fullmatch(node.type))
-    return Shell(sorted(programs), plain and exact and all(map(_READERS.fullmatch, programs)))
+            programs.add(_program(node.text.decode()))
+        if not _is_harmless(node):
+            read_only = False
+    return Shell(sorted(programs), read_only and all(map(_READERS.fullmatch, programs)))
+
+
+def _may_be_misparsed(command: str) -> bool:
+    """The parser and bash disagree on some control characters, and on a line that is continued inside a word."""
+    return "\\\n" in command or not all(character.isprintable() or character in "\n\t" for character in command)
+
+
+def _program(name: str) -> str:
+    is_literal = all(character.isalnum() or character in "/._+-" for character in name)
+    return name.rpartition("/")[2] if is_literal else UNKNOWN
+
+
+def _is_harmless(node: Any) -> bool:
+    if node.type == "file_redirect":
+        return _only_reads(node)
+    if node.type == "command_name" and b"/" in node.text:
+        return False  # ./cat is whatever the agent made it
+    return bool(_PLAIN.fullmatch(node.type))
 
 
 def _only_reads(redirect: Any) -> bool:

@@ -40,11 +40,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
+    """Cut a text to at most `limit` characters, with an ellipsis where it was cut."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def describe(error: BaseException) -> str:
-    """One line for an exception that came from code other than ours."""
+    """Describe in one line an exception that came from code other than ours."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, FleetableError):

@@ -12,6 +12,7 @@ from fleetable.core.errors import InputError, Stopped
 
 
 def read_text(path: Path, limit: int) -> str:
+    """Read a UTF-8 file of at most `limit` bytes, or raise an `InputError` that says why not."""
     try:
         if path.stat().st_size > limit:
             raise InputError(f"the file is larger than the limit of {limit:,} bytes.", path)
@@ -36,7 +37,7 @@ def writing_whole(path: Path) -> Iterator[IO[bytes]]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise InputError(f"can't be written ({error.strerror}).", path) from None
+            raise InputError(f"the file can't be written ({error.strerror}).", path) from None
         raise Stopped(
             f"{path} can't be written ({error.strerror}). Free some space, then run the same command."
         ) from None

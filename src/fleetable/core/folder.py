@@ -79,19 +79,6 @@ class Folder:
                 raise InputError(f"the file can't be read ({error.strerror}).", error.filename) from None
         return self._digests[name]
 
-    def function(self, reference: str, group: str) -> Callable[..., Any]:
-        from fleetable.core.registry import Registry
-
-        return self.once((group, reference), lambda: Registry("plug-in", group).load(reference, self))
-
-    def check_call(self, reference: str, group: str, first: str, options: dict[str, Any]) -> bool:
-        import inspect
-
-        from fleetable.core.registry import Registry
-
-        Registry("plug-in", group).check_call(reference, self, first, options)
-        return inspect.iscoroutinefunction(self.function(reference, group))
-
 
 def current_folder() -> Folder | None:
     """The folder whose settings are being validated, if there is one."""
@@ -101,13 +88,3 @@ def current_folder() -> Folder | None:
 def shipped_name(name: str) -> str:
     """Where a cluster's node keeps its copy of a file from outside the study's folder, relative to its state."""
     return f"shipped/{digest(name)}/{Path(name).name}" if name.startswith(("/", "~")) or "../" in name else ""
-
-
-def is_reference(name: str, group: str) -> bool:
-    from fleetable.core.registry import Registry
-
-    return name in Registry("plug-in", group)
-
-
-def source_of(reference: str) -> list[str]:
-    return [reference.rpartition(":")[0]] if ".py:" in reference else []

@@ -39,25 +39,34 @@ def _is_litter(path: Path) -> bool:
 
 
 class Digested(str):
-    """A digest that is made already."""
+    """A digest that was already computed, and so must not be hashed again."""
 
 
 class Growing:
-    """Digests of a value that holds a list, which mostly only grows. Each entry is hashed once."""
+    """Digests of a value that holds a list, such as a conversation, which mostly grows. Each entry is hashed once."""
 
     HOLE = (msgspec.Raw(b"\0"),)
-    """Stands in the value for the list. JSON has no such byte."""
+    """This stands in the value where the list belongs. JSON has no such byte."""
 
     def __init__(self) -> None:
-        self._head, self._entries, self._hash = b"", [], hashlib.sha256()
+        self._start(b"")
 
     def digest(self, value: object, entries: Sequence[object]) -> Digested:
-        """The same as `digest` of the value with the entries in its hole."""
+        """The same as the function `digest` gives for the value with the entries in its hole."""
         head, _, tail = _canonical((value,)).partition(b"\0")
         if head != self._head or list(entries[: len(self._entries)]) != self._entries:
-            self._head, self._entries, self._hash = head, [], hashlib.sha256(head)
-        if new := list(entries[len(self._entries) :]):
-            self._hash.update(b"," * bool(self._entries) + _canonical(new)[1:-1])
+            self._start(head)
+        new = list(entries[len(self._entries) :])
+        if new:
+            if self._entries:
+                self._hash.update(b",")
+            self._hash.update(_canonical(new)[1:-1])
             self._entries += new
-        (whole := self._hash.copy()).update(tail)
+        whole = self._hash.copy()
+        whole.update(tail)
         return Digested(whole.hexdigest()[:_LENGTH])
+
+    def _start(self, head: bytes) -> None:
+        self._head = head
+        self._entries: list[object] = []
+        self._hash = hashlib.sha256(head)

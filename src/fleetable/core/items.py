@@ -11,18 +11,19 @@ LETTERS = ascii_uppercase
 
 
 def fold(column: str) -> str:
+    """The form in which column names are compared: without letter case, outer spaces or Unicode variants."""
     return unicodedata.normalize("NFKC", column).strip().casefold()
 
 
 def cell_text(value: Any) -> str:
-    """A cell as text, alike from a CSV file and from JSON."""
+    """A cell as text, which is the same whether it came from a CSV file or from JSON."""
     if isinstance(value, str):
         return value
     return "" if value is None else msgspec.json.encode(value).decode()
 
 
 def cell_value(cell: Any) -> Any:
-    """A cell that should hold a list or an object. A spreadsheet has it as JSON text."""
+    """The list or object in a cell, which a spreadsheet holds as JSON text. Broken JSON gives None."""
     try:
         return msgspec.json.decode(cell) if isinstance(cell, str) else cell
     except (msgspec.DecodeError, RecursionError):
@@ -49,6 +50,8 @@ class Row(dict[str, Any]):
 
 @dataclass(slots=True)
 class Item:
+    """A row, with what the study's `dataset` settings read from it."""
+
     id: str
     digest: str
     row: Row
@@ -61,6 +64,6 @@ class Item:
 
 
 def bare_letter(text: str) -> str | None:
-    """`B`, from text such as ` (b).` that holds nothing else."""
+    """The capital letter in a text such as ` (b).`, or None if the text holds anything more."""
     letter = text.strip(" \t\r\n()[]*_.:'\"`").upper()
     return letter if len(letter) == 1 and letter in LETTERS else None

@@ -1,4 +1,4 @@
-"""Where every server of ours listens."""
+"""Listening on loopback, as all of fleetable's servers do."""
 
 import socket
 from collections.abc import AsyncIterator
@@ -10,7 +10,7 @@ from fleetable.core.errors import InputError
 
 
 def listen(port: int) -> tuple[socket.socket, str]:
-    """A socket on loopback, and its URL. Port 0 picks a free one."""
+    """Open a socket on loopback, and return it with its URL. Port 0 picks a free one."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
@@ -20,6 +20,7 @@ def listen(port: int) -> tuple[socket.socket, str]:
 
 @asynccontextmanager
 async def serving(app: web.Application | web.BaseRunner, port: int) -> AsyncIterator[str]:
+    """Serve an application for the length of the block, which gets its URL."""
     listener, url = listen(port)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1) if isinstance(app, web.Application) else app
     await runner.setup()

@@ -12,7 +12,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 BYTES_PER_TOKEN = 4
 decode_object = json.Decoder(dict[str, Any]).decode
-"""Made once, since naming the type at each call costs more than most decoding."""
+"""This decoder is made once, because naming the type at each call costs more than most decoding."""
 
 
 class ToolCall(Struct, frozen=True, gc=False):
@@ -66,7 +66,7 @@ _ROLES: dict[str, Role] = {
 
 
 def from_chat(entry: dict[str, Any], text: str) -> Message:
-    """A message in the OpenAI chat form, whose content the caller has read."""
+    """Convert a message from the OpenAI chat form. The caller has already read its content into `text`."""
     calls = tuple(
         ToolCall(call["id"], call["function"]["name"], cell_text(call["function"]["arguments"]))
         for call in entry.get("tool_calls") or ()
@@ -76,13 +76,14 @@ def from_chat(entry: dict[str, Any], text: str) -> Message:
 
 def as_text(messages: Iterable[Message]) -> str:
     """A conversation for another model to read. Reasoning is left out."""
-    return "\n\n".join(
-        "\n".join(
-            [f"[{m.role}] {m.content}".rstrip(), *(f"[call] {call.name} {call.arguments}" for call in m.tool_calls)]
-        )
-        for m in messages
-    )
+    return "\n\n".join(map(_message_as_text, messages))
+
+
+def _message_as_text(message: Message) -> str:
+    calls = [f"[call] {call.name} {call.arguments}" for call in message.tool_calls]
+    return "\n".join([f"[{message.role}] {message.content}".rstrip(), *calls])
 
 
 def as_task(messages: Sequence[Message]) -> str:
+    """An item's opening messages as one text, for a reader that takes no chat history."""
     return messages[0].content if len(messages) == 1 else as_text(messages)

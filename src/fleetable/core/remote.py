@@ -10,8 +10,9 @@ from fleetable.core.threads import call
 
 class RemoteExecutor(Protocol):
     places: int
+    """How many pieces of work its machines can run at once."""
     backend: Any
-    """A kind of sandbox that runs there."""
+    """The `Backend` class whose commands run on those machines."""
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any: ...
 
@@ -20,7 +21,8 @@ ELSEWHERE: ContextVar[RemoteExecutor | None] = ContextVar("elsewhere", default=N
 
 
 async def call_anywhere(function: Callable[..., Any], folder: Folder, *arguments: Any) -> Any:
-    """The function must survive pickling. It gets the study's folder on whichever machine runs it."""
-    return await (
-        cluster.call(function, *arguments) if (cluster := ELSEWHERE.get()) else call(function, folder, *arguments)
-    )
+    """Call a function on the open cluster, or else here. It must survive pickling, and gets the study's folder first."""
+    cluster = ELSEWHERE.get()
+    if cluster:
+        return await cluster.call(function, *arguments)
+    return await call(function, folder, *arguments)

@@ -17,6 +17,8 @@ _SHORTEST = 8
 
 
 class Secrets:
+    """The secret values that one connection uses, so that they can be removed from what it says back."""
+
     def __init__(self, key: str | None = None) -> None:
         self._values = [key or ""]
 
@@ -24,14 +26,14 @@ class Secrets:
         self._values += values
 
     def fill(self, values: Mapping[str, str]) -> dict[str, str]:
-        """Put the environment's values for `${NAME}`, and remember them as secret."""
+        """Replace each `${NAME}` with that environment variable, and remember them as secret."""
         self._values += [
             value.rpartition(" ")[2] for name, value in values.items() if re.search("auth|key|token|secret", name, re.I)
         ]
         return {name: _VARIABLE.sub(lambda found: self._variable(found[1]), value) for name, value in values.items()}
 
     def scrub(self, text: str) -> str:
-        """Servers quote a wrong key back in their errors."""
+        """Blank the secrets in a text. Servers quote a wrong key back in their errors."""
         for value in self._values:
             if len(value) >= _SHORTEST:
                 text = text.replace(value, "[key]")
@@ -49,11 +51,11 @@ def _digests(values: dict[str, str]) -> dict[str, str]:
 
 
 Hidden = Annotated[dict[str, str], PlainSerializer(_digests)]
-"""Stored as digests, which are safe to keep and still show a change."""
+"""These values are stored as digests, which are safe to keep and still show a change."""
 
 
 def without_credentials(url: str) -> str:
-    """Checks a URL that will be stored."""
+    """Check that a URL is well formed and safe to store."""
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("should be a URL, as in http://127.0.0.1:8000/v1.")

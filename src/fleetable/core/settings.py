@@ -31,7 +31,7 @@ class Settings(BaseModel):
         return {key: value for key, value in data.items() if value is not None}  # `key:` alone means unset
 
     def plain(self) -> dict[str, Any]:
-        """What was set to other than its default, in a form that is safe to store."""
+        """The keys that differ from their defaults, in a form that is safe to store."""
         return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
 
     def files(self) -> Iterator[str]:
@@ -51,11 +51,13 @@ class Settings(BaseModel):
 
     def templates(self) -> Iterator[str]:
         """The values here that are filled from each item."""
-        fields = type(self).model_fields.items()
-        return (text for name, field in fields if CHECK in field.metadata and (text := getattr(self, name)))
+        for name, field in type(self).model_fields.items():
+            if CHECK in field.metadata and getattr(self, name):
+                yield getattr(self, name)
 
     @property
     def needs_sandbox(self) -> bool:
+        """Whether this section runs commands. If so, the sandbox is tried before anything is spent."""
         return False
 
     def _sections(self) -> Iterator["Settings"]:
@@ -64,6 +66,8 @@ class Settings(BaseModel):
 
 
 class TextFile(Settings):
+    """A text that is kept in a file, written as `{file: prompt.md}`."""
+
     file: str
 
     def files(self) -> Iterator[str]:
@@ -111,10 +115,11 @@ def _variable_name(name: str) -> str:
 
 
 VariableName = Annotated[str, AfterValidator(_variable_name)]
-"""Where a secret is. Its error does not repeat the value, which may be the secret."""
+"""The name of the variable that holds a secret. Its error does not repeat the value, which may be the secret."""
 
 
 def dotted(location: Location) -> str:
+    """Write a location as users do, such as `scorers[0].kind`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
 
 

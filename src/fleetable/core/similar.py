@@ -10,25 +10,32 @@ _FILLER = frozenset(
     _WORD.findall("a an and are as at be by for from has in is it its of on or that the this to was were with")
 )
 _COMMON = 2000
-"""Of a word that more texts hold, only the latest are looked at, so that a search takes bounded time."""
+"""A search looks at only this many of the latest texts that hold a word, so that it takes bounded time."""
 
 
 def words(text: str) -> frozenset[str]:
-    """Without letter case, filler or a plural's s."""
+    """The words of a text, without letter case, filler words or a plural's s."""
     found = set(_WORD.findall(text.casefold()))
     return frozenset(word.removesuffix("s") if len(word) > 3 else word for word in found - _FILLER or found)
 
 
 def alike(one: str, other: str, share: float) -> bool:
-    """Whether they have this share of their words in common. Texts with different numbers are about different things."""
-    a, b = words(one), words(other)
-    if not (a and b):
+    """Whether two texts have this share of their words in common. Texts with different numbers are about different things."""
+    first, second = words(one), words(other)
+    if not (first and second):
         return one.strip() == other.strip()
-    numbered = [{word for word in own if not word.isalpha()} for own in (a - b, b - a)]
-    return len(a & b) >= share * len(a | b) and not all(numbered)
+    if _has_number(first - second) and _has_number(second - first):
+        return False
+    return len(first & second) >= share * len(first | second)
+
+
+def _has_number(found: frozenset[str]) -> bool:
+    return not all(word.isalpha() for word in found)
 
 
 class Index:
+    """Numbered texts, searched by the words that they share with a query."""
+
     def __init__(self) -> None:
         self._holders: defaultdict[str, list[int]] = defaultdict(list)
         self._count = 0
@@ -39,7 +46,7 @@ class Index:
             self._holders[word].append(number)
 
     def nearest(self, text: str, limit: int) -> list[tuple[int, float]]:
-        """Numbers with their scores, the best first. A rare word counts for more, and a tie goes to the higher number."""
+        """The best texts' numbers and scores. A rare word counts for more, and a tie goes to the higher number."""
         scores: defaultdict[int, float] = defaultdict(float)
         for word in sorted(words(text)):
             if holders := self._holders.get(word):

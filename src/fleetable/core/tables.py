@@ -27,7 +27,9 @@ def read_table(path: Path, columns: Collection[str], *, format: str | None = Non
     """Read a table. In a CSV or TSV file, the header is the first row that holds all of `columns`."""
     format = format or FORMATS.get(path.suffix.lower())
     if format is None:
-        raise InputError(f"unknown kind of table. Save it as one of {', '.join(FORMATS)}, or set `format`.", path)
+        raise InputError(
+            f"this is an unknown kind of table. Save it as one of {', '.join(FORMATS)}, or set `format`.", path
+        )
     try:
         if format == "parquet":
             yield from _parquet(path)
@@ -40,7 +42,7 @@ def read_table(path: Path, columns: Collection[str], *, format: str | None = Non
             else:
                 yield from _delimited(file, path, columns, "\t,;|" if format == "tsv" else ",;\t|")
     except LookupError:
-        raise InputError(f"unknown encoding `{encoding}`. Excel writes cp1252 or utf-16.", path) from None
+        raise InputError(f"`{encoding}` is an unknown encoding. Excel writes cp1252 or utf-16.", path) from None
     except UnicodeError:
         remedy = "Save it as UTF-8, or set `dataset.encoding` or --encoding (Excel writes cp1252 or utf-16)."
         raise InputError(f"the file is not {encoding or 'UTF-8'} text. {remedy}", path) from None
@@ -52,15 +54,19 @@ def read_joined(path: Path, other: Path, id: str, *, format: str | None = None, 
     """Each row of a table, with the columns of the row in `other` that has the same id."""
     extra: dict[str, Row] = {}
     for line, row in read_table(other, [id], format=format if other.suffix == path.suffix else None, encoding=encoding):
-        if extra.setdefault(key := cell_text(row.get(id)).strip(), row) is not row:
+        key = cell_text(row.get(id)).strip()
+        if key in extra:
             raise InputError(f"the id `{key}` is a duplicate. Make each `{id}` unique.", other, line)
+        extra[key] = row
     for line, row in read_table(path, [id], format=format, encoding=encoding):
-        if (key := cell_text(row.get(id)).strip()) not in extra:
+        key = cell_text(row.get(id)).strip()
+        if key not in extra:
             raise InputError(f"no row of {other.name} has the `{id}` of this one, `{key}`.", path, line)
         yield line, Row(row | {name: value for name, value in extra[key].items() if row.get(name, ...) is ...})
 
 
 def as_row(value: Any, source: Path | str, line: int) -> Row:
+    """Check that a decoded value is an object within the limit on nesting."""
     if not isinstance(value, dict):
         raise InputError(
             f'a row should be an object, as in {{"question": "…"}}, not {shorten(repr(value), 40)}.', source, line
@@ -68,7 +74,8 @@ def as_row(value: Any, source: Path | str, line: int) -> Row:
     level = [value]
     for _ in range(MAX_DEPTH):
         children = (child for part in level for child in (part.values() if isinstance(part, dict) else part))
-        if not (level := [child for child in children if isinstance(child, dict | list)]):
+        level = [child for child in children if isinstance(child, dict | list)]
+        if not level:
             return Row(value)
     raise InputError(f"values are nested deeper than the limit of {MAX_DEPTH}.", source, line)
 
@@ -125,10 +132,8 @@ def _delimited(file: IO[str], path: Path, columns: Collection[str], separators: 
                     remedy = f"Put quotes around cells that hold {separator!r}, and keep empty cells."
                     raise InputError(f"this row has {len(cells)} cells, and the header {width}. {remedy}", path, line)
                 # Excel writes a line break inside a cell either way, depending on the system.
-                yield (
-                    line,
-                    Row((name, cell.replace("\r\n", "\n")) for name, cell in zip(header, cells, strict=False) if name),
-                )
+                named = zip(header, cells, strict=False)
+                yield line, Row((name, cell.replace("\r\n", "\n")) for name, cell in named if name)
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         remedy = f'Close each quote, double a quote inside a cell (""), and keep cells under {MAX_CELL:,} characters.'
@@ -136,7 +141,7 @@ def _delimited(file: IO[str], path: Path, columns: Collection[str], separators: 
 
 
 def find_header(file: IO[str], path: Path, columns: Collection[str], separators: str) -> tuple[str, int]:
-    """The separator, and how many lines stand above the header."""
+    """Find the separator, and how many lines stand above the header."""
     lines = list(islice(file, HEADER_WITHIN))
     wanted = {fold(column) for column in columns}
     nearest: list[str] = []
@@ -165,6 +170,6 @@ def missing_column(column: str, known: Collection[str], source: Path | str, line
 
 
 def spreadsheet_text(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Put an apostrophe before a cell that starts like a formula, which a spreadsheet would otherwise run."""
     is_number = re.fullmatch(r"[+-]?\d+(\.\d+)?", text)
     return f"'{text}" if text.lstrip(" \n").startswith(("=", "+", "-", "@", "\t", "\r")) and not is_number else text

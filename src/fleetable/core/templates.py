@@ -53,7 +53,7 @@ def render(text: str, row: Row) -> str:
 
 
 def literal(text: str) -> str:
-    """A template that gives this very text."""
+    """Escape a text, so that rendering it gives the text itself."""
     return text.replace("{", "{{ '{' }}") if is_template(text) else text
 
 
@@ -64,3 +64,4 @@ def _checked(text: str) -> str:
 
 CHECK = AfterValidator(_checked)
 Template = Annotated[str, CHECK]
+"""The type of a setting that is filled from each item. It is checked against every item before a run."""

@@ -13,7 +13,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
@@ -154,21 +154,25 @@ class _Directory:
         with self._resolving(_top_level(importlib.util.resolve_name(name, package))):
             return importlib.import_module(name, package)
 
-    @contextmanager
-    def _resolving(self, top: str) -> Iterator[None]:
+    def _resolving(self, top: str) -> AbstractContextManager[None]:
         """Make a name mean this directory's module, or else the study root's, or else an installed one."""
-        owner = next((place for place in (self, self.code.directory(self.code.root)) if place._has(top)), None)
-        if owner is None:
-            yield
-            return
-        with _IMPORTING, owner._in_sys_modules(top):
-            outer, owner._wanted = owner._wanted, top
-            sys.meta_path.insert(0, owner)
+        for directory in (self, self.code.directory(self.code.root)):
+            if directory.has(top):
+                return directory.providing(top)
+        return nullcontext()
+
+    @contextmanager
+    def providing(self, top: str) -> Iterator[None]:
+        """Inside this, Python's own import takes the module or package `top` from this directory."""
+        with _IMPORTING, self._in_sys_modules(top):
+            outer = self._wanted
+            self._wanted = top
+            sys.meta_path.insert(0, self)
             try:
                 yield
             finally:
-                sys.meta_path.remove(owner)
-                owner._wanted = outer
+                sys.meta_path.remove(self)
+                self._wanted = outer
 
     @contextmanager
     def _in_sys_modules(self, top: str) -> Iterator[None]:
@@ -186,7 +190,7 @@ class _Directory:
                 _remove_from_sys_modules(top)
                 sys.modules.update(displaced)
 
-    def _has(self, top: str) -> bool:
+    def has(self, top: str) -> bool:
         if not top.isidentifier():
             return False
         package = self.path / top

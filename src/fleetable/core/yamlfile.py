@@ -47,14 +47,14 @@ def read_yaml(path: Path) -> YamlFile:
         remedy = "Check the indentation (spaces, not tabs), and quote text that holds `: ` or starts with `{{`."
         raise InputError(f"broken YAML: {cause}. {remedy}", path, mark.line + 1 if mark else None) from None
     if document is not None and not isinstance(document, dict):
-        raise InputError("expected lines of the form `key: value`.", path, 1)
+        raise InputError("the file should hold lines of the form `key: value`.", path, 1)
     file.data = _plain(document or CommentedMap(), (), file)
     return file
 
 
 def _plain(node: Any, location: Location, file: YamlFile) -> Any:
     if len(location) > MAX_DEPTH or len(file.lines) > MAX_VALUES:
-        raise file.error(location, f"past the limits of {MAX_VALUES:,} values, nested {MAX_DEPTH} deep.")
+        raise file.error(location, f"the file is past the limits of {MAX_VALUES:,} values, nested {MAX_DEPTH} deep.")
     if isinstance(node, CommentedMap | CommentedSeq):
         return _collection(node, location, file)
     if node is None:

@@ -21,12 +21,14 @@ _ETC = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/passwd", "/etc/group", "/
 _NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf")
 
 Bind = tuple[str, str, str]
-"""A flag of bwrap's, the host's path and the path inside."""
+"""One of bwrap's flags, the path on the host, and the path inside."""
 
 
 class Bubblewrap(Backend):
-    """Started by root, bwrap would keep its capabilities. Started by nobody, it can't reach a study in a private
-    folder. So root makes a mount namespace with the folders within reach, and nobody builds each sandbox from there.
+    """Runs each command under bwrap, as an unprivileged user.
+
+    If root started bwrap, commands would keep its capabilities. But the user `nobody` can't reach a study in a private
+    folder. So root makes one mount namespace that shows the folders under /mnt, and `nobody` starts bwrap from there.
     """
 
     program = "bwrap"
@@ -34,9 +36,9 @@ class Bubblewrap(Backend):
 
     async def start(self) -> None:
         if os.geteuid() == 0:
-            await call(_hand_over, [self.root / "work", self.root / "tmp", *self.writable.values()])
+            await call(_give_to_nobody, [self.root / "work", self.root / "tmp", *self.writable.values()])
             await self.close(keep=True)
-            self._namespace = await call(_within_reach, self._binds())
+            self._namespace = await call(_mount_namespace, self._binds())
 
     async def close(self, *, keep: bool) -> None:
         if self._namespace is not None:
@@ -45,21 +47,21 @@ class Bubblewrap(Backend):
 
     def command(self, argv: Sequence[str]) -> Command:
         if os.geteuid() != 0:
-            return Command([_bwrap(), *self._confined(self._binds(), argv)], {"PATH": PATH})
+            return Command([_bwrap(), *self._bwrap_arguments(self._binds(), argv)], {"PATH": PATH})
         enter = ["nsenter", f"--mount=/proc/{os.getpid()}/fd/{self._namespace}", f"-S{NOBODY}", f"-G{NOBODY}"]
         moved = [(flag, f"/mnt/{n}", inner) for n, (flag, _, inner) in enumerate(self._binds())]
-        return Command([*enter, "/mnt/bwrap", *self._confined(moved, argv)], {"PATH": PATH})
+        return Command([*enter, "/mnt/bwrap", *self._bwrap_arguments(moved, argv)], {"PATH": PATH})
 
     def _binds(self) -> list[Bind]:
         writable = {self.workdir: self.root / "work", "/tmp": self.root / "tmp", **self.writable}
         binds = [("--bind", str(source), inner) for inner, source in writable.items()]
         return binds + [("--ro-bind", str(source), inner) for inner, source in self.mounts().items()]
 
-    def _confined(self, binds: list[Bind], argv: Sequence[str]) -> list[str]:
+    def _bwrap_arguments(self, binds: list[Bind], argv: Sequence[str]) -> list[str]:
         limits = self.settings
         line = ["--die-with-parent", "--new-session", "--unshare-all", "--unshare-user", "--disable-userns"]
         line += ["--cap-drop", "ALL", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
-        line += ["--size", str(limits.memory_mb << 20), "--tmpfs", "/dev/shm", *_system(limits.network)]
+        line += ["--size", str(limits.memory_mb << 20), "--tmpfs", "/dev/shm", *_system_mounts(limits.network)]
         for private in _under_usr(self.folder.root, Path.home()):
             line += ["--tmpfs", private, "--remount-ro", private]
         for bind in binds:
@@ -78,23 +80,23 @@ def _bwrap() -> str:
 
 
 @cache
-def _system(network: bool) -> list[str]:
+def _system_mounts(network: bool) -> list[str]:
     line = ["--share-net"] if network else []
     for path in _SYSTEM:
         line += ["--symlink", os.readlink(path), path] if os.path.islink(path) else ["--ro-bind-try", path, path]
-    for path in _ETC + _NETWORK * network:
+    for path in _ETC + _NETWORK if network else _ETC:
         line += ["--ro-bind-try", path, path]
     return line
 
 
 @cache
 def _under_usr(*folders: Path) -> list[str]:
-    """Images often keep a project in /usr/src/app, where the system's folders would show it."""
+    """Those of the folders that must be hidden. Images often keep a project in /usr/src/app, which commands could read."""
     shown = {folder.resolve() for folder in folders if folder.resolve().is_relative_to("/usr")}
     return [str(folder) for folder in shown if not any(parent in shown for parent in folder.parents)]
 
 
-def _hand_over(folders: list[Path]) -> None:
+def _give_to_nobody(folders: list[Path]) -> None:
     for folder in folders:
         os.chown(folder, NOBODY, NOBODY)
         for parent, subfolders, files in os.walk(folder):
@@ -102,8 +104,8 @@ def _hand_over(folders: list[Path]) -> None:
                 os.lchown(os.path.join(parent, name), NOBODY, NOBODY)
 
 
-def _within_reach(binds: list[Bind]) -> int:
-    """A descriptor of the namespace, which keeps it alive with no process in it."""
+def _mount_namespace(binds: list[Bind]) -> int:
+    """Make a namespace with the folders under /mnt. The descriptor that is returned keeps it alive."""
     line = [_bwrap(), "--dev-bind", "/", "/", "--tmpfs", "/mnt", "--ro-bind", _bwrap(), "/mnt/bwrap"]
     line += [part for n, (flag, source, _) in enumerate(binds) for part in (flag, source, f"/mnt/{n}")]
     line += ["/bin/sh", "-c", "echo $$; read _"]

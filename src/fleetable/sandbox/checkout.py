@@ -15,19 +15,22 @@ from fleetable.sandbox.settings import SandboxSettings
 from fleetable.sandbox.workspace import Workspace
 
 REPOSITORY = ".repository"
-"""Among a trial's workspaces."""
+"""The name of the repository's folder, beside a trial's workspaces."""
 HISTORY = "/fleetable-history"
+"""Where commands can read the repository's objects."""
 _NEWEST = "newest"
 
 
 class Work(NamedTuple):
+    """What was changed in a checkout: a commit, the commit that it is based on, and the paths that differ."""
+
     commit: str
     base: str
     paths: list[str]
 
 
 class Checkout(Workspace):
-    """Its `.git` is for the agent's own `git diff` and `git log`. The host keeps its own index, and reads nothing there."""
+    """The `.git` in it is for the agent's own `git diff` and `git log`. The host reads nothing there."""
 
     def __init__(
         self,
@@ -40,21 +43,26 @@ class Checkout(Workspace):
     ) -> None:
         mounts = settings.mounts | {HISTORY: str(repository.path / "objects")}
         super().__init__(settings.model_copy(update={"snapshots": False, "mounts": mounts}), folder, home, row, "")
-        self._repository, self._head = repository, head
-        self._index, self._base, self._pending = (home / name for name in ("index", "base", "pending"))
+        self._repository = repository
+        self._head = head
+        self._index = home / "index"
+        self._base = home / "base"
+        self._pending = home / "pending"
 
     async def commit(self, message: str, author: str) -> Work | None:
-        """What was changed here, as a commit on top of its base."""
+        """Commit what was changed here on top of its base. It returns None if nothing was."""
         if not self.exists:
             return None
         await self._catch_up()
-        base, tree = self._base.read_text(), await self._repository.tree_of(self.path, self._index)
-        if not (paths := await self._repository.changed(base, tree)):
+        base = self._base.read_text()
+        tree = await self._repository.tree_of(self.path, self._index)
+        paths = await self._repository.changed(base, tree)
+        if not paths:
             return None
         return Work(await self._repository.commit(tree, [base], message, author), base, paths)
 
     async def update(self, unlanded: Work | None) -> list[str]:
-        """Move to the newest head, with that work on top of it. Gives the files that now hold conflict markers.
+        """Move to the newest head, with that work on top of it, and return the files that now hold conflict markers.
 
         Only the intent is written here, so a crash at any point loses nothing.
         """
@@ -68,6 +76,7 @@ class Checkout(Workspace):
 
     @asynccontextmanager
     async def for_a_moment(self) -> AsyncIterator[None]:
+        """Make the checkout afresh, and remove it when the block is left."""
         await self.discard()
         try:
             await self.prepare()
@@ -103,7 +112,8 @@ class Checkout(Workspace):
         self._pending.unlink()
 
     def _show_history(self, base: str) -> None:
-        remove(own := self.path / ".git")
+        own = self.path / ".git"
+        remove(own)
         for part in ("refs", "objects/info"):
             (own / part).mkdir(parents=True)
         objects = HISTORY if self.settings.is_isolated else self._repository.path / "objects"

@@ -39,7 +39,7 @@ class Docker(Backend):
         await self._engine("rm", "--force", self.name)
 
     async def inherit(self, other: Backend) -> None:
-        if isinstance(other, Docker) and await other._exists():
+        if isinstance(other, Docker) and await other.exists():
             self._committed = self.image = f"localhost/{self.name}"
             await self._engine("commit", other.name, self.image, seconds=self.settings.setup_seconds)
 
@@ -47,7 +47,7 @@ class Docker(Backend):
         if self._holder:
             return
         image = await self._image()
-        if await self._exists():
+        if await self.exists():
             await self._engine("kill", self.name, check=False)
         else:
             await self._engine(
@@ -86,7 +86,8 @@ class Docker(Backend):
 
     async def close(self, *, keep: bool) -> None:
         if self._holder and self.program == "docker" and os.geteuid() != 0:  # what root wrote must stay removable
-            owner, folders = f"{os.geteuid()}:{os.getegid()}", (self.workdir, "/tmp", *self.writable)
+            owner = f"{os.geteuid()}:{os.getegid()}"
+            folders = (self.workdir, "/tmp", *self.writable)
             await self._engine("exec", "--user", "0", self.name, "chown", "-R", owner, *folders, check=False)
         await self._stop()
         if not keep:
@@ -102,26 +103,16 @@ class Docker(Backend):
 
     def _options(self) -> list[str]:
         limits = self.settings
-        line = [
-            "--name",
-            self.name,
-            "--label",
-            "fleetable",
-            "--interactive",
-            "--workdir",
-            self.workdir,
-            "--cap-drop",
-            "ALL",
-        ]
-        line += [f"--cap-add={name}" for name in _CAPABILITIES]
+        line = [f"--name={self.name}", "--label=fleetable", "--interactive", f"--workdir={self.workdir}"]
+        line += ["--cap-drop=ALL", *(f"--cap-add={name}" for name in _CAPABILITIES)]
         line += [
-            "--security-opt",
-            "no-new-privileges",
+            "--security-opt=no-new-privileges",
             f"--memory={limits.memory_mb}m",
             f"--pids-limit={limits.processes}",
         ]
         line += [f"--ulimit=fsize={limits.file_mb << 20}", "--ulimit=nofile=8192", "--ulimit=nproc=16384"]
-        line += [] if limits.network else ["--network", "none"]
+        if not limits.network:
+            line.append("--network=none")
         for inner, source in {self.workdir: self.root / "work", "/tmp": self.root / "tmp", **self.writable}.items():
             source.chmod(0o777)  # the image may run as any user
             line += ["--volume", f"{source}:{inner}"]
@@ -129,24 +120,29 @@ class Docker(Backend):
         return line + [f"--env={name}={value}" for name, value in {**self._no_proxy(), **self.environment()}.items()]
 
     def _no_proxy(self) -> dict[str, str]:
-        """Both engines copy the host's proxy settings in, and those often hold a password."""
+        """Empty proxy variables, because both engines copy the host's in, and those often hold a password."""
         names = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all")]
         return dict.fromkeys([*names, *map(str.upper, names)], "")
 
     async def _image(self) -> str:
-        if not self._resolved:
-            image, patience = self.image or DEFAULT_IMAGE, self.settings.setup_seconds
-            source = image if image.startswith((".", "/")) else None
-            image = f"localhost/fleetable:{self.folder.digest(source)}" if source else image
-            if (await self._engine("image", "inspect", image, check=False)).status:
-                get = ("build", "--tag", image, str(self.folder.path(source))) if source else ("pull", image)
-                await self._engine(*get, seconds=patience)
-            config = await self._engine("image", "inspect", "--format", "{{json .Config}}", image)
-            workdir = msgspec.json.decode(config.output.splitlines()[-1]).get("WorkingDir") or "/"
-            self._resolved, self.workdir = image, WORKDIR if workdir in ("/", "/tmp") else workdir
-        return self._resolved
+        """The name of the image, which is pulled or built the first time. This also learns its working folder."""
+        if self._resolved:
+            return self._resolved
+        image = self.image or DEFAULT_IMAGE
+        fetch = ["pull", image]
+        if image.startswith((".", "/")):
+            source = self.folder.path(image)
+            image = f"localhost/fleetable:{self.folder.digest(image)}"
+            fetch = ["build", "--tag", image, str(source)]
+        if (await self._engine("image", "inspect", image, check=False)).status:
+            await self._engine(*fetch, seconds=self.settings.setup_seconds)
+        config = await self._engine("image", "inspect", "--format", "{{json .Config}}", image)
+        workdir = msgspec.json.decode(config.output.splitlines()[-1]).get("WorkingDir") or "/"
+        self.workdir = WORKDIR if workdir in ("/", "/tmp") else workdir
+        self._resolved = image
+        return image
 
-    async def _exists(self) -> bool:
+    async def exists(self) -> bool:
         return not (await self._engine("container", "inspect", self.name, check=False)).status
 
     async def _engine(self, *arguments: str, check: bool = True, seconds: float = ENGINE_SECONDS) -> ProcessResult:

@@ -1,7 +1,6 @@
 """The host's view of a workspace. An agent made its contents, so no link is followed and no pipe is opened."""
 
 import difflib
-import io
 import os
 import shutil
 import stat
@@ -18,7 +17,8 @@ def walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
         parent = pending.pop()
         with os.scandir(root / parent) as entries:
             for entry in entries:
-                info, name = entry.stat(follow_symlinks=False), os.path.join(parent, entry.name)
+                info = entry.stat(follow_symlinks=False)
+                name = os.path.join(parent, entry.name)
                 if stat.S_ISDIR(info.st_mode):
                     if info.st_mode & 0o700 != 0o700:
                         os.chmod(entry.path, info.st_mode | 0o700)
@@ -28,12 +28,16 @@ def walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def remove(path: Path) -> None:
+    """Remove a file, link or folder if it is there, whatever its permissions."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
     path.chmod(0o700)
     for name, info in reversed(list(walk(path))):
-        (os.rmdir if stat.S_ISDIR(info.st_mode) else os.unlink)(path / name)
+        if stat.S_ISDIR(info.st_mode):
+            os.rmdir(path / name)
+        else:
+            os.unlink(path / name)
     path.rmdir()
 
 
@@ -42,7 +46,8 @@ def copy_into(source: Path, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     is_folder = source.is_dir()
     for name, info in walk(source) if is_folder else [(source.name, source.stat())]:
-        old, new = source / name if is_folder else source.resolve(), target / name
+        old = source / name if is_folder else source.resolve()
+        new = target / name
         if stat.S_ISDIR(info.st_mode) and new.is_dir() and not new.is_symlink():
             continue
         remove(new)
@@ -55,22 +60,26 @@ def copy_into(source: Path, target: Path) -> None:
 
 
 def describe_changes(start: Path | None, now: Path, limit: int) -> str:
-    """A unified diff of the files, of about `limit` characters at most."""
-
-    def files(root: Path | None) -> dict[str, Path]:
-        found = walk(root) if root and root.exists() else ()
-        return {
-            name: root / name for name, info in found if root and stat.S_ISREG(info.st_mode) and ".git/" not in name
-        }
-
-    def lines(path: Path | None) -> list[str]:
-        with path.open(errors="replace") if path else io.StringIO() as file:
-            return file.read(_LONGEST_COMPARED).splitlines()
-
-    before, text = files(start), ""
-    after = files(now) if now.exists() else before
+    """A unified diff between the files of two folders, of about `limit` characters at most."""
+    before = _regular_files(start)
+    after = _regular_files(now) if now.exists() else before
+    text = ""
     for name in sorted(before | after):
-        if len(text) < limit:
-            diff = difflib.unified_diff(lines(before.get(name)), lines(after.get(name)), name, name, lineterm="")
-            text += "".join(f"{line}\n" for line in diff)[:limit]
+        if len(text) >= limit:
+            break
+        diff = difflib.unified_diff(_lines(before.get(name)), _lines(after.get(name)), name, name, lineterm="")
+        text += "".join(f"{line}\n" for line in diff)[:limit]
     return text.encode(errors="replace").decode()
+
+
+def _regular_files(root: Path | None) -> dict[str, Path]:
+    if root is None or not root.exists():
+        return {}
+    return {name: root / name for name, info in walk(root) if stat.S_ISREG(info.st_mode) and ".git/" not in name}
+
+
+def _lines(path: Path | None) -> list[str]:
+    if path is None:
+        return []
+    with path.open(errors="replace") as file:
+        return file.read(_LONGEST_COMPARED).splitlines()

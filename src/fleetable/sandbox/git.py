@@ -26,7 +26,7 @@ _SETTINGS = {
     "maintenance.auto": "false",
     "safe.directory": "*",
 }
-_AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding !merge !diff\n"
+_NO_CONVERSIONS = "* -text -filter -ident -working-tree-encoding !merge !diff\n"
 
 
 class GitError(Ended):
@@ -36,7 +36,7 @@ class GitError(Ended):
 
 class Merged(NamedTuple):
     tree: str
-    """With conflict markers, if there are conflicts."""
+    """The merged tree, which holds conflict markers if there are conflicts."""
     conflicts: list[str]
 
 
@@ -71,8 +71,8 @@ class Repository:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.preparing = asyncio.Semaphore(AT_ONCE)
-        """For checkouts of it that are being made."""
-        self._places = asyncio.Semaphore(AT_ONCE)
+        """This limits how many checkouts of the repository are made at once."""
+        self._running = asyncio.Semaphore(AT_ONCE)
 
     async def run(
         self,
@@ -82,14 +82,14 @@ class Repository:
         cwd: Path | None = None,
         ok: int = 0,
     ) -> str:
-        async with self._places:
+        async with self._running:
             return await git(*arguments, stdin=stdin, env={"GIT_DIR": str(self.path)} | (env or {}), cwd=cwd, ok=ok)
 
     async def create(self) -> None:
-        """It can be called again."""
+        """Create the repository. It is safe to call this on one that exists."""
         (self.path / "info").mkdir(parents=True, exist_ok=True)
         await git("init", "--quiet", "--bare", "--template=", "--initial-branch=main", self.path)
-        (self.path / "info" / "attributes").write_text(_AS_THEY_ARE)
+        (self.path / "info" / "attributes").write_text(_NO_CONVERSIONS)
 
     async def fetch(self, source: str | Path, revision: str, env: dict[str, str] | None = None) -> str:
         """Copy a commit and its history in, and give its id. The source is only read."""
@@ -126,6 +126,7 @@ class Repository:
         return Merged(tree, [printable(path) for path in conflicts])
 
     async def changed(self, before: str, after: str, *options: str) -> list[str]:
+        """The paths that differ between two commits or trees."""
         found = await self.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", *options, before, after)
         return [printable(path) for path in found.split("\0") if path]
 
@@ -139,4 +140,5 @@ class Repository:
 
 
 def printable(text: str) -> str:
+    """Replace the bytes in git's output that are not UTF-8."""
     return os.fsencode(text).decode(errors="replace")

@@ -10,7 +10,7 @@ from fleetable.sandbox.process import Command
 
 @cache
 def _lifeline() -> int:
-    """A pipe whose other end closes when this process dies, however it dies."""
+    """The reading end of a pipe whose other end closes when this process dies, however it dies."""
     return os.pipe()[0]
 
 

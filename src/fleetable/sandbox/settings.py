@@ -50,7 +50,7 @@ class SandboxSettings(Settings):
     processes: int = Field(default=256, ge=8)
     env: dict[str, str] = {}
     mounts: dict[SandboxPath, str] = {}
-    """Host folders to show read-only. Like /usr, they count as part of the machine, and the lock skips them."""
+    """The host's folders to show read-only. Like /usr, they count as part of the machine, so the lock skips them."""
     options: dict[str, Any] = {}
     """The settings of a kind that is a plug-in."""
 

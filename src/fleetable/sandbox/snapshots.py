@@ -14,6 +14,8 @@ from fleetable.sandbox.files import remove, walk
 
 
 class Entry(NamedTuple):
+    """One file, folder or link, as a snapshot holds it."""
+
     mode: int
     mtime_ns: int
     content: bytes
@@ -24,12 +26,14 @@ class Snapshot(Struct, frozen=True):
     workspace: str
     number: int
     changes: list[tuple[bytes, Entry | None]]
-    """By path. Paths are bytes, since a file's name need not be text."""
+    """Each changed path with its entry, or None if it was removed. Paths are bytes, since a name need not be text."""
 
 
 class Snapshots:
     def __init__(self, name: str, root: Path, objects: Path, recorded: Iterable[Snapshot]) -> None:
-        self._name, self._root, self._objects = name, root, objects
+        self._name = name
+        self._root = root
+        self._objects = objects
         self.number = 0
         self._entries: dict[bytes, Entry] = {}
         self._seen: dict[bytes, tuple[int, int, int]] = {}
@@ -37,21 +41,27 @@ class Snapshots:
             self._apply(snapshot)
 
     def take(self) -> Snapshot:
+        """Store what changed since the last snapshot."""
         self._objects.mkdir(parents=True, exist_ok=True)
         gone = set(self._entries)
         changes: list[tuple[bytes, Entry | None]] = []
         for name, info in walk(self._root):
-            gone.discard(key := os.fsencode(name))
+            key = os.fsencode(name)
+            gone.discard(key)
             # A program can set a file's mtime back, but not its ctime.
-            if self._seen.get(key) != (signature := (info.st_ino, info.st_ctime_ns, info.st_size)):
-                self._seen[key] = signature
-                if (entry := self._entry(self._root / name, info)) != self._entries.get(key):
-                    changes.append((key, entry))
+            signature = (info.st_ino, info.st_ctime_ns, info.st_size)
+            if self._seen.get(key) == signature:
+                continue
+            self._seen[key] = signature
+            entry = self._entry(self._root / name, info)
+            if entry != self._entries.get(key):
+                changes.append((key, entry))
         snapshot = Snapshot(self._name, self.number + 1, changes + [(key, None) for key in sorted(gone)])
         self._apply(snapshot)
         return snapshot
 
     def restore(self) -> None:
+        """Put the files back as the last snapshot had them."""
         remove(self._root)
         self._root.mkdir(parents=True)
         ordered = [(self._root / os.fsdecode(key), entry) for key, entry in sorted(self._entries.items())]
@@ -87,13 +97,16 @@ class Snapshots:
         )
 
     def _keep(self, path: Path, info: os.stat_result) -> bytes:
+        """Store a file's contents, and return their digest."""
         if not info.st_mode & 0o400:
             path.chmod(info.st_mode | 0o400)
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
             content = hashlib.file_digest(file, "sha256").digest()[:16]
-            if not (target := self._objects / content.hex()).exists():
+            target = self._objects / content.hex()
+            if not target.exists():
                 file.seek(0)
-                with (draft := self._objects / "draft").open("wb") as copy:
+                draft = self._objects / "draft"
+                with draft.open("wb") as copy:
                     shutil.copyfileobj(file, copy)
                 draft.replace(target)
         return content

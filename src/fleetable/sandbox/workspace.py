@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 ANSWER = "/fleetable/answer.txt"
 MAX_SCRIPT = 100_000
-"""Linux takes 128 KiB in one argument."""
+"""The longest script, in bytes. Linux takes 128 KiB in one argument."""
 
 
 class Workspace:
@@ -42,8 +42,11 @@ class Workspace:
         self.settings = settings
         self.name = home.name
         self.lock = asyncio.Lock()
-        """Held from a command's start until its step is committed, so commands keep their order."""
-        self._folder, self._home, self._row, self._seed = folder, home, row, seed
+        """A caller holds this from a command's start until its step is committed, so commands keep their order."""
+        self._folder = folder
+        self._home = home
+        self._row = row
+        self._seed = seed
         self._root = home / "files"
         self._snapshots = Snapshots(self.name, self._root, home / "objects", recorded) if settings.snapshots else None
         self._backend: Backend | None = None
@@ -52,15 +55,17 @@ class Workspace:
 
     @property
     def path(self) -> Path:
+        """The working folder, on this machine."""
         return self._root / "work"
 
     @property
     def seed(self) -> Path | None:
-        """The folder that it starts from."""
+        """The folder that this workspace starts as a copy of, if there is one."""
         return self._folder.path(name) if (name := render(self._seed, self._row)) else None
 
     @property
     def exists(self) -> bool:
+        """Whether this run or an earlier one has made the workspace and set it up."""
         return (self._home / "ready").exists()
 
     @property
@@ -71,7 +76,7 @@ class Workspace:
         return self._backend
 
     def as_left(self) -> Path | None:
-        """If no command ever ran, a copy of the folder that it starts from: a scorer may write there."""
+        """The working folder as the agents left it. If no command ever ran, it is made now, since a scorer may write."""
         if not self.path.exists() and self.seed:
             copy_into(self.seed, self.path)
         return self.path if self.path.exists() else None
@@ -106,28 +111,32 @@ class Workspace:
         self._ready = True
 
     async def copy(self, name: str, files: dict[str, list[Path]]) -> "Workspace":
-        """A throwaway copy, with more files in it. They are keyed by their folder inside, "" for the working one."""
+        """Make a copy with more files in it. They are keyed by their folder inside, and "" is the working folder."""
         settings = self.settings.model_copy(update={"snapshots": False})
         copy = Workspace(settings, self._folder, self._home.with_name(name), self._row, self._seed)
-        copy.backend.writable = {inner: copy._home / f"extra-{n}" for n, inner in enumerate(files) if inner}
-        if self.exists:
-            await copy.discard()
-            await self._on_disk(copy_into, self._root, copy._root)
-            await copy.backend.inherit(self.backend)
+        await copy.prepare_from(self, files)
+        return copy
+
+    async def prepare_from(self, original: "Workspace", files: dict[str, list[Path]]) -> None:
+        """Make this workspace as a copy of another, with more files in it."""
+        self.backend.writable = {inner: self._home / f"extra-{n}" for n, inner in enumerate(files) if inner}
+        if original.exists:
+            await self.discard()
+            await self._on_disk(copy_into, original.backend.root, self._root)
+            await self.backend.inherit(original.backend)
         else:
-            await copy._create()
+            await self._create()
         for inner, sources in files.items():
             for source in sources:
-                await self._on_disk(copy_into, source, copy.backend.writable.get(inner, copy.path))
-        await copy._start()
-        copy._ready = True
-        return copy
+                await self._on_disk(copy_into, source, self.backend.writable.get(inner, self.path))
+        await self._start()
+        self._ready = True
 
     @asynccontextmanager
     async def throwaway(
         self, name: str, answer: str, files: dict[str, list[Path]] | None = None
     ) -> AsyncIterator[tuple["Workspace", str]]:
-        """A copy to run a check in, and the line of shell that tells it where the answer is."""
+        """Open a temporary copy to run a check in. It comes with a line of shell that says where the answer is."""
         copy = await self.copy(name, {"/fleetable": []} | (files or {}))
         try:
             path = copy.backend.inner_path(ANSWER)
@@ -137,7 +146,7 @@ class Workspace:
             await copy.discard()
 
     async def close(self, *, keep: bool) -> None:
-        """The files stay either way, for scoring again and for people to read."""
+        """Close the sandbox. Its files stay, for scoring again and for people to read. With `keep`, a later run goes on."""
         if self._backend:
             await self._backend.close(keep=keep)
         self._ready = False
@@ -145,6 +154,7 @@ class Workspace:
             await self._on_disk(self._snapshots.discard)
 
     async def discard(self) -> None:
+        """Close the sandbox and remove its files."""
         await self.close(keep=False)
         await self._on_disk(remove, self._home)
 

@@ -6,9 +6,8 @@ import os
 
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.gate import by_name
-from fleetable.apps.funnel.settings import Code, FunnelPlan, Script, Source, Stage
+from fleetable.apps.funnel.settings import STAGE_FUNCTIONS, Code, FunnelPlan, Script, Source, Stage
 from fleetable.apps.funnel.stages.agent_caller import model_of
-from fleetable.apps.funnel.stages.scripts import GROUP
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.templates import columns, is_template
@@ -36,7 +35,7 @@ def check_plan(plan: FunnelPlan, folder: Folder, settings: AgentSettings) -> Non
 
 
 def _check_function(part: Code, folder: Folder) -> None:
-    signature = inspect.signature(folder.function(part.code, GROUP))
+    signature = inspect.signature(STAGE_FUNCTIONS.load(part.code, folder))
     first = [] if isinstance(part, Source) else ["candidate"]
     try:
         signature.bind(*first, **part.options | (part.inputs if isinstance(part.inputs, dict) else {}))

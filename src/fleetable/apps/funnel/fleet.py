@@ -26,6 +26,7 @@ class Funnel(Fleet):
     """Its stages are written here, or else in `file`. The model, tools, sandbox and limits are always the arm's."""
 
     needs_model: ClassVar = False
+    keeps_files: ClassVar = True
 
     file: str = FILE
     uses: Annotated[list[str], BeforeValidator(listed)] = Field(default=[], alias="files")

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Seriali
 
 from fleetable.agent.settings import AgentSettings, Text
 from fleetable.agent.tools.source import ToolSource
-from fleetable.core.folder import source_of
+from fleetable.core.registry import Registry, source_of
 from fleetable.core.settings import Settings, at_key, listed
 from fleetable.core.templates import Template
 from fleetable.models.settings import ModelSettings
@@ -38,9 +38,12 @@ def _schema(kind: Any) -> dict[str, Any]:
     return {"type": _TYPES.get(kind, kind)}
 
 
+STAGE_FUNCTIONS = Registry("function", "fleetable.stages", hint="Your own is written as in stages.py:screen.")
+
+
 def _function(reference: str) -> str:
-    if ".py:" not in reference:
-        raise ValueError("should name a function, as in stages.py:screen.")
+    if reference not in STAGE_FUNCTIONS:
+        raise ValueError(STAGE_FUNCTIONS.unknown(reference))
     return reference
 
 
@@ -62,6 +65,10 @@ class Code(Settings):
 
     def files(self) -> Iterator[str]:
         yield from (*super().files(), *source_of(self.code), *self.paths)
+
+    def plugins(self) -> Iterator[tuple[Registry, str]]:
+        if self.code:
+            yield STAGE_FUNCTIONS, self.code
 
 
 class Script(Code):

@@ -13,6 +13,7 @@ from fleetable.core.loopback import listen
 
 
 async def serve_http(tools: Server[Any] | MCPServer[Any], port: int, token: str, ready: Callable[[str], None]) -> None:
+    """Serve these tools until cancelled. `ready` gets the URL once the port is open."""
     app = tools.streamable_http_app(stateless_http=True, json_response=True)
     refusal = PlainTextResponse("Send this server's token as a bearer token.", 401)
 

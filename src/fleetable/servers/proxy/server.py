@@ -23,12 +23,18 @@ from fleetable.servers.proxy.http import serve_http
 
 
 class Proxy:
+    """Answers a client's MCP requests from another server, after the policy has ruled on each."""
+
     def __init__(self, runtime: Runtime, connection: Connection, listed: list[Listed], identity: Identity) -> None:
         assert identity.policy
-        self._runtime, self._connection, self._identity, self._policy = runtime, connection, identity, identity.policy
-        subjects = [(entry, Subject(entry.spec.name, entry.read_only)) for entry in listed]
+        self._runtime = runtime
+        self._connection = connection
+        self._identity = identity
+        self._policy = identity.policy
         self._tools = {
-            s.name: (entry, s) for entry, s in subjects if self._policy.at_best(identity, s).effect == "permitted"
+            entry.spec.name: entry
+            for entry in listed
+            if self._policy.at_best(identity, _subject(entry)).effect == "permitted"
         }
 
     async def list_tools(self, _context: Any, _params: Any) -> types.ListToolsResult:
@@ -40,17 +46,18 @@ class Proxy:
                     input_schema=entry.spec.parameters,
                     annotations=types.ToolAnnotations(read_only_hint=entry.read_only),
                 )
-                for name, (entry, _) in self._tools.items()
+                for name, entry in self._tools.items()
             ]
         )
 
     async def call_tool(self, _context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        name, arguments, identity = params.name, params.arguments or {}, self._identity
+        name = params.name
+        arguments = params.arguments or {}
         ruling = await self._rule(name, arguments)
         allowed = ruling.effect == "permitted"
         record = audit.Record(
-            agent=identity.agent,
-            on_behalf_of=identity.principal,
+            agent=self._identity.agent,
+            on_behalf_of=self._identity.principal,
             authorized_by=ruling.by,
             tool=shorten(name, 100),
             decision="allow" if allowed else "deny",
@@ -63,15 +70,14 @@ class Proxy:
             await self._runtime.writer.commit()
             if not allowed:
                 raise ToolError(f"Denied: {ruling.effect}. {ruling.detail}".strip())
-            text, failed = await self._connection.call(name, arguments), False
+            return _result(await self._connection.call(name, arguments), is_error=False)
         except (ToolError, Ended, FleetableError) as error:
-            text, failed = str(error), True
-        return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=failed)
+            return _result(str(error), is_error=True)
 
     async def _rule(self, name: str, arguments: dict[str, Any]) -> Ruling:
         if name not in self._tools:
             return Ruling("not granted", self._policy.name)
-        entry, subject = self._tools[name]
+        entry = self._tools[name]
         try:
             # A server may read "500" as 500, and the policy must judge what the server will do.
             real = await with_real_paths(
@@ -79,7 +85,15 @@ class Proxy:
             )
         except ToolError as error:
             return Ruling("error", "the gate", shorten(str(error), 300))
-        return self._policy.decide(self._identity, subject, real, time.time())
+        return self._policy.decide(self._identity, _subject(entry), real, time.time())
+
+
+def _result(text: str, *, is_error: bool) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)
+
+
+def _subject(entry: Listed) -> Subject:
+    return Subject(entry.spec.name, entry.read_only)
 
 
 async def serve(
@@ -92,6 +106,7 @@ async def serve(
     *,
     accept: bool,
 ) -> None:
+    """Serve until cancelled. `ready` gets the URL. With `accept`, tools that changed since they were pinned are pinned anew."""
     async with open_runtime(folder, Budget(tokens=0)) as runtime:  # a proxy calls no model
         connection = Connection(upstream, folder)
         runtime.cleanup.push_async_callback(connection.close)

@@ -12,25 +12,28 @@ from genomes import Gene
 
 SEED = 16
 PERIODS = range(40, 131)
-"""From one repeat's start to the next: a repeat and a spacer."""
+"""The distances from one repeat's start to the next, which span a repeat and a spacer."""
 FEWEST_REPEATS = 3
+PLACE_IN_ID = re.compile(r"(\S+)_(\d+)_(\d+)_([+-])\s")
+PRODIGAL_HEADER = re.compile(r"(\S+)_\d+ # (\d+) # (\d+) # (-?1)")
 
 Candidate = dict[str, Any]
 
 
 def _keys(candidate: Candidate) -> list[Any]:
-    """Gene finders differ on where a gene starts, so coordinates are matched by its stop."""
-    id, header = candidate["id"], f"{candidate['id']} {candidate['annotation']}"
+    """The names by which a GFF file may know a protein. Gene finders differ on starts, so a place is its stop."""
+    id = candidate["id"]
+    header = f"{id} {candidate['annotation']}"
     keys: list[Any] = [id, f"cds-{id}", *re.findall(r"\[(?:protein_id|locus_tag)=([^]]+)]", header)]
-    if place := re.match(r"(\S+)_(\d+)_(\d+)_([+-])\s", header) or re.match(
-        r"(\S+)_\d+ # (\d+) # (\d+) # (-?1)", header
-    ):
+    place = PLACE_IN_ID.match(header) or PRODIGAL_HEADER.match(header)
+    if place:
         contig, start, end, strand = place.groups()
         keys.append((contig, "-", int(start)) if strand[0] == "-" else (contig, "+", int(end)))
     return keys
 
 
 def neighbourhoods(candidates: list[Candidate], data: Path, genes: int) -> list[Candidate]:
+    """Add each candidate's place, and the products of this many genes on either side."""
     found: dict[int, Candidate] = {}
     wanted = {key: n for n, candidate in enumerate(candidates) for key in _keys(candidate)}
     for path in genomes.files(data, genomes.GFF):
@@ -46,16 +49,21 @@ def neighbourhoods(candidates: list[Candidate], data: Path, genes: int) -> list[
 
 
 def _shown(other: Gene, gene: Gene) -> str:
-    return "[this gene]" if other is gene else other.product + " (other strand)" * (other.strand != gene.strand)
+    if other is gene:
+        return "[this gene]"
+    if other.strand != gene.strand:
+        return f"{other.product} (other strand)"
+    return other.product
 
 
 def repeat_arrays(candidates: list[Candidate], data: Path, within: int) -> list[Candidate]:
+    """Describe the arrays of repeats within this many base pairs of each candidate."""
     found = [{"repeats": "not searched: there is no nucleotide sequence"} for _ in candidates]
-    on: defaultdict[str, list[int]] = defaultdict(list)
+    by_contig: defaultdict[str, list[int]] = defaultdict(list)
     for n, candidate in enumerate(candidates):
-        on[candidate.get("contig", "")].append(n)
+        by_contig[candidate.get("contig", "")].append(n)
     for contig, sequence in genomes.contigs(data):
-        for n in on.get(contig, ()):
+        for n in by_contig.get(contig, ()):
             offset = max(0, candidates[n]["start"] - 1 - within)
             described = (
                 f"{len(starts)} repeats of {unit} ({len(unit)} bp) at {offset + starts[0] + 1}-{offset + starts[-1] + len(unit)}"
@@ -74,8 +82,10 @@ def arrays(sequence: str) -> Iterator[tuple[list[int], str]]:
     taken: list[range] = []
     for chain in sorted(chains, key=len, reverse=True):
         if not any(chain[0] < span.stop and span.start < chain[-1] for span in taken):
-            left, right = _conserved(sequence, chain, -1, -1), _conserved(sequence, chain, SEED, 1)
-            starts, length = [start - left for start in chain], left + SEED + right
+            left = _conserved(sequence, chain, -1, -1)
+            right = _conserved(sequence, chain, SEED, 1)
+            starts = [start - left for start in chain]
+            length = left + SEED + right
             taken.append(range(starts[0], starts[-1] + length))
             if min(b - a for a, b in pairwise(starts)) - length >= SEED:  # or it is a tandem repeat
                 copies = [sequence[start : start + length] for start in starts]
@@ -88,12 +98,13 @@ def _chains(starts: list[int]) -> Iterator[list[int]]:
         if start - chain[-1] in PERIODS:
             chain.append(start)
         else:
-            yield from [chain] * (len(chain) >= FEWEST_REPEATS)
+            if len(chain) >= FEWEST_REPEATS:
+                yield chain
             chain = [start]
 
 
 def _conserved(sequence: str, starts: list[int], first: int, step: int) -> int:
-    """For how many columns, from this one on, more than three copies in four agree."""
+    """Count the columns, from `first` on, in which more than three copies in four agree."""
     for width in range(PERIODS.stop):
         column = [sequence[at] for start in starts if 0 <= (at := start + first + step * width) < len(sequence)]
         if max(map(column.count, "ACGT")) <= 0.75 * len(starts):

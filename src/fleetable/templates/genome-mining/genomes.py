@@ -29,17 +29,16 @@ def files(data: Path, suffixes: tuple[str, ...]) -> list[Path]:
 
 
 def lines(path: Path) -> Iterator[str]:
+    open_file = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig", errors="replace"
-        ) as file:
+        with open_file(path, "rt", encoding="utf-8-sig", errors="replace") as file:
             yield from (line.strip() for line in file)
     except (OSError, EOFError) as error:
         raise InputError(f"the file can't be read ({error}).", path) from None
 
 
 def records(text: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each header with its sequence."""
+    """Yield each FASTA header with its sequence."""
     header, parts = None, []
     for line in text:
         if line.startswith(">"):
@@ -61,8 +60,9 @@ def is_nucleotide(path: Path) -> bool:
 
 
 def proteins(data: Path) -> Iterator[dict[str, str] | Exception]:
-    """An exception that is yielded sets one candidate aside."""
-    if not (paths := [path for path in files(data, FASTA) if not is_nucleotide(path)]):
+    """Yield a candidate for each protein. Yielding an exception sets that one aside."""
+    paths = [path for path in files(data, FASTA) if not is_nucleotide(path)]
+    if not paths:
         raise InputError("there are no proteins here. Add a FASTA file; README.md lists what else can go here.", data)
     for path in paths:
         for header, sequence in records(lines(path)):
@@ -81,7 +81,7 @@ def contigs(data: Path) -> Iterator[tuple[str, str]]:
 
 
 def genes(path: Path) -> Iterator[Gene]:
-    """A line that is passed over would make false neighbours, so none is."""
+    """Yield the coding sequences of a GFF3 file. A broken line is refused, since skipping it would make false neighbours."""
     for number, line in enumerate(takewhile(lambda line: not line.startswith(("##FASTA", ">")), lines(path)), 1):
         if not line or line.startswith("#"):
             continue

@@ -18,7 +18,7 @@ Candidate = dict[str, Any]
 
 
 def _digital(candidates: list[Candidate]) -> Any:
-    """Each is named by its place in the batch."""
+    """The sequences in HMMER's form, each named by its place in the batch."""
     texts = (
         pyhmmer.easel.TextSequence(name=str(n).encode(), sequence=one["sequence"]) for n, one in enumerate(candidates)
     )
@@ -43,18 +43,21 @@ def _text(value: str | bytes | None) -> str:
 
 
 def search(candidates: list[Candidate], data: Path, bits: float) -> list[Candidate]:
-    """By bit score, which unlike an E-value doesn't depend on the size of the batch."""
+    """Keep the candidates that a profile matches. The bar is a bit score, which unlike an E-value ignores the batch's size."""
     results: list[Candidate] = [{"keep": False, "reason": "no profile matches it"} for _ in candidates]
-    profiles, best = _profiles(data), {}
+    profiles = _profiles(data)
+    best = {}
     for profile, hits in zip(profiles, pyhmmer.hmmsearch(profiles, _digital(candidates), T=0, domT=0), strict=True):
         cutoff = profile.cutoffs.gathering1 if profile.cutoffs.gathering_available() else bits
         name = f"{_text(profile.name)} ({_text(profile.description)})".removesuffix(" ()")
         for hit in hits:
-            n, standing = int(hit.name), (hit.score >= cutoff, hit.score)
+            n = int(hit.name)
+            passes = hit.score >= cutoff
+            standing = (passes, hit.score)
             if standing > best.get(n, (False, 0)):
                 best[n] = standing
                 results[n] = {
-                    "keep": standing[0],
+                    "keep": passes,
                     "reason": f"{hit.score:.1f} bits against a cutoff of {cutoff:.1f}",
                     "profile": name,
                     "bits": round(hit.score, 1),
@@ -65,7 +68,8 @@ def search(candidates: list[Candidate], data: Path, bits: float) -> list[Candida
 
 def families(candidates: list[Candidate], likeness: float) -> list[str]:
     """Longest first, each protein that has no family yet founds one, with all that reach this share of its own score."""
-    block, names = _digital(candidates), {}
+    block = _digital(candidates)
+    names = {}
     pipeline = pyhmmer.plan7.Pipeline(AMINO)
     for n in sorted(range(len(candidates)), key=lambda n: -len(candidates[n]["sequence"])):
         if n not in names:

@@ -4,7 +4,7 @@ from fleetable import Score, Trial
 
 
 def asserts(output: str, answer: str) -> bool:
-    """The answer is named in a clause that doesn't deny it."""
+    """Whether the answer is named in a clause that doesn't deny it."""
     clauses = re.split(r"[.,;:!?]|\bbut\b", output.lower())
     return any(answer.lower() in clause and not re.search(r"\bnot\b|n't|incorrect|wrong", clause) for clause in clauses)
 

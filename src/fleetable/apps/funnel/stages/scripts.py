@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fleetable.apps.funnel.candidate import CRASH, Answer, Failed
-from fleetable.apps.funnel.settings import VERIFY, Code, Script
+from fleetable.apps.funnel.settings import STAGE_FUNCTIONS, VERIFY, Code, Script
 from fleetable.apps.funnel.stages.recorder import CallRecorder
 from fleetable.apps.funnel.stages.results import interpret, read_output
 from fleetable.core.errors import FleetableError, describe
@@ -22,7 +22,6 @@ from fleetable.core.remote import ELSEWHERE, call_anywhere
 from fleetable.core.templates import render
 from fleetable.fleets.team import Team
 
-GROUP = "fleetable.stages"
 CODE_CHUNK = 500
 """Candidates in one recorded step of a function that takes them one by one, unless there is a sign that it is slow."""
 
@@ -55,7 +54,7 @@ class _Function(NamedTuple):
 
     def __call__(self, folder: Folder, given: list[bytes]) -> list[Answer]:
         """Each call gets a copy of its own, which it may change."""
-        function = partial(folder.function(self.script.code, GROUP), **keywords(self.script, folder, self.item))
+        function = partial(STAGE_FUNCTIONS.load(self.script.code, folder), **keywords(self.script, folder, self.item))
         rows = [Row(msgspec.json.decode(one)) for one in given]
         if not self.script.batch:
             return [self._one(function, row) for row in rows]

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from fleetable.apps.funnel.settings import Source
+from fleetable.apps.funnel.settings import STAGE_FUNCTIONS, Source
 from fleetable.apps.funnel.stages.recorder import CallRecorder
-from fleetable.apps.funnel.stages.scripts import GROUP, as_json, keywords
+from fleetable.apps.funnel.stages.scripts import as_json, keywords
 from fleetable.core import tables
 from fleetable.core.errors import FleetableError, InputError, describe, shorten
 from fleetable.core.items import Row, fold
@@ -42,7 +42,7 @@ def _checked(value: Any) -> Row | str:
 
 
 def generate_candidates(source: Source, desk: CallRecorder) -> Found:
-    function = desk.folder.function(source.code, GROUP)
+    function = STAGE_FUNCTIONS.load(source.code, desk.folder)
     try:
         for number, value in enumerate(function(**keywords(source, desk.folder, desk.item)), 1):
             try:
