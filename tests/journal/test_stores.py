@@ -14,7 +14,7 @@ from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.schema import AnyText
 from fleetable.journal.store import Store
 from fleetable.journal.writer import Writer
-from fleetable.study.analysis import kept
+from fleetable.study.analysis import cache
 from tests.support.server import call, error, in_order
 from tests.support.studies import add, cli, replays, sums
 
@@ -87,7 +87,7 @@ def test_any_text_survives_postgres(text):
 def test_the_kept_results_of_a_large_study_are_the_journals_until_it_changes(study, server, monkeypatch):
     bench = study(lambda seen: error(400) if seen.task == "0+1" else add(seen), items=sums(12), fleet="parallel").run()
     read = bench.compare()
-    monkeypatch.setattr(kept, "LARGE", 1)
+    monkeypatch.setattr(cache, "LARGE", 1)
     assert [bench.compare(), bench.compare()] == [read, read]
     assert len(list(bench.path.glob(".fleetable/results/*"))) == 1
     server.script = add

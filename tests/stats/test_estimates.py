@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar as reference_mcnemar
 
-from fleetable.stats.means import spread, wilson
+from fleetable.stats.means import estimate_mean, wilson
 from fleetable.stats.paired import paired
 from fleetable.stats.power import items_needed
 from fleetable.stats.verdicts import decide, holm
@@ -53,7 +53,7 @@ def test_cr2_matches_its_matrix_definition(monkeypatch):
         columns.append(residual_maker[:, rows] @ (axes / np.sqrt(scales)) @ axes.T @ np.ones(rows.sum()) / n)
     g = np.array(columns).T
     eigenvalues = np.linalg.eigvalsh(g.T @ (0.7 * np.eye(n) + 0.3 * np.equal.outer(clusters, clusters)) @ g)
-    found = spread(values, clusters)
+    found = estimate_mean(values, clusters)
     assert found.se == pytest.approx(np.linalg.norm(g.T @ values))
     assert found.df == pytest.approx(eigenvalues.sum() ** 2 / (eigenvalues**2).sum())
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fleetable import InputError, Study
-from fleetable.report import plots
+from fleetable.report import drawing, plots
 from fleetable.report.tables import tables
 from fleetable.study.spec.sweep import sweep
 from tests.support.studies import add, cli, sums
@@ -16,7 +16,7 @@ def test_a_sweep_writes_arms_whose_curve_is_drawn(study):
     found = bench.run().compare()
     assert found["sweeps"] == {"fleet.n": {"": [(1, "fleet.n=1"), (4, "control"), (16, "fleet.n=16")]}}
     assert [found["arms"][name]["calls"] for name in written] == [4, 16, 64]
-    assert plots.render(plots.sweep, found)["png"]
+    assert drawing.render(lambda: plots.sweep(found))["png"]
     assert not [warning for warning in found["warnings"] if "unequally" not in warning]
 
 

@@ -6,7 +6,7 @@ from scipy.stats import binom
 from fleetable.stats import correction
 from fleetable.stats.means import mean_interval
 from fleetable.stats.paired import paired
-from fleetable.study.analysis.sequence import Sequence
+from fleetable.study.analysis.sequence import SequentialTest
 
 UNEQUAL = np.repeat(np.arange(10), [2, 2, 3, 3, 5, 5, 10, 10, 20, 40])
 
@@ -75,9 +75,9 @@ def called_different(runs, clusters, sequential):
     for _ in range(runs):
         a, b = (clustered_scores(rng, np.arange(n) if clusters is None else clusters) for _ in "ab")
         if sequential:
-            sequence = Sequence(n, clusters, (0, 1), 1)
+            sequence = SequentialTest(np.arange(n) if clusters is None else clusters, (0, 1), 1)
             sequence.advance(a[:, None], b[:, None], ended, ended)
-            wrong += sequence.verdict(True, None)[0] != "inconclusive"
+            wrong += sequence.verdict(True, None) != "inconclusive"
         else:
             wrong += paired(a, b, clusters, (0, 1)).p < 0.05
     return wrong / runs
@@ -88,8 +88,8 @@ def share_of_calls(runs, items=1000, in_flight=64):
     rng, calls = np.random.default_rng(0), 0
     for _ in range(runs):
         a, b = ((rng.random((items, 1)) < rate).astype(float) for rate in (0.7, 0.5))
-        sequence, ended, done = Sequence(items, None, (0, 1), 1), np.zeros((items, 1), bool), 0
-        while done < items and sequence.verdict(True, None)[0] == "inconclusive":
+        sequence, ended, done = SequentialTest(np.arange(items), (0, 1), 1), np.zeros((items, 1), bool), 0
+        while done < items and sequence.verdict(True, None) == "inconclusive":
             ended[done], done = True, done + 1
             sequence.advance(a, b, ended, ended)
         calls += min(2 * items, 2 * done + in_flight)

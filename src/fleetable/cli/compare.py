@@ -24,7 +24,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Give each arm's paired difference from the control, and the verdict."""
-    from fleetable.study.analysis.compare import Analysis
+    from fleetable.report.comparison import compare
     from fleetable.study.spec.design import Design
 
-    say_comparison(Analysis(Design(study, holdout=holdout), by).comparison, as_json)
+    say_comparison(compare(Design(study, holdout=holdout), by), as_json)

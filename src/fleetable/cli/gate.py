@@ -11,6 +11,7 @@ from fleetable.cli.shared.options import (
     Margin,
     StudyPath,
 )
+from fleetable.cli.shared.threats import Allow
 
 app = typer.Typer()
 
@@ -20,19 +21,27 @@ def gate(
     study: StudyPath,
     arm: Annotated[str, typer.Argument(metavar="ARM")],
     margin: Margin = None,
+    allow: Allow = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Exit 0 only if the interval rules out a loss beyond the margin. Missing trials count against the arm."""
+    """Exit 0 only if the interval rules out a loss beyond the margin, and no threat could overturn that.
+
+    Missing trials count against the arm.
+    """
     from fleetable.core.files import write_whole
-    from fleetable.study.analysis import gate
-    from fleetable.study.analysis.compare import Analysis
+    from fleetable.report import gate
+    from fleetable.study.analysis.evidence import Evidence
     from fleetable.study.spec.design import Design
 
-    result = gate.gate(Analysis(Design(study, [arm])), arm, margin)
-    output.say_json(result) if as_json else output.say(result["summary"], "green" if result["passed"] else "red")
-    for path, form in ((junit, gate.junit), (markdown, gate.markdown)):
-        if path:
-            write_whole(path, form(result))
-    raise typer.Exit(0 if result["passed"] else 1)
+    result = gate.gate(Evidence(Design(study, [arm])), arm, margin, allow or ())
+    if as_json:
+        output.say_json(result)
+    else:
+        output.say(result.summary, "green" if result.passed else "red")
+    if junit:
+        write_whole(junit, gate.junit(result))
+    if markdown:
+        write_whole(markdown, gate.markdown(result))
+    raise typer.Exit(0 if result.passed else 1)

@@ -16,9 +16,11 @@ app = typer.Typer()
 @app.command()
 def report(study: StudyPath, as_json: Json = False) -> None:
     """Write the plots and a self-contained page."""
-    from fleetable.report.page import write_report
-    from fleetable.study.analysis.compare import Analysis
+    from fleetable.report.comparison import comparison_of
+    from fleetable.report.study import write_report
+    from fleetable.study.analysis.evidence import Evidence
     from fleetable.study.spec.design import Design
 
-    page = write_report(Analysis(Design(study)))
+    evidence = Evidence(Design(study))
+    page = write_report(evidence, comparison_of(evidence))
     output.say_json({"page": str(page)}) if as_json else output.say(str(page))

@@ -39,7 +39,7 @@ def run(
 
 
 def _say_estimate(found: dict[str, Any], cap: float | None) -> None:
-    from fleetable.study.analysis.words import money, number
+    from fleetable.report.numbers import money, number
 
     rows = [
         [

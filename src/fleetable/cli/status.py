@@ -16,7 +16,7 @@ app = typer.Typer()
 @app.command()
 def status(study: StudyPath, as_json: Json = False) -> None:
     """Show progress and spending."""
-    from fleetable.study.analysis.words import money
+    from fleetable.report.numbers import money
     from fleetable.study.run import status
     from fleetable.study.spec.design import Design
 

@@ -80,7 +80,7 @@ def swarm(
     """Build software with workers who share one branch. Exit 1 if the check fails at the end."""
     from fleetable.apps.swarm.swarm import SwarmOptions, swarm
     from fleetable.cli.shared.tree import showing_tree
-    from fleetable.study.analysis.words import number
+    from fleetable.report.numbers import number
     from fleetable.study.run.oneoff import JobLimits
 
     options = SwarmOptions(

@@ -1,1 +1,1 @@
-"""Plots and one self-contained page."""
+"""Results as people read them: the wording of numbers and verdicts, tables, plots and self-contained pages."""

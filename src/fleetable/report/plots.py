@@ -1,183 +1,173 @@
-"""Figures sized for a paper's column width, in colours that survive colour blindness and greyscale."""
+"""The plots of a comparison. Each function gives a figure for `drawing.render`, or None if it has nothing to show."""
 
-import io
+import math
 import textwrap
-from collections.abc import Callable, Mapping
-from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from fleetable.study.analysis import words
+from fleetable.report.comparison import marked_verdict
+from fleetable.report.drawing import GREY, STYLES, percent_label, set_title
+from fleetable.report.numbers import number
+from fleetable.study.analysis.records import Comparison, Contrast, Estimate
 
 MARKERS = "osD^v<>P"
-GREY = "#555555"
-STYLES = {
-    "better": ("#0072B2", "o"),
-    "worse": ("#D55E00", "s"),
-    "equivalent": ("#009E73", "D"),
-    "inconclusive": (GREY, "o"),
-}
-
-_RC: Any = {
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "text.parse_math": False,
-    "svg.hashsalt": "fleetable",
-}
-
-Comparison = Mapping[str, Any]
-
-
-def render(draw: Callable[[Comparison], Figure | None], comparison: Comparison) -> dict[str, bytes]:
-    """The figure as PNG and SVG, or nothing if there is nothing to draw."""
-    files = {}
-    with matplotlib.rc_context(_RC):
-        if figure := draw(comparison):
-            for kind, metadata in (("png", None), ("svg", {"Date": None})):
-                figure.savefig(buffer := io.BytesIO(), format=kind, dpi=300, metadata=metadata)
-                files[kind] = buffer.getvalue()
-    return files
+MAX_CURVES = 4
 
 
 def effect(comparison: Comparison) -> Figure:
-    """Each arm's mean, beside its paired difference."""
-    arms, rate = comparison["arms"], comparison["is_rate"]
+    """Draw each arm's mean, beside its paired difference."""
+    arms, rate = comparison.arms, comparison.is_rate
+    has_differences = len(arms) > 1
     figure = Figure(figsize=(7, min(40, 1.35 + 0.36 * len(arms))), layout="constrained")
-    panels = figure.subplots(1, 1 + (len(arms) > 1), sharey=True, squeeze=False)[0]
-    figure.suptitle(textwrap.fill(textwrap.shorten(comparison["question"], 180), 90), fontsize=10, fontweight="bold")
+    panels = figure.subplots(1, 2 if has_differences else 1, sharey=True, squeeze=False)[0]
+    set_title(figure, comparison.question)
     for row, arm in enumerate(arms.values()):
-        _point(panels[0], row, arm["mean"], arm, GREY, "o", filled=True)
-        if versus := arm["vs_control"]:
-            colour, marker = STYLES[versus["verdict"]]
-            _point(panels[1], row, versus["diff"], versus, colour, marker, filled=versus["verdict"] != "inconclusive")
-            label = versus["verdict"] + (
-                "" if versus["baseline"] == comparison["control"] else f"\nvs {versus['baseline']}"
-            )
-            panels[1].annotate(
-                label, (1.02, row), xycoords=("axes fraction", "data"), va="center", color=colour, fontsize=8
-            )
+        _draw_point(panels[0], row, arm.mean, arm, GREY, "o", filled=True)
     panels[0].set_yticks(range(len(arms)), [textwrap.fill(name, 24) for name in arms])
     panels[0].set_ylim(len(arms) - 0.5, -0.5)
-    _axis(panels[0], f"{comparison['metric']}{' (%)' * rate}, {comparison['better']} is better", rate)
-    if len(arms) > 1:
-        panels[1].axvline(0, color="black", linewidth=0.7)
-        if margin := comparison["margin"]:
-            panels[1].axvspan(-margin, margin, color=GREY, alpha=0.12, linewidth=0)
-        panels[1].spines["left"].set_visible(False)
-        panels[1].tick_params(left=False)
-        _axis(panels[1], f"paired difference{' (points)' * rate}", rate)
-    band = " The band is the margin." * bool(comparison["margin"] and len(arms) > 1)
-    figure.supxlabel(f"Lines are 95% intervals. {comparison['items']:,} items.{band}", fontsize=7.5, color=GREY)
+    _label_axis(panels[0], f"{percent_label(comparison.metric, rate)}, {comparison.better} is better", rate)
+    note = f"Lines are 95% intervals. {comparison.item_count:,} items."
+    if has_differences:
+        _draw_differences(panels[1], comparison)
+        if comparison.margin:
+            note += " The band is the margin."
+    figure.supxlabel(note, fontsize=7.5, color=GREY)
     return figure
 
 
+def _draw_differences(axes: Axes, comparison: Comparison) -> None:
+    for row, arm in enumerate(comparison.arms.values()):
+        if not (contrast := arm.vs_control):
+            continue
+        colour, marker = STYLES[contrast.verdict]
+        _draw_point(axes, row, contrast.diff, contrast, colour, marker, filled=contrast.verdict != "inconclusive")
+        label = marked_verdict(contrast)
+        if contrast.baseline != comparison.control:
+            label += f"\nvs {contrast.baseline}"
+        axes.annotate(label, (1.02, row), xycoords=("axes fraction", "data"), va="center", color=colour, fontsize=8)
+    axes.axvline(0, color="black", linewidth=0.7)
+    if comparison.margin:
+        axes.axvspan(-comparison.margin, comparison.margin, color=GREY, alpha=0.12, linewidth=0)
+    axes.spines["left"].set_visible(False)
+    axes.tick_params(left=False)
+    _label_axis(axes, "paired difference (points)" if comparison.is_rate else "paired difference", comparison.is_rate)
+
+
 def cost(comparison: Comparison) -> Figure | None:
-    """Score against money, or against tokens where the model is free or its price unknown."""
-    arms = {name: arm for name, arm in comparison["arms"].items() if arm["mean"] is not None}
-    unit = next(
-        (u for u in ("usd", "tokens") if arms and all(arm["per_trial"][u]["mean"] for arm in arms.values())), None
-    )
-    if unit is None or len(arms) < 2:
+    """Draw the score against money, or against tokens where the model is free or its price is unknown."""
+    arms = {name: arm for name, arm in comparison.arms.items() if arm.mean is not None}
+    units = [unit for unit in ("usd", "tokens") if all(arm.per_trial[unit].mean for arm in arms.values())]
+    if len(arms) < 2 or not units:
         return None
+    costs = {name: arm.per_trial[units[0]].mean or 0 for name, arm in arms.items()}
     figure = Figure(figsize=(4.6, 3.2), layout="constrained")
-    axes, rate = figure.subplots(), comparison["is_rate"]
+    axes = figure.subplots()
     for index, (name, arm) in enumerate(arms.items()):
-        x, colour = arm["per_trial"][unit]["mean"], f"C{index - 1}" if index else "black"
-        if arm["low"] is not None:
-            axes.plot([x, x], [arm["low"], arm["high"]], color=colour, linewidth=1, alpha=0.6)
-        axes.plot(
-            x, arm["mean"], MARKERS[index % 8], color=colour, label=textwrap.shorten(f" {name}", 30, placeholder="…")
-        )
-    axes.set_xlim(0, 1.12 * max(arm["per_trial"][unit]["mean"] for arm in arms.values()))
-    axes.set_xlabel("USD per trial" if unit == "usd" else "tokens per trial")
-    axes.set_ylabel(f"{comparison['metric']}{' (%)' * rate}, 95% interval")
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: words.number(value)))
-    if rate:
+        x, colour = costs[name], _colour(index)
+        if arm.low is not None and arm.high is not None:
+            axes.plot([x, x], [arm.low, arm.high], color=colour, linewidth=1, alpha=0.6)
+        label = textwrap.shorten(name, 30, placeholder="…")
+        axes.plot(x, arm.mean or 0, _marker(index), color=colour, label=label)
+    axes.set_xlim(0, 1.12 * max(costs.values()))
+    axes.set_xlabel("USD per trial" if units[0] == "usd" else "tokens per trial")
+    axes.set_ylabel(_metric_label(comparison))
+    _use_few_ticks(axes)
+    if comparison.is_rate:
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * 100:g}"))
     figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     return figure
 
 
 def sweep(comparison: Comparison) -> Figure | None:
-    """The score, and what it took, against each key that was swept."""
-    if not (sweeps := comparison["sweeps"]):
+    """Draw the score, and what it took, against each key that was swept."""
+    sweeps = comparison.sweeps
+    if not sweeps:
         return None
     figure = Figure(figsize=(7.5, 0.4 + 2.4 * len(sweeps)), layout="constrained")
-    rate = comparison["is_rate"]
-    for panels, (key, lines) in zip(figure.subplots(len(sweeps), 3, squeeze=False), sweeps.items(), strict=True):
-        levels = sorted({level for line in lines.values() for level, _ in line})
+    for panels, key in zip(figure.subplots(len(sweeps), 3, squeeze=False), sweeps, strict=True):
         for axes, unit in zip(panels, (None, "tokens", "seconds"), strict=True):
-            for index, (label, line) in enumerate(lines.items()):
-                arms = [comparison["arms"][name] for _, name in line]
-                entries = [arm["per_trial"][unit] if unit else arm for arm in arms]
-                x, scale = [level for level, _ in line], 100 if rate and not unit else 1
-                mean, low, high = (np.array([e[k] for e in entries], float) * scale for k in ("mean", "low", "high"))
-                axes.plot(
-                    x,
-                    mean,
-                    f"{MARKERS[index % 8]}-",
-                    color=f"C{index}",
-                    markersize=4,
-                    label=None if unit else f" {label}",
-                )
-                axes.fill_between(x, low, high, color=f"C{index}", alpha=0.15, linewidth=0)
-            if levels[0] > 0 and levels[-1] >= 8 * levels[0]:
-                axes.set_xscale("log")
-                axes.minorticks_off()
-            axes.set_xticks(levels, [f"{level:g}" for level in levels])
-            axes.set(
-                xlabel=key,
-                ylabel=f"{unit} per trial" if unit else f"{comparison['metric']}{' (%)' * rate}, 95% interval",
-            )
-            axes.set_ylim(bottom=0 if unit else None)
-        if len(lines) > 1:
+            _draw_sweep(axes, comparison, key, unit)
+        if len(sweeps[key]) > 1:
             panels[0].legend(frameon=False, fontsize=7)
     return figure
 
 
+def _draw_sweep(axes: Axes, comparison: Comparison, key: str, unit: str | None) -> None:
+    """Draw the cost of a trial in this unit, or with no unit the metric."""
+    lines = comparison.sweeps[key]
+    factor = 100 if comparison.is_rate and not unit else 1
+    for index, (label, line) in enumerate(lines.items()):
+        arms = [comparison.arms[name] for _, name in line]
+        estimates = [arm.per_trial[unit] if unit else arm for arm in arms]
+        x = [level for level, _ in line]
+        mean, low, high = np.array([(one.mean, one.low, one.high) for one in estimates], float).T * factor
+        axes.plot(x, mean, f"{_marker(index)}-", color=f"C{index}", markersize=4, label=f" {label}")
+        axes.fill_between(x, low, high, color=f"C{index}", alpha=0.15, linewidth=0)
+    levels = sorted({level for line in lines.values() for level, _ in line})
+    if levels[0] > 0 and levels[-1] >= 8 * levels[0]:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    axes.set_xticks(levels, [f"{level:g}" for level in levels])
+    axes.set(xlabel=key, ylabel=f"{unit} per trial" if unit else _metric_label(comparison))
+    axes.set_ylim(bottom=0 if unit else None)
+
+
 def curves(comparison: Comparison) -> Figure | None:
-    """What grew during trials, as the mean over each arm's."""
-    fleets = {name: arm["fleet"]["curves"] for name, arm in comparison["arms"].items()}
-    if not (names := list(dict.fromkeys(name for own in fleets.values() for name in own))[:4]):
+    """Draw what grew during trials, as the mean over each arm's trials."""
+    by_arm = {name: arm.fleet.curves for name, arm in comparison.arms.items()}
+    names = list(dict.fromkeys(name for own in by_arm.values() for name in own))[:MAX_CURVES]
+    if not names:
         return None
-    figure = Figure(figsize=(1.6 + 3.2 * min(2, len(names)), 2.9 * -(-len(names) // 2)), layout="constrained")
+    rows, columns = math.ceil(len(names) / 2), min(2, len(names))
+    figure = Figure(figsize=(1.6 + 3.2 * columns, 2.9 * rows), layout="constrained")
     handles = {}
-    for number, curve in enumerate(names, 1):
-        axes = figure.add_subplot(-(-len(names) // 2), min(2, len(names)), number)
-        for index, (arm, own) in enumerate(fleets.items()):
-            if own.get(curve):
-                style = {
-                    "color": f"C{index - 1}" if index else "black",
-                    "marker": MARKERS[index % 8],
-                    "markevery": [-1],
-                }
-                (handles[f" {arm}"],) = axes.step(*np.array(own[curve]).T, where="post", linewidth=1.3, **style)
-        axes.set(ylabel=curve.partition("/")[0].replace("_", " "), xlabel=curve.partition("/")[2])
-        axes.xaxis.set_major_locator(MaxNLocator(5))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: words.number(value)))
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        for index, (arm, own) in enumerate(by_arm.items()):
+            if own.get(name):
+                x, y = np.array(own[name]).T
+                style = {"color": _colour(index), "marker": _marker(index), "markevery": [-1]}
+                handles[f" {arm}"] = axes.step(x, y, where="post", linewidth=1.3, **style)[0]
+        quantity, _, unit = name.partition("/")
+        axes.set(ylabel=quantity.replace("_", " "), xlabel=unit)
+        _use_few_ticks(axes)
     figure.legend(handles.values(), handles, loc="outside right upper", frameon=False, fontsize=8)
     return figure
 
 
-def _point(
-    axes: Axes, row: int, value: float | None, entry: Mapping[str, Any], colour: str, marker: str, *, filled: bool
+def _colour(index: int) -> str:
+    """The control comes first, and is black."""
+    return f"C{index - 1}" if index else "black"
+
+
+def _marker(index: int) -> str:
+    return MARKERS[index % len(MARKERS)]
+
+
+def _metric_label(comparison: Comparison) -> str:
+    return f"{percent_label(comparison.metric, comparison.is_rate)}, 95% interval"
+
+
+def _use_few_ticks(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+
+
+def _draw_point(
+    axes: Axes, row: int, value: float | None, interval: Estimate | Contrast, colour: str, marker: str, *, filled: bool
 ) -> None:
     if value is None:
         axes.annotate("no score", (0.5, row), xycoords=("axes fraction", "data"), ha="center", va="center", color=GREY)
         return
-    if entry["low"] is not None:
-        axes.plot([entry["low"], entry["high"]], [row, row], color=colour, linewidth=1.6, solid_capstyle="butt")
+    if interval.low is not None and interval.high is not None:
+        axes.plot([interval.low, interval.high], [row, row], color=colour, linewidth=1.6, solid_capstyle="butt")
     axes.plot(value, row, marker, color=colour, markerfacecolor=colour if filled else "white", markersize=5.5)
 
 
-def _axis(axes: Axes, label: str, rate: bool) -> None:
+def _label_axis(axes: Axes, label: str, rate: bool) -> None:
     axes.set_xlabel(label)
     axes.grid(axis="x", linewidth=0.4, alpha=0.5)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
@@ -187,9 +177,10 @@ def _axis(axes: Axes, label: str, rate: bool) -> None:
         )
 
 
-PLOTS: dict[str, Callable[[Comparison], Figure | None]] = {
-    "effect": effect,
-    "cost": cost,
-    "sweep": sweep,
-    "curves": curves,
-}
+PLOTS = {"effect": effect, "cost": cost, "sweep": sweep, "curves": curves}
+
+
+def render(draw, data):  # noqa: ANN001, ANN201  # the former home of `drawing.render`, until its last caller has moved
+    from fleetable.report import drawing
+
+    return drawing.render(lambda: draw(data))

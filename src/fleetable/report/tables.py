@@ -1,12 +1,15 @@
-"""A comparison as tables of text. The terminal and the page show the same ones."""
+"""A comparison as tables of text. The terminal, the page and the viewer show the same ones."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fleetable.core.errors import shorten
-from fleetable.study.analysis import words
+from fleetable.report.comparison import marked_verdict
+from fleetable.report.numbers import NONE, estimate, money, number, p_value
+from fleetable.study.analysis.records import ArmComparison, Breakdown, Comparison, Contrast, Estimate
 
-Comparison = Mapping[str, Any]
+_Arms = Mapping[str, ArmComparison]
+_ESTIMATE_COLUMNS = ["arm", "scored", "mean [95%]", "difference [95%]", "verdict"]
 
 
 class Table(NamedTuple):
@@ -16,175 +19,151 @@ class Table(NamedTuple):
 
 
 def tables(comparison: Comparison) -> Iterator[Table]:
+    """Give the main table, and each of the others that has something to show."""
     yield _main(comparison)
-    ran = {name: arm for name, arm in comparison["arms"].items() if arm["trials"] or name == comparison["control"]}
-    comparison = {**comparison, "arms": ran}
-    for label in list(comparison["arms"][comparison["control"]]["scores"])[1:]:
-        yield _other_score(comparison, label)
-    yield from _judges(comparison)
-    if repeats := comparison["arms"][comparison["control"]]["repeats"]:
-        yield _breakdown(
-            "repeated tries",
-            {k: {name: arm["repeats"][k] for name, arm in comparison["arms"].items()} for k in repeats},
-            True,
-        )
-    if "by" in comparison:
-        yield from _by(comparison["by"], comparison["is_rate"])
-    yield _costs(comparison)
-    yield from _fleets({name: arm["fleet"] for name, arm in ran.items() if arm["trials"]})
-    if any(set(arm["outcomes"]) - {"completed"} for arm in comparison["arms"].values()):
-        yield _outcomes(comparison)
-    if rows := [
-        [name, *(str(arm["denied"].get(key, 0)) for key in ("policy", "auto"))]
-        for name, arm in comparison["arms"].items()
-        if arm["denied"]
-    ]:
-        yield Table("tool calls denied", ["arm", "by policy", "by auto mode"], rows)
-    if any(arm["fidelity"] for arm in comparison["arms"].values()):
-        yield _fidelity(comparison)
+    yield from (table for table in _details(comparison) if table.rows)
 
 
 def _main(comparison: Comparison) -> Table:
-    rate, rows = comparison["is_rate"], []
-    for name, arm in comparison["arms"].items():
-        versus = arm["vs_control"] or {}
-        count = f"{arm['scored']:,}/{arm['trials'] + arm['pending']:,}"
-        p = words.p_value(versus["p_adjusted"]) if versus else ""
+    rows = []
+    for name, arm in comparison.arms.items():
+        difference, verdict = _contrast_cells(arm.vs_control, comparison.is_rate)
+        p = p_value(arm.vs_control.p_adjusted) if arm.vs_control else ""
+        scored = f"{arm.scored:,}/{arm.trials + arm.pending:,}"
         rows.append(
-            [
-                name,
-                count,
-                words.estimate(arm, rate),
-                words.estimate(versus, rate) if versus else "",
-                p,
-                versus.get("verdict", "") if arm["trials"] else "not run",
-            ]
+            [name, scored, estimate(arm, comparison.is_rate), difference, p, verdict if arm.trials else "not run"]
         )
-    return Table(
-        f"{comparison['metric']} ({comparison['better']} is better)",
-        ["arm", "scored", "mean [95%]", "difference [95%]", "p (Holm)", "verdict"],
-        rows,
-    )
+    header = ["arm", "scored", "mean [95%]", "difference [95%]", "p (Holm)", "verdict"]
+    return Table(f"{comparison.metric} ({comparison.better} is better)", header, rows)
 
 
-def _other_score(comparison: Comparison, label: str) -> Table:
-    rows = []
-    for name, arm in comparison["arms"].items():
-        entry, versus = arm["scores"][label], arm["scores"][label]["vs_control"]
-        rate = entry["is_rate"]
-        difference = [words.estimate(versus, rate), versus["verdict"]] if versus else ["", ""]
-        rows.append([name, f"{entry['scored']:,}", words.estimate(entry, rate), *difference])
-    return Table(label, ["arm", "scored", "mean [95%]", "difference [95%]", "verdict"], rows)
-
-
-def _costs(comparison: Comparison) -> Table:
-    arms, rows = comparison["arms"], []
-    judged = any(arm["judging"]["tokens"] for arm in arms.values())
-    for name, arm in arms.items():
-        row = [name, words.money(arm["usd"]) if arm["trials"] else words.NONE]
-        for unit in ("tokens", "seconds"):
-            entry = arm["per_trial"][unit]
-            row.append(
-                words.number(entry["mean"])
-                + (f"  {words.estimate(entry['vs_control'])}" if entry["vs_control"] else "")
+def _details(comparison: Comparison) -> Iterator[Table]:
+    arms = {name: arm for name, arm in comparison.arms.items() if arm.trials or name == comparison.control}
+    control = arms[comparison.control]
+    scores = {label: {name: arm.scores[label] for name, arm in arms.items()} for label in control.scores}
+    for label, estimates in scores.items():
+        if label != comparison.metric:
+            yield Table(
+                label, _ESTIMATE_COLUMNS, [_estimate_row(name, one, one.is_rate) for name, one in estimates.items()]
             )
-        rows.append(row + [f"{arm['judging']['tokens']:,} tokens, {words.money(arm['judging']['usd'])}"] * judged)
-    return Table(
-        "cost",
-        ["arm", "total", "tokens a trial, difference", "seconds a trial, difference", *["judging"] * judged],
-        rows,
-    )
+    for label, estimates in scores.items():
+        yield from _judge(label, estimates)
+    repeats = {label: {name: arm.repeats[label] for name, arm in arms.items()} for label in control.repeats}
+    yield _groups("repeated tries", repeats, rate=True)
+    if comparison.by:
+        yield from _breakdown(comparison.by, comparison.is_rate)
+    yield _costs(arms)
+    yield from _fleets({name: arm for name, arm in arms.items() if arm.trials})
+    if any(set(arm.outcomes) - {"completed"} for arm in arms.values()):
+        yield _outcomes(arms, comparison.is_rate)
+    yield _denials(arms)
+    yield _fidelity(arms)
 
 
-def _outcomes(comparison: Comparison) -> Table:
+def _contrast_cells(contrast: Contrast | None, rate: bool) -> list[str]:
+    return [estimate(contrast, rate), marked_verdict(contrast)] if contrast else ["", ""]
+
+
+def _estimate_row(name: str, figures: Estimate, rate: bool) -> list[str]:
+    return [name, f"{figures.scored:,}", estimate(figures, rate), *_contrast_cells(figures.vs_control, rate)]
+
+
+def _groups(title: str, groups: Mapping[str, Mapping[str, Estimate]], rate: bool) -> Table:
+    rows = [[group, *_estimate_row(name, one, rate)] for group, arms in groups.items() for name, one in arms.items()]
+    return Table(title, ["group", *_ESTIMATE_COLUMNS], rows)
+
+
+def _breakdown(by: Breakdown, rate: bool) -> Iterator[Table]:
+    shortened = {shorten(level, 60): arms for level, arms in by.groups.items()}
+    yield _groups(f"by {by.key}", shortened if len(shortened) == len(by.groups) else by.groups, rate)
+    rows = [
+        [shorten(level, 60), shorten(effect.baseline, 60), *_contrast_cells(effect, rate)]
+        for level, effect in (by.effects or {}).items()
+    ]
+    header = ["level", "against", "difference [95%]", "verdict"]
+    yield Table(f"the effect of {by.key}, over the other changes", header, rows)
+    rows = [
+        [one.change, shorten(one.level, 60), shorten(one.baseline, 60), *_contrast_cells(one, rate)]
+        for one in by.interaction or []
+    ]
+    yield Table("interaction", ["the effect of", f"at {by.key}", "less that at", "difference [95%]", "verdict"], rows)
+
+
+def _judge(label: str, estimates: Mapping[str, Estimate]) -> Iterator[Table]:
     rows = []
-    for name, arm in comparison["arms"].items():
-        missing = arm["bounds"] and arm["scored"] < arm["trials"]
-        bounds = " to ".join(words.number(end, comparison["is_rate"]) for end in arm["bounds"]) if missing else ""
-        blamed = [f"{arm['blame'].get(blame, 0):,}" for blame in ("agent", "stack", "harness")]
-        rows.append([name, ", ".join(f"{n:,} {outcome}" for outcome, n in arm["outcomes"].items()), *blamed, bounds])
+    for name, one in estimates.items():
+        if one.corrected:
+            difference = one.vs_control.corrected if one.vs_control else None
+            figures = [estimate(figure, rate=True) for figure in (one, one.corrected, difference)]
+            rows.append([name, *figures, one.corrected.method])
+    header = ["arm", "as judged", "corrected", "difference", "method"]
+    yield Table(f"{label}, corrected for the judge's errors", header, rows)
+    rows = [
+        [name, number(one.consistency, rate=True)] for name, one in estimates.items() if one.consistency is not None
+    ]
+    yield Table(f"{label}: the same verdict in both orders", ["arm", "share"], rows)
+
+
+def _costs(arms: _Arms) -> Table:
+    is_judged = any(arm.judging.tokens for arm in arms.values())
+    header = ["arm", "total", "tokens a trial, difference", "seconds a trial, difference"]
+    if is_judged:
+        header.append("judging")
+    rows = []
+    for name, arm in arms.items():
+        row = [name, money(arm.usd) if arm.trials else NONE]
+        for unit in ("tokens", "seconds"):
+            cost = arm.per_trial[unit]
+            row.append(f"{number(cost.mean)}  {estimate(cost.vs_control)}" if cost.vs_control else number(cost.mean))
+        if is_judged:
+            row.append(f"{arm.judging.tokens:,} tokens, {money(arm.judging.usd)}")
+        rows.append(row)
+    return Table("cost", header, rows)
+
+
+def _fleets(arms: _Arms) -> Iterator[Table]:
+    fleets = {name: arm.fleet for name, arm in arms.items()}
+    if any(fleet.kind not in ("solo", "recorded") for fleet in fleets.values()):
+        rows = []
+        for name, fleet in fleets.items():
+            roles = ", ".join(f"{role} {tokens:,}" for role, tokens in fleet.tokens_by_role.items())
+            times = [number(fleet.critical_path), number(fleet.wall_clock)]
+            rows.append([name, roles, number(fleet.coordination, rate=True), *times])
+        yield Table("fleets", ["arm", "tokens by role", "coordination", "critical path, s", "wall clock, s"], rows)
+    yield _arms_as_columns("the fleets' own figures, for a trial", {name: one.accounts for name, one in fleets.items()})
+    yield _arms_as_columns("verified findings", {name: one.findings or {} for name, one in fleets.items()})
+
+
+def _arms_as_columns(title: str, figures: Mapping[str, Mapping[str, float | None]]) -> Table:
+    keys = dict.fromkeys(key for own in figures.values() for key in own)
+    rows = [[key.replace("_", " "), *(number(own.get(key)) for own in figures.values())] for key in keys]
+    return Table(title, ["", *figures], rows)
+
+
+def _outcomes(arms: _Arms, rate: bool) -> Table:
+    rows = []
+    for name, arm in arms.items():
+        outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in arm.outcomes.items())
+        blamed = [f"{arm.blame.get(blame, 0):,}" for blame in ("agent", "stack", "harness")]
+        bounds = " to ".join(number(end, rate) for end in arm.bounds) if arm.bounds and arm.scored < arm.counted else ""
+        rows.append([name, outcomes, *blamed, bounds])
     return Table("outcomes, and whose fault", ["arm", "outcomes", "agent", "stack", "harness", "bounds"], rows)
 
 
-def _fidelity(comparison: Comparison) -> Table:
+def _denials(arms: _Arms) -> Table:
+    rows = [
+        [name, str(arm.denied.get("policy", 0)), str(arm.denied.get("auto", 0))]
+        for name, arm in arms.items()
+        if arm.denied
+    ]
+    return Table("tool calls denied", ["arm", "by policy", "by auto mode"], rows)
+
+
+def _fidelity(arms: _Arms) -> Table:
     rows = []
-    for name, arm in comparison["arms"].items():
-        if found := arm["fidelity"]:
-            shares = (words.number(found[key], rate=True) for key in ("per_episode", "pooled", "non_termination"))
-            rows.append([name, *shares, ", ".join(f"{count:,} {kind}" for kind, count in found["turns"].items())])
+    for name, arm in arms.items():
+        if fidelity := arm.fidelity:
+            shares = (fidelity.per_episode, fidelity.pooled, fidelity.non_termination)
+            turns = ", ".join(f"{count:,} {kind}" for kind, count in fidelity.turns.items())
+            rows.append([name, *(number(share, rate=True) for share in shares), turns])
     return Table("valid tool calls", ["arm", "per episode", "pooled", "never ended", "turns"], rows)
-
-
-def _judges(comparison: Comparison) -> Iterator[Table]:
-    for label in comparison["arms"][comparison["control"]]["scores"]:
-        entries = {name: arm["scores"][label] for name, arm in comparison["arms"].items()}
-        rows = [
-            [
-                name,
-                words.estimate(e, True),
-                words.estimate(e["corrected"], True),
-                words.estimate((e["vs_control"] or {}).get("corrected"), True),
-                e["corrected"]["method"],
-            ]
-            for name, e in entries.items()
-            if "corrected" in e
-        ]
-        if rows:
-            yield Table(
-                f"{label}, corrected for the judge's errors",
-                ["arm", "as judged", "corrected", "difference", "method"],
-                rows,
-            )
-        if rows := [[name, words.number(e["consistency"], True)] for name, e in entries.items() if "consistency" in e]:
-            yield Table(f"{label}: the same verdict in both orders", ["arm", "share"], rows)
-
-
-def _fleets(fleets: Mapping[str, Any]) -> Iterator[Table]:
-    if any(fleet["kind"] not in ("solo", "recorded") for fleet in fleets.values()):
-        rows = [
-            [
-                name,
-                ", ".join(f"{role} {tokens:,}" for role, tokens in fleet["tokens_by_role"].items()),
-                words.number(fleet["coordination"], rate=True),
-                *(words.number(fleet[key]) for key in ("critical_path", "wall_clock")),
-            ]
-            for name, fleet in fleets.items()
-        ]
-        yield Table("fleets", ["arm", "tokens by role", "coordination", "critical path, s", "wall clock, s"], rows)
-    for part, title in (("accounts", "the fleets' own figures, for a trial"), ("findings", "verified findings")):
-        figures = {name: fleet[part] or {} for name, fleet in fleets.items()}
-        if keys := dict.fromkeys(key for own in figures.values() for key in own):
-            rows = [[key.replace("_", " "), *(words.number(own.get(key)) for own in figures.values())] for key in keys]
-            yield Table(title, ["", *figures], rows)
-
-
-def _by(by: Mapping[str, Any], rate: bool) -> Iterator[Table]:
-    key, groups = by["key"], {shorten(level, 60): arms for level, arms in by["groups"].items()}
-    yield _breakdown(f"by {key}", groups if len(groups) == len(by["groups"]) else by["groups"], rate)
-    rows = [
-        [shorten(level, 60), shorten(entry["baseline"], 60), words.estimate(entry, rate), entry["verdict"]]
-        for level, entry in by.get("effects", {}).items()
-    ]
-    if rows:
-        yield Table(
-            f"the effect of {key}, over the other changes", ["level", "against", "difference [95%]", "verdict"], rows
-        )
-    rows = [
-        [e["change"], shorten(e["level"], 60), shorten(e["baseline"], 60), words.estimate(e, rate), e["verdict"]]
-        for e in by.get("interaction", ())
-    ]
-    if rows:
-        yield Table("interaction", ["the effect of", f"at {key}", "less that at", "difference [95%]", "verdict"], rows)
-
-
-def _breakdown(title: str, groups: Mapping[str, Mapping[str, Any]], rate: bool) -> Table:
-    rows = []
-    for group, arms in groups.items():
-        for name, entry in arms.items():
-            difference = (
-                [words.estimate(entry["vs_control"], rate), entry["vs_control"]["verdict"]]
-                if entry["vs_control"]
-                else ["", ""]
-            )
-            rows.append([group, name, f"{entry['scored']:,}", words.estimate(entry, rate), *difference])
-    return Table(title, ["group", "arm", "scored", "mean [95%]", "difference [95%]", "verdict"], rows)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from fleetable.stats.means import Floats, Interval, Labels
+from fleetable.stats.means import Floats, Interval, Labels, Mask
 
 Level = Literal["nominal", "ordinal", "interval", "ratio"]
 
@@ -20,8 +20,14 @@ def _beyond_chance(observed: float, expected: float) -> float | None:
     return None if expected > 1 - 1e-12 else float((observed - expected) / (1 - expected))
 
 
+def _weights_of(used: Mask | np.bool_, weights: Floats | None) -> Floats:
+    """Each item's weight, which is 0 for an item that is not used."""
+    return np.where(used, 1.0 if weights is None else weights, 0.0)
+
+
 def cohen(pair: Labels, weights: Floats | None = None) -> float | None:
-    both = (pair >= 0).all(axis=1) * (1.0 if weights is None else weights)
+    """Cohen's kappa, over the items that both raters labelled."""
+    both = _weights_of((pair >= 0).all(axis=1), weights)
     if not (total := both.sum()):
         return None
     first, second = (np.bincount(column + 1, both, int(pair.max()) + 2) / total for column in pair.T)
@@ -29,8 +35,8 @@ def cohen(pair: Labels, weights: Floats | None = None) -> float | None:
 
 
 def fleiss(labels: Labels, weights: Floats | None = None) -> float | None:
-    """Over the items that every rater labelled."""
-    whole = (labels >= 0).all(axis=1) * (1.0 if weights is None else weights)
+    """Fleiss' kappa, over the items that every rater labelled."""
+    whole = _weights_of((labels >= 0).all(axis=1), weights)
     if not (total := whole.sum()):
         return None
     raters, counts = labels.shape[1], _counts(labels, int(labels.max()) + 1)
@@ -41,10 +47,10 @@ def fleiss(labels: Labels, weights: Floats | None = None) -> float | None:
 
 
 def alpha(labels: Labels, weights: Floats | None = None, *, values: Floats, level: Level = "nominal") -> float | None:
-    """Krippendorff's, over the items with two labels or more. `values` is what the codes stand for, rising."""
+    """Krippendorff's alpha, over the items with two labels or more. The codes stand for `values`, which rise."""
     counts = _counts(labels, len(values))
     given = counts.sum(axis=1)
-    scale = (given > 1) * (1.0 if weights is None else weights) / np.maximum(given - 1, 1)
+    scale = _weights_of(given > 1, weights) / np.maximum(given - 1, 1)
     coincidences = (counts.T * scale) @ counts - np.diag(scale @ counts)
     totals = coincidences.sum(axis=0)
     positions = np.cumsum(totals) - totals / 2 if level == "ordinal" else values
@@ -63,5 +69,7 @@ def interval(statistic: Callable[[Labels, Floats], float | None], labels: Labels
     patterns, counts = np.vstack([patterns, split, 1 - split]), np.append(counts, [0.25, 0.25])
     draws = np.random.default_rng(0).dirichlet(counts, RESAMPLES) * len(labels)
     found = [value for weights in draws if (value := statistic(patterns, weights)) is not None]
-    low, high = np.quantile(found, [0.025, 0.975]) if found else (np.nan, np.nan)
-    return (float(low), float(high)) if found else None
+    if not found:
+        return None
+    low, high = np.quantile(found, [0.025, 0.975])
+    return float(low), float(high)

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
-from scipy.special import expit
 
 from fleetable.stats.means import Floats
 
 PRIOR_SD = 2.0
-"""Of a strength, in log odds. Without a prior, one who never lost would be infinitely strong."""
+"""The prior's spread of strengths, in log odds. Without a prior, a player who never lost would be infinitely strong."""
 
 
 def strengths(count: int, games: Sequence[tuple[int, int, float]], prior_sd: float = PRIOR_SD) -> list[float]:
@@ -17,6 +16,7 @@ def strengths(count: int, games: Sequence[tuple[int, int, float]], prior_sd: flo
     if not games:
         return [0.0] * count
     from scipy.optimize import minimize
+    from scipy.special import expit
 
     first, second, won = (np.array(column) for column in zip(*games, strict=True))
 
@@ -38,9 +38,12 @@ def swiss_pairs(standing: Sequence[int], met: set[tuple[int, int]]) -> list[tupl
     """
     free, pairs = [True] * len(standing), []
     for place, player in enumerate(standing):
+        if not free[place]:
+            continue
         below = (other for other in range(place + 1, len(standing)) if free[other])
-        for other in chain(below, range(place - 1, -1, -1)) if free[place] else ():
-            if (pair := (min(player, standing[other]), max(player, standing[other]))) not in met:
+        for other in chain(below, range(place - 1, -1, -1)):
+            pair = (min(player, standing[other]), max(player, standing[other]))
+            if pair not in met:
                 free[other] = False
                 met.add(pair)
                 pairs.append(pair)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleetable.stats.means import Floats
+from fleetable.stats.means import Floats, Interval
 
 DRAWS = 20_000
 
@@ -19,19 +19,26 @@ class Confusion(NamedTuple):
 
 
 class Drawn(NamedTuple):
+    """An estimate, with draws from its uncertainty."""
+
     value: float
     draws: Floats
 
-    def summary(self, name: str) -> dict[str, float]:
+    def interval(self) -> Interval:
+        """The middle 95% of the draws, stretched to hold the estimate."""
         low, high = np.quantile(self.draws, [0.025, 0.975])
-        return {name: self.value, "low": min(self.value, float(low)), "high": max(self.value, float(high))}
+        return min(self.value, float(low)), max(self.value, float(high))
+
+    def summary(self, name: str) -> dict[str, float]:
+        low, high = self.interval()
+        return {name: self.value, "low": low, "high": high}
 
     def minus(self, other: "Drawn") -> "Drawn":
         return Drawn(self.value - other.value, self.draws - other.draws)
 
 
 def share(hits: float, misses: float, seed: int) -> Drawn:
-    """Jeffreys draws. A bootstrap of 20 labels that all agree would claim certainty."""
+    """Estimate a share, with Jeffreys draws. A bootstrap of 20 labels that all agree would claim certainty."""
     return Drawn(
         hits / (hits + misses) if hits + misses else 0.5,
         np.random.default_rng(seed).beta(hits + 0.5, misses + 0.5, DRAWS),
@@ -48,6 +55,7 @@ def beats_chance(judge: Confusion) -> bool:
 
 
 def rogan_gladen(observed: Drawn, judge: Confusion) -> Drawn:
+    """Correct an observed pass rate by the judge's true-pass and true-fail rates."""
     tpr, tnr = _rates(judge)
     value, draws = (
         np.clip((o + n - 1) / np.maximum(p + n - 1, 1e-9), 0, 1) for o, p, n in zip(observed, tpr, tnr, strict=True)
@@ -63,7 +71,7 @@ def rogan_gladen_difference(observed: Drawn, judge: Confusion) -> Drawn:
 
 
 def prediction_powered(observed: Drawn, sample: Confusion, seed: int) -> Drawn:
-    """From labels on a random sample of the judged trials themselves, stratified by the judge's verdict."""
+    """Correct a pass rate by labels on a random sample of the judged trials, stratified by the judge's verdict."""
     if_passed, if_failed = share(sample.tp, sample.fp, seed), share(sample.fn, sample.tn, seed + 1)
     value, draws = (o * a + (1 - o) * b for o, a, b in zip(observed, if_passed, if_failed, strict=True))
     return Drawn(float(value), np.asarray(draws))

@@ -4,9 +4,19 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr, ndtri, stdtr
 
-from fleetable.stats.means import ALPHA, Floats, Interval, Labels, Spread, clip, is_binary, room_for_the_unseen, spread
+from fleetable.stats.distributions import binomial_tail, normal_quantile, student_tail
+from fleetable.stats.means import (
+    ALPHA,
+    Floats,
+    Interval,
+    Labels,
+    MeanEstimate,
+    clip,
+    estimate_mean,
+    is_binary,
+    unseen_items_interval,
+)
 
 FEW = 5
 """With fewer items than this off the commonest difference, the sample says little about the spread."""
@@ -14,6 +24,8 @@ FEW = 5
 
 @dataclass(frozen=True)
 class Difference:
+    """The mean of the arm less its baseline, over `pairs` items. What can't be estimated is None."""
+
     pairs: int
     diff: float | None = None
     se: float | None = None
@@ -27,39 +39,59 @@ def paired(
 ) -> Difference:
     """Compare the items that both arms scored. NaN marks an item with no score."""
     both = ~(np.isnan(arm) | np.isnan(baseline))
-    arm, baseline, n = arm[both], baseline[both], int(both.sum())
+    arm, baseline = arm[both], baseline[both]
+    n = len(arm)
     if n == 0:
         return Difference(0)
     diffs = arm - baseline
-    found = spread(diffs, None if clusters is None else clusters[both])
-    if found.units == n and is_binary(arm) and is_binary(baseline):
+    estimate = estimate_mean(diffs, None if clusters is None else clusters[both])
+    if estimate.units == n and is_binary(arm) and is_binary(baseline):
         up, down = int((diffs > 0).sum()), int((diffs < 0).sum())
-        return Difference(n, found.mean, found.se, _binary_interval(up, down, n, alpha), mcnemar(up, down), "mcnemar")
-    if found.se is None:
-        return Difference(n, found.mean)
-    # With no spread there is no t statistic, but every unit has the same sign.
-    p = (
-        2 * float(stdtr(found.df, -abs(found.mean) / found.se))
-        if found.se
-        else mcnemar(found.units * bool(found.mean), 0)
-    )
-    width = scale[1] - scale[0] if scale else float(np.ptp(np.concatenate([arm, baseline])))
-    interval = clip(_mean_interval(diffs, found, width, alpha), (-width, width) if scale else None)
-    return Difference(n, found.mean, found.se, interval, p, "t" if found.units == n else "cr2")
+        interval = _binary_interval(up, down, n, alpha)
+        return Difference(n, estimate.mean, estimate.se, interval, mcnemar(up, down), "mcnemar")
+    if estimate.se is None:
+        return Difference(n, estimate.mean)
+    if estimate.se:
+        p = 2 * student_tail(abs(estimate.mean) / estimate.se, estimate.df)
+    elif estimate.mean:
+        p = mcnemar(estimate.units, 0)  # there is no t statistic, but every unit has the same sign
+    else:
+        p = 1.0
+    possible = _possible_differences(arm, baseline, scale)
+    interval = _mean_interval(diffs, estimate, possible, alpha)
+    if scale:
+        interval = clip(interval, possible)
+    return Difference(n, estimate.mean, estimate.se, interval, p, "t" if estimate.units == n else "cr2")
 
 
-def _mean_interval(diffs: Floats, found: Spread, width: float, alpha: float) -> Interval | None:
-    student = found.interval(alpha)
+def _possible_differences(arm: Floats, baseline: Floats, scale: Interval | None) -> Interval:
+    """The range of one item's difference. Without a scale, it is judged from the values that were seen."""
+    if scale:
+        width = scale[1] - scale[0]
+    elif arm.min() > baseline.max() or arm.max() < baseline.min():
+        # The gap between two arms that never overlap is the effect itself, and no sign of how much items vary.
+        shift = float(arm.mean() - baseline.mean())
+        width = float(max(np.ptp(arm), np.ptp(baseline))) or abs(shift)
+        return shift - width, shift + width
+    else:
+        width = float(np.ptp(np.concatenate([arm, baseline])))
+    return -width, width
+
+
+def _mean_interval(diffs: Floats, estimate: MeanEstimate, possible: Interval, alpha: float) -> Interval | None:
+    """Student's interval, widened if nearly all the differences are equal."""
+    student = estimate.interval(alpha)
     commonest = int(np.unique(diffs.round(12), return_counts=True)[1].max())
-    if not width or (student and (len(diffs) - commonest >= FEW or commonest <= len(diffs) / 2)):
+    is_varied = len(diffs) - commonest >= FEW or commonest <= len(diffs) / 2
+    if possible[0] == possible[1] or (student and is_varied):
         return student
-    low, high = room_for_the_unseen(found.mean, found.units, (-width, width), alpha)
+    low, high = unseen_items_interval(estimate.mean, estimate.units, possible, alpha)
     return (min(low, student[0]), max(high, student[1])) if student else (low, high)
 
 
 def mcnemar(up: int, down: int) -> float:
     """The exact two-sided p-value, from the counts of discordant pairs."""
-    return min(1.0, 2 * float(bdtr(min(up, down), up + down, 0.5))) if up + down else 1.0
+    return min(1.0, 2 * binomial_tail(min(up, down), up + down))
 
 
 def _binary_interval(up: int, down: int, n: int, alpha: float) -> Interval:
@@ -75,7 +107,8 @@ def _binary_interval(up: int, down: int, n: int, alpha: float) -> Interval:
 
 
 def _tango_lower(up: int, down: int, n: int, alpha: float, continuity: int) -> float:
-    critical = float(ndtri(1 - alpha / 2))
+    """Find the lower end of Tango's interval by bisection."""
+    critical = normal_quantile(1 - alpha / 2)
     low, high = -1.0, (up - down) / n
     for _ in range(50):
         delta = (low + high) / 2

@@ -2,16 +2,15 @@
 
 import math
 
-from scipy.special import ndtri
-
+from fleetable.stats.distributions import normal_quantile
 from fleetable.stats.means import ALPHA
 
 POWER = 0.8
 
 
 def detectable_effect(variance: float, items: float, alpha: float = ALPHA) -> float:
-    """`variance` is that of the items' paired differences."""
-    return float(ndtri(1 - alpha / 2) + ndtri(POWER)) * math.sqrt(variance / items)
+    """The smallest effect that this many items detect. `variance` is that of their paired differences."""
+    return (normal_quantile(1 - alpha / 2) + normal_quantile(POWER)) * math.sqrt(variance / items)
 
 
 def items_needed(variance: float, effect: float, alpha: float = ALPHA) -> int:

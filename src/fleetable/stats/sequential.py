@@ -10,7 +10,7 @@ GRID = 2000
 MOST_STAKED = 0.75
 
 
-class Betting:
+class ConfidenceSequence:
     """For each candidate mean, one gambler bets that the differences run above it and one below.
 
     A candidate is ruled out, for good, once either has multiplied its stake by 2/alpha.
@@ -18,7 +18,7 @@ class Betting:
 
     def __init__(self, width: float, alpha: float, largest_unit: int = 1) -> None:
         self._width, self._largest = width, largest_unit
-        self._goal = math.log(2 / alpha)
+        self._threshold = math.log(2 / alpha)
         self._means = np.linspace(-1, 1, GRID + 1)[1:-1]
         self._wealth = np.zeros((2, len(self._means)))
         self._at_zero, self._best_at_zero = np.zeros((2, 1)), 0.0
@@ -26,14 +26,15 @@ class Betting:
         self._total, self.items = 0.0, 0
 
     def add(self, total: float, items: int) -> None:
-        """One independent unit: an item, or a whole cluster with the sum of its items' differences."""
+        """Take in one independent unit: an item, or a whole cluster with the sum of its items' differences."""
         self._steps += 1
         total, weight = total / self._width / self._largest, items / self._largest
-        stake = math.sqrt(2 * self._goal / (self._squares * math.log(2 + self._steps / 16)))
-        wealth = self._wealth + _gain(self._means, total, weight, stake)
-        if (alive := (wealth < self._goal).all(axis=0)).any():
+        stake = math.sqrt(2 * self._threshold / (self._squares * math.log(2 + self._steps / 16)))
+        wealth = self._wealth + _log_gain(self._means, total, weight, stake)
+        alive = (wealth < self._threshold).all(axis=0)
+        if alive.any():
             self._means, self._wealth = self._means[alive], wealth[:, alive]
-        self._at_zero += _gain(np.zeros(1), total, weight, stake)
+        self._at_zero += _log_gain(np.zeros(1), total, weight, stake)
         self._best_at_zero = max(self._best_at_zero, float(self._at_zero.max()))
         mean = self._total * self._largest / self.items if self.items else 0.0
         self._squares += (total - weight * mean) ** 2
@@ -47,7 +48,7 @@ class Betting:
     def interval(self) -> Interval:
         low, high = float(self._means[0]) - 2 / GRID, float(self._means[-1]) + 2 / GRID
         # The grid is coarser than the test at zero, so that test settles which side an end is on.
-        if self._best_at_zero >= self._goal:
+        if self._best_at_zero >= self._threshold:
             low, high = (max(low, 1e-9), high) if low + high > 0 else (low, min(high, -1e-9))
         return low * self._width, high * self._width
 
@@ -56,7 +57,7 @@ class Betting:
         return min(1.0, 2 * math.exp(-self._best_at_zero))
 
 
-def _gain(means: np.ndarray, total: float, weight: float, stake: float) -> np.ndarray:
+def _log_gain(means: np.ndarray, total: float, weight: float, stake: float) -> np.ndarray:
     payoff = total - weight * means
     above, below = np.minimum(stake, MOST_STAKED / (1 + means)), np.minimum(stake, MOST_STAKED / (1 - means))
     return np.log1p(np.stack([above * payoff, -below * payoff]))

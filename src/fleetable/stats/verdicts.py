@@ -1,4 +1,4 @@
-"""From differences to words."""
+"""From a difference to a verdict, allowing for the number of arms that were tried."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -25,7 +25,7 @@ def equivalence_alpha(family: int) -> float:
 def decide(
     interval: Interval | None, p: float | None, *, higher_is_better: bool, margin: float | None, strict: Interval | None
 ) -> Verdict:
-    """`p` is already adjusted, and `strict` is the interval at `equivalence_alpha`."""
+    """Give the verdict. `p` is already adjusted, and `strict` is the interval at `equivalence_alpha`."""
     if margin is not None and strict and -margin < strict[0] and strict[1] < margin:
         return "equivalent"
     if interval is None or p is None or p >= ALPHA or interval[0] <= 0 <= interval[1]:

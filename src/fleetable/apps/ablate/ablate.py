@@ -1,14 +1,16 @@
 """Which sections of a system prompt can go?"""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fleetable.core.errors import InputError, shorten
+from fleetable.core.errors import InputError, Stopped, shorten
 from fleetable.core.yamlfile import read_yaml, write_yaml
-from fleetable.study.analysis.compare import Analysis
-from fleetable.study.analysis.gate import gate
+from fleetable.report.gate import gate
+from fleetable.study.analysis.evidence import Evidence, look_at
+from fleetable.study.analysis.gate import GateResult, check_allowed
 from fleetable.study.run import runner
 from fleetable.study.spec.arms import CONTROL, file_name
 from fleetable.study.spec.design import Design
@@ -19,7 +21,7 @@ NOTE = "Written by ablate:"
 
 
 def sections(prompt: str) -> list[str]:
-    """At Markdown headings if it has two or more, else at blank lines, else at line ends. Never inside a code fence."""
+    """Split a prompt at Markdown headings, or else at blank lines, or else at line ends, but never in a code fence."""
     lines, fenced, inside = prompt.strip().splitlines(), [], False
     for line in lines:
         fenced.append(inside)
@@ -38,45 +40,68 @@ def sections(prompt: str) -> list[str]:
     return [prompt]
 
 
-async def ablate(path: Path, margin: float | None, options: runner.RunOptions) -> dict[str, Any]:
+async def ablate(
+    path: Path, margin: float | None, options: runner.RunOptions, allow: Collection[str] = ()
+) -> dict[str, Any]:
+    """Gate the removal of each section, and confirm the shorter prompt on the holdout. `allow` is as for the gate."""
+    check_allowed(allow)
     design = Design(path, [CONTROL])
     parts = sections(design.arms[CONTROL].settings.system_text(design.folder))
     margin = margin or design.settings.margin
     _check(design, parts, margin)
+    options = replace(options, retry=True)
 
-    async def test(removals: dict[str, Sequence[int]], *, holdout: bool = False) -> dict[str, dict[str, Any]]:
+    async def test(removals: dict[str, Sequence[int]], *, holdout: bool = False) -> list[GateResult]:
         for name, removed in removals.items():
             _write_arm(design, name, parts, removed)
         current = Design(path, list(removals), holdout=holdout)
         await runner.run(current, current.select(list(removals)), options)
-        analysis = Analysis(current)
-        return {name: gate(analysis, name, margin) for name in removals}
+        evidence = look_at(current)
+        results = [gate(evidence, name, margin, allow) for name in removals]
+        for result in results:
+            _stop_if_undecided(result)
+        return results
+
+    async def can_go_together(removed: Sequence[int]) -> bool:
+        (result,) = await test({SHORTENED: removed})
+        return result.passed
 
     await runner.run(design, design.select([CONTROL]), options)
-    _check_room(Analysis(design), margin or 0)
+    _check_room(Evidence(design), margin or 0)
     names = [file_name(" ".join(["without", str(n), *re.findall(r"\w+", part)[:3]])) for n, part in enumerate(parts, 1)]
-    alone = list((await test({name: [n] for n, name in enumerate(names)})).values())
+    alone = await test({name: [n] for n, name in enumerate(names)})
     # Two sections that say the same can each go, but not both. The likeliest to matter are put back first.
     sign = 1 if design.metric.better == "higher" else -1
-    removed = sorted(
-        (n for n, result in enumerate(alone) if result["passed"]),
-        key=lambda n: (-sign * alone[n]["diff"], -len(parts[n])),
+    candidates = sorted(
+        (n for n, result in enumerate(alone) if result.passed),
+        key=lambda n: (-sign * (alone[n].diff or 0), -len(parts[n])),
     )
-    kept_out: list[int] = (
-        removed if len(removed) > 1 and (await test({SHORTENED: removed}))[SHORTENED]["passed"] else removed[:1]
-    )
-    for section in removed[len(kept_out) :]:
-        if (await test({SHORTENED: [*kept_out, section]}))[SHORTENED]["passed"]:
-            kept_out.append(section)
-    confirmed = (await test({SHORTENED: kept_out}, holdout=True))[SHORTENED] if kept_out else None
+    removed = candidates[:1]
+    if len(candidates) > 1 and await can_go_together(candidates):
+        removed = candidates
+    for section in candidates[len(removed) :]:
+        if await can_go_together([*removed, section]):
+            removed.append(section)
+    confirmed = None
+    if removed:
+        (confirmed,) = await test({SHORTENED: removed}, holdout=True)
     return {
         "sections": [
-            {"text": shorten(part.strip(), 200), "removed": n in kept_out, **alone[n]} for n, part in enumerate(parts)
+            {"text": shorten(part.strip(), 200), "removed": n in removed, **alone[n]} for n, part in enumerate(parts)
         ],
-        "characters": {"before": len(_without(parts, [])), "after": len(_without(parts, kept_out))},
-        "prompt": _without(parts, kept_out),
+        "characters": {"before": len(_without(parts, [])), "after": len(_without(parts, removed))},
+        "prompt": _without(parts, removed),
         "holdout": confirmed,
     }
+
+
+def _stop_if_undecided(result: GateResult) -> None:
+    """A lost trial is no sign that a section matters."""
+    if "missing" in result.blocked_by:
+        raise Stopped(
+            f"{result.missing:,} trials of {result.arm} and {result.baseline} were lost or have no score, and they could "
+            "decide whether a section can go. The same command tries them again, and `--allow missing` leaves them out."
+        )
 
 
 def _check(design: Design, parts: Sequence[str], margin: float | None) -> None:
@@ -94,15 +119,15 @@ def _check(design: Design, parts: Sequence[str], margin: float | None) -> None:
         raise InputError(f"to ablate, the study needs {'; and '.join(absent)}.", design.file.path)
 
 
-def _check_room(analysis: Analysis, margin: float) -> None:
+def _check_room(evidence: Evidence, margin: float) -> None:
     """If the control has no margin left to lose, every removal passes, and that says nothing of the prompt."""
-    metric, mean = analysis.metric, analysis.metric.level(CONTROL)["mean"]
+    metric, mean = evidence.metric, evidence.metric.mean(CONTROL)
     worst = metric.scale[not metric.higher_is_better] if metric.scale else None
     if mean is not None and worst is not None and abs(mean - worst) <= margin:
         problem = f"the control scores {mean:.3g}, within the margin ({margin:g}) of the worst possible, {worst:g}"
         remedy = "Mend the prompt or the scorer, or use a stronger model or a smaller margin."
         raise InputError(
-            f"{problem}. No removal could show a loss, so none is safe. {remedy}", analysis.design.file.path
+            f"{problem}. No removal could show a loss, so none is safe. {remedy}", evidence.design.file.path
         )
 
 

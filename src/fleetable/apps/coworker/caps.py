@@ -9,7 +9,7 @@ from fleetable.agent.settings import Limits
 from fleetable.journal.budget import UNLIMITED, Budget, Cost, charged, in_flight
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
-from fleetable.study.analysis.words import money
+from fleetable.report.numbers import money
 
 ALERTS = (0.75, 0.95)
 

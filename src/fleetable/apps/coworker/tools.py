@@ -24,8 +24,8 @@ from fleetable.fleets.team import Team, run_fleet
 from fleetable.journal.budget import UNLIMITED, Cost
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
+from fleetable.report.comparison import compare
 from fleetable.runtime.runtime import Runtime
-from fleetable.study.analysis.compare import Analysis
 from fleetable.study.run.runner import Progress
 
 MAX_NOTES = 50
@@ -118,7 +118,7 @@ class CoworkerTools:
         return await self._on_study(study, lambda driver: self._run_arm(driver, arm))
 
     async def _run_arm(self, driver: Driver, arm: str) -> Any:
-        from fleetable.report import plots
+        from fleetable.report import drawing, plots
 
         coworker, job = self._coworker, self._job
         spent = await call(driver.spent)
@@ -137,13 +137,13 @@ class CoworkerTools:
 
         await driver.run(arm, UNLIMITED.scope(coworker.caps.left(), since=spent), watch=watch)
         design = await call(driver.design, arm)
-        comparison = await call(lambda: Analysis(design).comparison)
+        comparison = await call(compare, design)
         result = brief(comparison)["arms"][design.arm(arm).name]
         id = f"plot {digest(job.trial, str(driver.root), arm)}"
         image = coworker.folder.state / "plots" / f"{digest(id)}.png"
-        write_whole(image, (await call(plots.render, plots.effect, comparison))["png"])
+        write_whole(image, (await call(drawing.render, lambda: plots.effect(comparison)))["png"])
         coworker.post(job, id, Post(result["summary"], "image", str(image)))
-        return result | {"warnings": comparison["warnings"]}
+        return result | {"warnings": comparison.warnings}
 
     async def _on_study(self, name: str, use: Callable[[Driver], Awaitable[Any]]) -> Any:
         async def study() -> Any:

@@ -4,7 +4,7 @@ import json
 import textwrap
 from typing import Any
 
-from fleetable.study.analysis.words import money
+from fleetable.report.numbers import money
 
 
 def verdict(found: dict[str, Any]) -> str:

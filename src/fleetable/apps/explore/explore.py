@@ -19,10 +19,9 @@ from fleetable.journal.budget import Budget, Cost, charged
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
 from fleetable.models.settings import ModelSettings
+from fleetable.report.comparison import compare
 from fleetable.runtime.prices import check_prices
 from fleetable.runtime.runtime import open_runtime
-from fleetable.study.analysis.compare import Analysis
-from fleetable.study.analysis.words import total_tokens
 from fleetable.study.run import runner
 from fleetable.study.run.plan import plan_arm
 from fleetable.study.spec import lock
@@ -217,7 +216,7 @@ class _Exploration:
         if (key := f"holdout:{design.arm(best).id}") not in self._marks:
             log.info("Confirming %s on the holdout.", best)
             await self._run_arm(best, self._budget, holdout=True)
-            found = Analysis(design).comparison
+            found = compare(design)
             arm = found["arms"][best]
             self._mark(key, arm["vs_control"] | {"summary": arm["summary"], "looks": found["holdout"]["looks"]})
         return self._marks[key]
@@ -227,7 +226,7 @@ class _Exploration:
         ran = [arm for arm in self._driver.compare()["arms"].values() if arm["trials"]]
         trials = 2 * self._held_out * HEADROOM
         return Cost(
-            round(trials * max((total_tokens(arm["tokens"]) or 0) / arm["trials"] for arm in ran)),
+            round(trials * max((arm["tokens"].total or 0) / arm["trials"] for arm in ran)),
             trials * max((arm["usd"] or 0) / arm["trials"] for arm in ran),
         )
 

@@ -1,41 +1,35 @@
 """A funnel's page and plots. They are for whoever runs it: the verifier gets the folder `verify`."""
 
-import base64
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from fleetable.apps.funnel import wording as words
+from fleetable.apps.funnel import wording
 from fleetable.apps.funnel.figures import Figures
 from fleetable.apps.funnel.history import funnel_folder
 from fleetable.apps.funnel.verdicts import shortlist
-from fleetable.core.files import write_whole
-from fleetable.report.frame import page_template
-from fleetable.report.plots import GREY, render
-from fleetable.study.analysis.words import money
+from fleetable.report.drawing import GREY
+from fleetable.report.numbers import money
+from fleetable.report.writer import ReportFiles
 
 COLOURS = {"scripts": "#999999", "agents": "#0072B2", "verifier": "#009E73"}
 MAX_DOSSIERS = 500
 
+_FILES = ReportFiles(page="funnel.html", data="funnel.json", package="fleetable.apps.funnel", template="funnel.html")
+
 
 def write_report(path: Path, found: Figures) -> Path:
-    folder, images = funnel_folder(path).root / "report", {}
-    for name, draw in (("funnel", funnel), ("rounds", rounds)):
-        for kind, content in render(draw, found).items():
-            write_whole(folder / f"{name}.{kind}", content)
-            images |= {name: base64.b64encode(content).decode()} if kind == "svg" else {}
-    values = {"funnel": found, "images": images, "words": words, "entries": shortlist(path), "most": MAX_DOSSIERS}
-    write_whole(folder / "funnel.json", msgspec.json.format(msgspec.json.encode(found)))
-    write_whole(folder / "funnel.html", page_template(__package__, "funnel.html").render(values))
-    return folder / "funnel.html"
+    plots = {"funnel": partial(funnel, found), "rounds": partial(rounds, found)}
+    folder = funnel_folder(path).root / "report"
+    return _FILES.write(folder, found, plots, funnel=found, words=wording, entries=shortlist(path), most=MAX_DOSSIERS)
 
 
 def funnel(found: Mapping[str, Any]) -> Figure:
-    """What each stage let through, on a log scale, with what it cost."""
+    """Draw what each stage let through, on a log scale, with what it cost."""
     last = found["rounds"][-1]
     bars = [
         (s["name"], s["out"], "agents" if s["by"] == "agents" else "scripts", _cost(s["usd"], s["tokens"]))
@@ -64,11 +58,16 @@ def funnel(found: Mapping[str, Any]) -> Figure:
 
 
 def _cost(usd: float | None, tokens: int | None) -> str:
-    return ", ".join([*[f"{tokens or 0:,} tokens"] * bool(tokens), *[money(usd)] * bool(usd)])
+    parts = []
+    if tokens:
+        parts.append(f"{tokens:,} tokens")
+    if usd:
+        parts.append(money(usd))
+    return ", ".join(parts)
 
 
 def rounds(found: Mapping[str, Any]) -> Figure | None:
-    """Yield, cost and cycle time by round."""
+    """Draw the yield, cost and cycle time by round."""
     each = found["rounds"]
     if len(each) < 2:
         return None

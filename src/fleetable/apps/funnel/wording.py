@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from fleetable.apps.funnel.figures import EXITS, Figures
-from fleetable.study.analysis.words import NONE, money, number
+from fleetable.report.numbers import NONE, money, number
 
 Table = tuple[str, list[str], list[list[str]]]
 

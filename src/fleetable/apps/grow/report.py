@@ -1,21 +1,21 @@
 """A grown harness's tables, plot and page."""
 
-import base64
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from fleetable.core.files import write_whole
-from fleetable.report import plots
-from fleetable.report.frame import page_template
+from fleetable.report.drawing import GREY, STYLES, percent_label
+from fleetable.report.numbers import NONE, estimate, money, number
 from fleetable.report.tables import Table
-from fleetable.study.analysis.words import NONE, estimate, money, number
+from fleetable.report.writer import ReportFiles
 
 Summary = Mapping[str, Any]
+
+_FILES = ReportFiles(page="grow.html", data="grow.json", package="fleetable.apps.grow", template="grow.html")
 
 
 def tables(found: Summary) -> Iterator[Table]:
@@ -25,7 +25,7 @@ def tables(found: Summary) -> Iterator[Table]:
         train, gate = (version["figures"].get(name, {}) for name in ("train", "gate"))
         rows.append(
             [
-                f"{version['number']}{' (stands)' * version['current']}",
+                f"{version['number']} (stands)" if version["current"] else str(version["number"]),
                 version["status"],
                 *(number(figures.get("score"), rate) for figures in (train, gate)),
                 *(number(gate.get(key)) for key in ("calls", "tokens")),
@@ -67,29 +67,21 @@ def conclusions(found: Summary) -> Iterator[str]:
 
 
 def write_report(found: Summary, folder: Path) -> Path:
-    images = plots.render(_by_version, found)
-    for kind, content in images.items():
-        write_whole(folder / f"grow.{kind}", content)
-    page = page_template(__package__, "grow.html").render(
-        found=found,
-        tables=list(tables(found)),
-        conclusions=list(conclusions(found)),
-        image=base64.b64encode(images["svg"]).decode(),
+    plots = {"grow": partial(_by_version, found)}
+    return _FILES.write(
+        folder, found, plots, found=found, tables=list(tables(found)), conclusions=list(conclusions(found))
     )
-    write_whole(folder / "grow.json", msgspec.json.format(msgspec.json.encode(found)))
-    write_whole(folder / "grow.html", page)
-    return folder / "grow.html"
 
 
 def _by_version(found: Summary) -> Figure:
     versions, rate = found["versions"], found["is_rate"]
     stood = [version for version in versions if version["status"] != "rejected" and version["figures"]]
     priced = any(version["figures"]["gate"]["usd"] for version in stood)
-    labels = {"score": f"{found['metric']}{' (%)' * rate}", "calls": "model calls an item"}
+    labels = {"score": percent_label(found["metric"], rate), "calls": "model calls an item"}
     labels |= {"usd": "USD an item"} if priced else {"tokens": "tokens an item"}
     figure = Figure(figsize=(7, 2.5), layout="constrained")
     for axes, (key, label) in zip(figure.subplots(1, 3), labels.items(), strict=True):
-        for name, colour, style in (("train", plots.GREY, "--"), ("gate", plots.STYLES["better"][0], "-")):
+        for name, colour, style in (("train", GREY, "--"), ("gate", STYLES["better"][0], "-")):
             points = [(v["number"], y) for v in stood if (y := v["figures"][name][key]) is not None]
             if points:
                 xs, ys = zip(*points, (len(versions) - 1, points[-1][1]), strict=True)
@@ -107,7 +99,7 @@ def _by_version(found: Summary) -> Figure:
                 )
         lost = [(v["number"], v["figures"].get("gate", {}).get(key)) for v in versions if v["status"] == "rejected"]
         if lost := [point for point in lost if point[1] is not None]:
-            axes.plot(*zip(*lost, strict=True), "x", color=plots.STYLES["worse"][0], label="rejected, on the gate")
+            axes.plot(*zip(*lost, strict=True), "x", color=STYLES["worse"][0], label="rejected, on the gate")
         axes.set(xlabel="version", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         if key != "score" or rate:

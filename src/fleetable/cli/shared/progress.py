@@ -9,7 +9,7 @@ from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from fleetable.cli.shared import output
-from fleetable.study.analysis.words import money
+from fleetable.report.numbers import money
 from fleetable.study.run.runner import Progress
 
 LOG_SECONDS = 15

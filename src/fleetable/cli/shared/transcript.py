@@ -9,7 +9,7 @@ from fleetable.agent.transcript import TranscriptEvent, in_order, owner
 from fleetable.agent.trial import FLEET, OUTSIDE
 from fleetable.cli.shared import output
 from fleetable.core.messages import Message
-from fleetable.study.analysis.words import money, number
+from fleetable.report.numbers import money, number
 from fleetable.study.io.show import Shown
 
 _STYLES = {"system": "magenta", "user": "cyan", "assistant": "green", "tool": "yellow"}

@@ -11,7 +11,7 @@ from rich.tree import Tree
 from fleetable.agent.trial import TrialState
 from fleetable.cli.shared import output
 from fleetable.cli.shared.progress import LOG_SECONDS
-from fleetable.study.analysis.words import money
+from fleetable.report.numbers import money
 from fleetable.study.run.runner import Progress
 
 MAX_SHOWN = 24

@@ -1,87 +1,105 @@
 """Pass rates with the judge's errors taken out."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
-from scipy.special import ndtri
 
 from fleetable.judge import calibration
 from fleetable.scoring.judge import Judged
 from fleetable.stats import correction
 from fleetable.stats.correction import DRAWS, Confusion, Drawn
-from fleetable.stats.means import ALPHA
+from fleetable.stats.means import Z
+from fleetable.study.analysis.evidence import Evidence
 from fleetable.study.analysis.labels import read_labels
-
-if TYPE_CHECKING:
-    from fleetable.study.analysis.compare import Analysis
+from fleetable.study.analysis.records import Contrast, CorrectedDifference, CorrectedMean, Estimate
 
 ENOUGH_LABELS = 20
-"""On each arm, before they replace the assumption that the judge errs alike on all."""
+"""An arm needs this many labels of its own before they replace the assumption that the judge errs alike on all."""
 ASSUMPTION = "This assumes that the judge errs alike on both arms."
 
-_Z = float(ndtri(1 - ALPHA / 2))
 
+def add_corrections(evidence: Evidence, scorer: Judged, estimates: dict[str, Estimate]) -> None:
+    """Set `corrected` on each arm's estimate and difference, where labels or a calibration allow it."""
+    judge = _calibration(evidence, scorer)
+    samples = _labelled_samples(evidence, scorer.label)
+    seeds = {name: 10 * number for number, name in enumerate(estimates, 1)}
 
-def add_corrections(analysis: "Analysis", scorer: Judged, entries: dict[str, dict[str, Any]]) -> None:
-    folder = analysis.design.folder
-    reported = {model for result in analysis.results.values() for model in result.judge_models[scorer.label]}
-    judge = (
-        calibration.load(folder.path(scorer.calibration), scorer.pin(folder), reported) if scorer.calibration else None
-    )
-    samples = _labelled(analysis, scorer.label)
-    seeds = {name: 10 * number for number, name in enumerate(entries, 1)}
+    def by_labels(name: str, observed: Drawn) -> Drawn:
+        return correction.prediction_powered(observed, samples[name], seeds[name] + 1)
 
-    def rate(name: str, observed: Drawn) -> Drawn | None:
-        if name in samples:
-            return correction.prediction_powered(observed, samples[name], seeds[name] + 1)
-        return correction.rogan_gladen(observed, judge) if judge else None
+    for name, estimate in estimates.items():
+        observed = _rate_draws(estimate, seeds[name])
+        if observed and name in samples:
+            estimate.corrected = _corrected_mean(by_labels(name, observed), "prediction-powered")
+        elif observed and judge:
+            estimate.corrected = _corrected_mean(correction.rogan_gladen(observed, judge), "rogan-gladen")
 
-    for name, entry in entries.items():
-        if entry["low"] is not None and (found := rate(name, _rate_draws(entry, seeds[name]))):
-            entry["corrected"] = found.summary("mean") | {
-                "method": "prediction-powered" if name in samples else "rogan-gladen"
-            }
-        if not (versus := entry["vs_control"]) or versus["low"] is None:
+        contrast = estimate.vs_control
+        diff = _difference_draws(contrast, seeds[name] + 3) if contrast else None
+        if not contrast or not diff:
             continue
-        base, diff = versus["baseline"], _difference_draws(versus, seeds[name] + 3)
-        if name in samples and base in samples:
-            theirs = _rate_draws(entries[base], seeds[base])
+        baseline = contrast.baseline
+        theirs = _rate_draws(estimates[baseline], seeds[baseline])
+        if theirs and name in samples and baseline in samples:
             ours = Drawn(min(1, max(0, theirs.value + diff.value)), np.clip(theirs.draws + diff.draws, 0, 1))
-            rates = [
-                correction.prediction_powered(drawn, samples[arm], seeds[arm] + 1)
-                for arm, drawn in ((name, ours), (base, theirs))
-            ]
-            versus["corrected"] = rates[0].minus(rates[1]).summary("diff") | {"assumption": None}
+            contrast.corrected = _corrected_difference(by_labels(name, ours).minus(by_labels(baseline, theirs)), None)
         elif judge:
-            versus["corrected"] = correction.rogan_gladen_difference(diff, judge).summary("diff") | {
-                "assumption": ASSUMPTION
-            }
+            contrast.corrected = _corrected_difference(correction.rogan_gladen_difference(diff, judge), ASSUMPTION)
 
 
-def _rate_draws(entry: dict[str, Any], seed: int) -> Drawn:
-    """From the number of independent trials that would give this Wilson interval, so clusters and epochs count."""
-    mean = entry["mean"]
-    end = entry["high"] if mean < 0.5 else entry["low"]
-    trials = _Z**2 * end * (1 - end) / (end - mean) ** 2
+def _corrected_mean(rate: Drawn, method: str) -> CorrectedMean:
+    low, high = rate.interval()
+    return CorrectedMean(mean=rate.value, low=low, high=high, method=method)
+
+
+def _corrected_difference(diff: Drawn, assumption: str | None) -> CorrectedDifference:
+    low, high = diff.interval()
+    return CorrectedDifference(diff=diff.value, low=low, high=high, assumption=assumption)
+
+
+def _calibration(evidence: Evidence, scorer: Judged) -> Confusion | None:
+    if not scorer.calibration:
+        return None
+    folder = evidence.design.folder
+    reported = {model for results in evidence.results.values() for model in results.judge_models[scorer.label]}
+    return calibration.load(folder.path(scorer.calibration), scorer.pin(folder), reported)
+
+
+def _rate_draws(estimate: Estimate, seed: int) -> Drawn | None:
+    """Draw from as many independent trials as would give this Wilson interval, so that clusters and epochs count."""
+    mean = estimate.mean
+    if mean is None or estimate.low is None or estimate.high is None:
+        return None
+    end = estimate.high if mean < 0.5 else estimate.low
+    trials = Z**2 * end * (1 - end) / (end - mean) ** 2
     return correction.share(mean * trials, (1 - mean) * trials, seed)
 
 
-def _difference_draws(versus: dict[str, Any], seed: int) -> Drawn:
-    normal, diff = np.random.default_rng(seed).standard_normal(DRAWS), versus["diff"]
-    return Drawn(diff, diff + normal * np.where(normal > 0, versus["high"] - diff, diff - versus["low"]) / _Z)
+def _difference_draws(contrast: Contrast, seed: int) -> Drawn | None:
+    diff = contrast.diff
+    if diff is None or contrast.low is None or contrast.high is None:
+        return None
+    normal = np.random.default_rng(seed).standard_normal(DRAWS)
+    return Drawn(diff, diff + normal * np.where(normal > 0, contrast.high - diff, diff - contrast.low) / Z)
 
 
-def _labelled(analysis: "Analysis", scorer: str) -> dict[str, Confusion]:
-    design, samples = analysis.design, {}
-    if not (labels := read_labels(design, scorer)):
+def _labelled_samples(evidence: Evidence, scorer: str) -> dict[str, Confusion]:
+    """Set the judge's verdicts against the labels, for each arm that has enough of them."""
+    design = evidence.design
+    labels = read_labels(design, scorer)
+    if not labels:
         return {}
-    for name, result in analysis.results.items():
-        values = result.scores[scorer]
-        trials = (
-            (design.trial_id(result.arm, design.items[row], int(epoch)), values[row, epoch])
-            for row, epoch in np.argwhere(~np.isnan(values))
-        )
-        pairs = [(labels[trial], bool(value)) for trial, value in trials if trial in labels]
+    samples = {}
+    for name, results in evidence.results.items():
+        values = results.scores[scorer]
+        pairs = []
+        for row, epoch in np.argwhere(~np.isnan(values)):
+            trial = design.trial_id(results.arm, design.items[row], int(epoch))
+            if trial in labels:
+                pairs.append((labels[trial], bool(values[row, epoch])))
         if len(pairs) >= ENOUGH_LABELS:
-            samples[name] = Confusion(*map(pairs.count, [(True, True), (True, False), (False, False), (False, True)]))
+            samples[name] = Confusion(
+                tp=pairs.count((True, True)),
+                fn=pairs.count((True, False)),
+                tn=pairs.count((False, False)),
+                fp=pairs.count((False, True)),
+            )
     return samples

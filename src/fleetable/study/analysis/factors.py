@@ -1,124 +1,161 @@
-"""Arms as a grid: the levels of one key, crossed with all else that arms vary."""
+"""Arms as a grid: the levels of one key, crossed with everything else that arms vary."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fleetable.core.errors import shorten
 from fleetable.core.hashing import digest
 from fleetable.core.items import cell_text
+from fleetable.core.settings import Settings
 from fleetable.stats.means import Floats
+from fleetable.study.analysis.evidence import Evidence
+from fleetable.study.analysis.measure import Measure
+from fleetable.study.analysis.records import Breakdown, Contrast, Interaction, Sweeps
 from fleetable.study.spec.arms import Arm, differences, flatten
-
-if TYPE_CHECKING:
-    from fleetable.study.analysis.compare import Analysis
+from fleetable.study.spec.design import Design
 
 Grid = dict[str, dict[str, str]]
-"""Arms' names by level, and then by a digest of their other settings. The control's come first."""
+"""The arms' names by level, and then by a digest of their other settings. The control's come first."""
 
 
-def is_varied(analysis: "Analysis", key: str) -> bool:
-    return len({cell_text(_value(arm, key)) for arm in analysis.design.arms.values()}) > 1
+def is_varied(design: Design, key: str) -> bool:
+    return len({cell_text(_level(arm, key)) for arm in design.arms.values()}) > 1
 
 
-def changes(analysis: "Analysis", arm: Arm, base: Arm) -> dict[str, list[Any]]:
-    """Each key that differs, before and after. A default shows as its value, if any arm of the study sets that key."""
-    before, after = flatten(base.identity), flatten(arm.identity)
-    keys = after | before | analysis.keys_set
-    pairs = {key: [before.get(key, _default(base, key)), after.get(key, _default(arm, key))] for key in keys}
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+def changes(design: Design, arm: Arm, baseline: Arm) -> dict[str, list[Any]]:
+    """Give each key that differs, before and after. A default shows as its value if any arm sets that key."""
+    before, after = flatten(baseline.identity), flatten(arm.identity)
+    changed = {}
+    for key in dict.fromkeys([*after, *before, *_keys_set(design)]):
+        old, new = before.get(key, _default(baseline, key)), after.get(key, _default(arm, key))
+        if old != new:
+            changed[key] = [old, new]
+    return changed
 
 
-def by_level(analysis: "Analysis", key: str) -> dict[str, Any]:
-    """At each level, the effect of the other changes; each level's own effect; and how the first differs between levels."""
-    grid, metric = _grid(analysis, key), analysis.metric
-    (first, reference), means = next(iter(grid.items())), metric.means
-    family = max(1, metric.family, sum(map(len, grid.values())) - 1)
-
-    def contrast(ours: Floats, theirs: Floats, span: int, baseline: str) -> dict[str, Any]:
-        values = {"ours": ours[:, None], "theirs": theirs[:, None]}
-        width = metric.scale and metric.scale[1] - metric.scale[0]
-        scale = (-width, width) if width and span > 1 else metric.scale
-        ended = {name: ~np.isnan(column) for name, column in values.items()}
-        own = replace(metric, values=values, ended=ended, baselines={"ours": "theirs"}, scale=scale, family=family)
-        return own.entries()["ours"]["vs_control"] | {"baseline": baseline}
-
-    groups, effects, interaction = {}, {}, []
+def by_level(evidence: Evidence, key: str) -> Breakdown:
+    """Give the effect of the other changes at each level, each level's own effect, and the interaction of the two."""
+    grid = _grid(evidence.design, key)
+    first_level, reference = next(iter(grid.items()))
+    tests = sum(map(len, grid.values())) - 1
+    metric = replace(evidence.metric, family=max(1, evidence.family, tests))
+    groups, effects, interactions = {}, {}, []
     for level, arms in grid.items():
-        base, *others = arms.values()
+        baseline, *others = arms.values()
         values = {name: metric.values[name] for name in arms.values()}
-        groups[level] = replace(metric, values=values, baselines=dict.fromkeys(others, base), family=family).entries()
-        if level != first and (shared := [other for other in reference if other in arms]):
-            ours, theirs = (np.mean([means[row[other]] for other in shared], axis=0) for row in (arms, reference))
-            effects[level] = contrast(ours, theirs, 1, first)
-            for other in shared[1:]:
-                here, there = (means[row[other]] - means[row[shared[0]]] for row in (arms, reference))
-                change = _describe(analysis, arms[other], arms[shared[0]])
-                interaction.append({"level": level, "change": change} | contrast(here, there, 2, first))
-    return {"key": key, "groups": groups, "effects": effects, "interaction": interaction}
+        groups[level] = replace(metric, values=values, baselines=dict.fromkeys(others, baseline)).estimates()
+        pairs = [(arms[rest], name) for rest, name in reference.items() if rest in arms]
+        if level == first_level or not pairs:
+            continue
+        ours, theirs = (np.mean([metric.means[name] for name in side], axis=0) for side in zip(*pairs, strict=True))
+        effects[level] = _contrast(metric, ours, theirs, pairs, first_level)
+        for pair in pairs[1:]:
+            here, there = (metric.means[new] - metric.means[old] for new, old in zip(pair, pairs[0], strict=True))
+            contrast = _contrast(_of_differences(metric), here, there, [pair, pairs[0]], first_level)
+            change = _describe_change(evidence.design, pair[0], pairs[0][0])
+            interactions.append(Interaction(level=level, change=change, **contrast))
+    return Breakdown(key=key, groups=groups, effects=effects, interaction=interactions)
 
 
-def sweeps(analysis: "Analysis") -> dict[str, dict[str, list[tuple[float, str]]]]:
-    """For each numeric key with three levels or more, lines of arms that differ in nothing else."""
-    arms, found = analysis.design.arms, {}
-    for key in dict.fromkeys(key for arm in arms.values() for key in flatten(arm.identity)):
-        lines: dict[str, dict[float, str]] = {}
-        for name, arm in arms.items():
-            if type(value := _value(arm, key)) in (int, float) and analysis.results[name].ended.any():
-                lines.setdefault(_rest(arm, key), {}).setdefault(value, name)
-        if long := [sorted(line.items()) for line in lines.values() if len(line) > 2]:
-            names = [line[0][1] for line in long]
-            found[key] = {_label(analysis, name, names, key): line for name, line in zip(names, long, strict=True)}
+def sweeps(evidence: Evidence) -> Sweeps:
+    """For each numeric key with three levels or more, find the lines of arms that differ in nothing else."""
+    design = evidence.design
+    found = {}
+    for key in _keys_set(design):
+        arms_by_rest: dict[str, dict[float, str]] = {}
+        for name, arm in design.arms.items():
+            level = _level(arm, key)
+            if type(level) in (int, float) and evidence.results[name].trials:
+                arms_by_rest.setdefault(_other_settings(arm, key), {}).setdefault(level, name)
+        if lines := [sorted(arms.items()) for arms in arms_by_rest.values() if len(arms) > 2]:
+            firsts = [design.arms[line[0][1]] for line in lines]
+            found[key] = {_line_label(first, firsts, key): line for first, line in zip(firsts, lines, strict=True)}
     return found
 
 
-def _grid(analysis: "Analysis", key: str) -> Grid:
+def _contrast(metric: Measure, ours: Floats, theirs: Floats, pairs: Sequence[tuple[str, str]], level: str) -> Contrast:
+    """Compare two columns that were made from these pairs of arms, whose threats the result inherits."""
+    values = {"ours": ours[:, None], "theirs": theirs[:, None]}
+    threats = {threat.code: threat for pair in pairs for threat in metric.find_threats(*pair)}
+    combined = replace(
+        metric,
+        values=values,
+        ended={name: np.ones_like(column, bool) for name, column in values.items()},
+        finished=dict.fromkeys(values, min(metric.finished[name] for pair in pairs for name in pair)),
+        baselines={"ours": "theirs"},
+        find_threats=lambda arm, baseline: list(threats.values()),
+        sequential=frozenset(["ours"] if any(name in metric.sequential for pair in pairs for name in pair) else []),
+    )
+    contrast = combined.contrasts()["ours"]
+    contrast.baseline = level
+    return contrast
+
+
+def _of_differences(metric: Measure) -> Measure:
+    """A difference between two scores has twice their range."""
+    if not metric.scale:
+        return metric
+    width = metric.scale[1] - metric.scale[0]
+    return replace(metric, scale=(-width, width))
+
+
+def _grid(design: Design, key: str) -> Grid:
     grid: Grid = {}
     order: dict[str, int] = {}
-    for name, arm in analysis.design.arms.items():
-        order.setdefault(rest := _rest(arm, key), len(order))
-        grid.setdefault(cell_text(_value(arm, key)) or "unset", {}).setdefault(rest, name)
+    for name, arm in design.arms.items():
+        rest = _other_settings(arm, key)
+        order.setdefault(rest, len(order))
+        grid.setdefault(cell_text(_level(arm, key)) or "unset", {}).setdefault(rest, name)
     return {level: dict(sorted(arms.items(), key=lambda entry: order[entry[0]])) for level, arms in grid.items()}
+
+
+def _keys_set(design: Design) -> list[str]:
+    return list(dict.fromkeys(key for arm in design.arms.values() for key in flatten(arm.identity)))
 
 
 def _setting(arm: Arm, key: str) -> Any:
     value: Any = arm.settings
     for part in key.split("."):
-        value = (
-            value.get(part) if isinstance(value, dict) else dict(value).get(part) if hasattr(value, "plain") else None
-        )
+        if not isinstance(value, dict | Settings):
+            return None
+        value = dict(value).get(part)
     return value
 
 
-def _value(arm: Arm, key: str) -> Any:
-    """With defaults, so that an arm that leaves a key unset has its real level. A whole section is without them."""
+def _level(arm: Arm, key: str) -> Any:
+    """The arm's value of a key, which is the default if it is unset. A whole section is given without defaults."""
     value = _setting(arm, key)
     if isinstance(value, list):
-        return [entry.plain() if hasattr(entry, "plain") else entry for entry in value]
-    plain = value.plain() if hasattr(value, "plain") else value
+        return [entry.plain() if isinstance(entry, Settings) else entry for entry in value]
+    plain = value.plain() if isinstance(value, Settings) else value
     return next(iter(plain.values())) if isinstance(plain, dict) and len(plain) == 1 else plain
 
 
 def _default(arm: Arm, key: str) -> Any:
-    return value if isinstance(value := _setting(arm, key), str | int | float) and value != "" else None
+    value = _setting(arm, key)
+    return value if isinstance(value, str | int | float) and value != "" else None
 
 
-def _rest(arm: Arm, key: str) -> str:
-    """A file's digest follows from its name, within one version."""
+def _other_settings(arm: Arm, key: str) -> str:
+    """Digest all but this key. Files are left out, since within one version a file's name settles its content."""
     flat = flatten(arm.identity)
     return digest({name: value for name, value in flat.items() if not f"{name}.".startswith((f"{key}.", "files."))})
 
 
-def _describe(analysis: "Analysis", name: str, base: str) -> str:
-    changed = changes(analysis, analysis.design.arms[name], analysis.design.arms[base])
-    return ", ".join(
-        f"{key}={shorten(cell_text(new), 40)}" for key, (_, new) in changed.items() if not key.startswith("files.")
-    )
+def _describe_change(design: Design, name: str, baseline: str) -> str:
+    changed = changes(design, design.arms[name], design.arms[baseline])
+    return _describe({key: new for key, (_, new) in changed.items()})
 
 
-def _label(analysis: "Analysis", name: str, names: list[str], key: str) -> str:
-    arms = analysis.design.arms
-    keys = {k: None for other in names for k in differences(arms[name].identity, arms[other].identity)}
-    keys = [k for k in keys if k != key and not k.startswith("files.")]
-    return ", ".join(f"{k}={shorten(cell_text(_value(arms[name], k)), 40)}" for k in keys)
+def _line_label(arm: Arm, others: Sequence[Arm], swept: str) -> str:
+    """Name a line by the settings that set its arms apart from those of the other lines."""
+    keys = [key for other in others for key in differences(arm.identity, other.identity) if key != swept]
+    return _describe({key: _level(arm, key) for key in keys})
+
+
+def _describe(settings: dict[str, Any]) -> str:
+    shown = {key: value for key, value in settings.items() if not key.startswith("files.")}
+    return ", ".join(f"{key}={shorten(cell_text(value), 40)}" for key, value in shown.items())

@@ -1,94 +1,130 @@
-"""Pass only if the interval rules out a loss beyond the margin."""
+"""The gate, which every command that accepts a change goes through.
 
-import re
-from typing import Any
-from xml.etree import ElementTree
+An arm passes only if the interval rules out a loss beyond the margin, and no threat could overturn that.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import get_args
 
 import numpy as np
 
-from fleetable.core.errors import InputError
-from fleetable.stats.paired import Difference, paired
-from fleetable.study.analysis import words
-from fleetable.study.analysis.compare import Analysis
-from fleetable.study.analysis.results import item_means
+from fleetable.core.errors import InputError, suggest
+from fleetable.core.records import Record
+from fleetable.stats.paired import Difference
+from fleetable.study.analysis import threats
+from fleetable.study.analysis.evidence import Evidence
+from fleetable.study.analysis.measure import Measure, Pair
+from fleetable.study.analysis.records import Threat, ThreatCode
 
 
-def gate(analysis: Analysis, name: str, margin: float | None = None) -> dict[str, Any]:
-    design, metric = analysis.design, analysis.metric
+class GateResult(Record):
+    """What `gate --json` prints."""
+
+    arm: str
+    baseline: str
+    metric: str
+    margin: float
+    missing: int
+    pairs: int
+    diff: float | None
+    low: float | None
+    high: float | None
+    ruled_out: bool
+    """Whether the interval rules out a loss beyond the margin."""
+    passed: bool
+    threats: list[Threat]
+    blocked_by: list[ThreatCode]
+    """The codes of the threats that fail the gate."""
+    allowed: list[str]
+    summary: str = ""
+    """The decision in words, which `report.gate` writes."""
+
+
+def check_allowed(codes: Iterable[str]) -> None:
+    """Refuse an `--allow` that names no threat."""
+    known = get_args(ThreatCode)
+    for code in codes:
+        if code not in known:
+            raise InputError(f"There is no threat `{code}` to allow. {suggest(code, known)}")
+
+
+def blocking(found: Iterable[Threat], allow: Collection[str] = (), *, about_cost: bool = False) -> list[Threat]:
+    """Of these threats, those that stand in the way of accepting a change."""
+    return [threat for threat in found if threat.code not in allow and (about_cost or threat.code != "cost_unknown")]
+
+
+def decide_gate(evidence: Evidence, name: str, margin: float | None = None, allow: Collection[str] = ()) -> GateResult:
+    check_allowed(allow)
+    design, metric = evidence.design, evidence.metric
     arm = design.arm(name)
-    margin = design.settings.margin if margin is None else margin
-    if margin is None or not (baseline := design.baseline(arm)):
+    baseline = design.baseline(arm)
+    if margin is None:
+        margin = design.settings.margin
+    if margin is None or baseline is None:
         raise InputError(
             "A gate needs an arm other than the control, and a margin: set `margin` in the study, or give --margin."
         )
-    names, sequential = (arm.name, baseline.name), arm.name in metric.sequential
-    # A trial that never ran is missing too, unless the run stopped by design.
-    missing = [metric.missing(name) if sequential else np.isnan(metric.values[name]) for name in names]
-    count, found = int(sum(cells.sum() for cells in missing)), Difference(0)
-    if metric.scale or not count:
-        worst, best = (metric.scale or (0, 0))[:: 1 if metric.higher_is_better else -1]
-        ours, theirs = (
-            np.where(cells, fill, metric.values[name])
-            for name, cells, fill in zip(names, missing, (worst, best), strict=True)
-        )
-        if sequential:
-            found = metric.sequence(arm.name, ours, theirs).difference()
-        else:
-            found = paired(item_means(ours), item_means(theirs), metric.clusters, metric.scale)
-    low, high = found.interval or (None, None)
-    loss = None if low is None or high is None else -low if metric.higher_is_better else high
-    result = {
-        "arm": arm.name,
-        "baseline": baseline.name,
-        "metric": design.metric.label,
-        "margin": margin,
-        "missing": count,
-    }
-    result |= {
-        "pairs": found.pairs,
-        "diff": found.diff,
-        "low": low,
-        "high": high,
-        "passed": loss is not None and loss < margin,
-    }
-    return result | {"summary": _summary(result, metric.binary)}
 
+    planned = _all_planned_trials(metric, arm.name)
+    worst_case = _extreme_case(metric, arm.name, planned, favour_arm=False)
+    found = metric.find_threats(arm.name, baseline.name)
+    harmless = set()
+    if not evidence.history.has_changed(baseline):
+        harmless.add("same_trials")  # nothing was compared, but nothing has changed either
+    if threat := metric.unequal_loss(arm.name):
+        found.insert(0, threat)
+    if _rules_out_loss(metric, worst_case, margin):
+        harmless.add("unequal_loss")  # the worst case covers any pattern of loss
+    elif planned.missing and (
+        not metric.scale or _rules_out_loss(metric, _extreme_case(metric, arm.name, planned, favour_arm=True), margin)
+    ):
+        found.insert(0, threats.missing(is_bounded=metric.scale is not None))
 
-def _summary(result: dict[str, Any], rate: bool) -> str:
-    margin = words.number(result["margin"], rate).replace("%", " points")
-    text = f"{'PASS' if result['passed'] else 'FAIL'}: a loss of {margin} or more in {result['metric']} "
-    text += f"{'is' if result['passed'] else 'is not'} ruled out for {result['arm']} against {result['baseline']}."
-    if result["low"] is not None:
-        text += f" The difference is {words.estimate(result, rate)} on {result['pairs']:,} items."
-    return text + f" {result['missing']:,} trials have no score, and count against the arm." * bool(result["missing"])
-
-
-def junit(result: dict[str, Any]) -> bytes:
-    name, summary = (re.sub(r"[\x00-\x1f]", " ", result[key]) for key in ("arm", "summary"))
-    suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        suites, "testsuite", name="fleetable gate", tests="1", failures=str(int(not result["passed"])), errors="0"
+    difference = metric.difference(arm.name, metric.pair(arm.name)) if "missing" in allow else worst_case
+    ruled_out = _rules_out_loss(metric, difference, margin)
+    blockers = blocking(found, {*allow, *harmless})
+    low, high = difference.interval or (None, None)
+    return GateResult(
+        arm=arm.name,
+        baseline=baseline.name,
+        metric=design.metric.label,
+        margin=margin,
+        missing=planned.missing,
+        pairs=difference.pairs,
+        diff=difference.diff,
+        low=low,
+        high=high,
+        ruled_out=ruled_out,
+        passed=ruled_out and not blockers,
+        threats=found,
+        blocked_by=[threat.code for threat in blockers],
+        allowed=sorted(set(allow)),
     )
-    case = ElementTree.SubElement(suite, "testcase", classname="fleetable.gate", name=name)
-    if not result["passed"]:
-        ElementTree.SubElement(case, "failure", message=summary)
-    ElementTree.SubElement(case, "system-out").text = summary
-    return ElementTree.tostring(suites, "utf-8", xml_declaration=True)
 
 
-def markdown(result: dict[str, Any]) -> str:
-    def text(key: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&@#~])", r"\\\1", " ".join(result[key].split()))
+def _all_planned_trials(metric: Measure, arm: str) -> Pair:
+    """For a gate, a trial that never ran is missing too, unless the run stopped early by design."""
+    if arm in metric.sequential:
+        return metric.pair(arm)
+    ours, theirs = metric.values[arm], metric.values[metric.baselines[arm]]
+    return Pair(ours, theirs, np.isnan(ours), np.isnan(theirs))
 
-    row = [
-        text("arm"),
-        text("baseline"),
-        text("metric"),
-        words.estimate(result),
-        words.number(result["margin"]),
-        str(result["missing"]),
-    ]
-    header = ["arm", "baseline", "metric", "difference [95%]", "margin", "missing"]
-    return f"{text('summary')}\n\n" + "".join(
-        f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), row)
+
+def _extreme_case(metric: Measure, arm: str, pair: Pair, *, favour_arm: bool) -> Difference:
+    """The difference, had every missing trial got the best score on one side and the worst on the other."""
+    if not pair.missing:
+        return metric.difference(arm, pair)
+    if not metric.scale:
+        return Difference(0)
+    low, high = metric.scale
+    return metric.difference(
+        arm, pair.filled(high, low) if metric.higher_is_better == favour_arm else pair.filled(low, high)
     )
+
+
+def _rules_out_loss(metric: Measure, difference: Difference, margin: float) -> bool:
+    if difference.interval is None:
+        return False
+    low, high = difference.interval
+    largest_loss = -low if metric.higher_is_better else high
+    return largest_loss < margin

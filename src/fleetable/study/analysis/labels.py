@@ -31,9 +31,10 @@ from fleetable.study.spec.design import Design
 PREFIX = "t-"
 """A spreadsheet would turn a bare digest such as 12e345 into a number."""
 MAX_CELL = 32_000
-"""Excel's limit."""
+"""Excel holds no more characters than this in one cell."""
 
 Shown = dict[str, str]
+"""What a rater sees of a trial, by the column of the sheet."""
 
 
 def labels_path(design: Design) -> Path:
@@ -41,7 +42,9 @@ def labels_path(design: Design) -> Path:
 
 
 def sample(design: Design, size: int, only: Iterable[str] | None = None) -> list[Shown]:
-    arms, wanted = {arm.id: arm for arm in design.arms.values()}.values(), None if only is None else set(only)
+    """Draw trials to label, evenly from the arms. `only` limits the draw to the trials of these names."""
+    arms = {arm.id: arm for arm in design.arms.values()}.values()
+    wanted = None if only is None else set(only)
     rows: dict[str, int] = {}
     ranked = []
     with reading(design) as connection:
@@ -57,22 +60,22 @@ def sample(design: Design, size: int, only: Iterable[str] | None = None) -> list
 
 
 def rank(trials: Iterable[str], size: int) -> list[str]:
-    """By a hash, so that every rater gets the same trials and a larger sample keeps them."""
-    return heapq.nsmallest(size, trials, key=_lot)
+    """Rank trials by a hash, so that every rater gets the same trials and a larger sample keeps them."""
+    return heapq.nsmallest(size, trials, key=_rank_key)
 
 
 def draw(ranked: Iterable[Sequence[str]], size: int) -> list[str]:
-    """The same number from each arm's ranked trials, in an order that says nothing of the arms."""
-    turns = sorted((place, _lot(trial), trial) for own in ranked for place, trial in enumerate(own[:size]))
-    return sorted((trial for *_, trial in turns[:size]), key=_lot)
+    """Take the same number from each arm's ranked trials, in an order that says nothing of the arms."""
+    turns = sorted((place, _rank_key(trial), trial) for own in ranked for place, trial in enumerate(own[:size]))
+    return sorted((trial for *_, trial in turns[:size]), key=_rank_key)
 
 
-def _lot(trial: str) -> str:
+def _rank_key(trial: str) -> str:
     return digest("sample", trial)
 
 
 def blind(design: Design, item: Item, trial: str, connection: Connection) -> tuple[Shown, list[Message]]:
-    """All that a rater may see of a trial, and its transcript as messages too."""
+    """Give all that a rater may see of a trial, and also its transcript as messages."""
     record, agent = read_trial(connection, trial), speaker(count_steps(connection, trial))
     events = read_agent(connection, trial, agent) if agent else []
     messages = blind_messages(event for event in events if event.step.agent == agent)
@@ -87,7 +90,8 @@ def blind(design: Design, item: Item, trial: str, connection: Connection) -> tup
 
 def as_sheet(trials: Sequence[Shown]) -> str:
     columns = ["trial", "label", "note", "input", "target", "output", "transcript"]
-    writer = csv.writer(text := io.StringIO())
+    text = io.StringIO()
+    writer = csv.writer(text)
     writer.writerows(
         [columns, *([spreadsheet_text(clip(trial.get(name, ""), MAX_CELL)) for name in columns] for trial in trials)]
     )
@@ -95,7 +99,7 @@ def as_sheet(trials: Sequence[Shown]) -> str:
 
 
 def from_sheet(design: Design, path: Path, encoding: str | None) -> list[tuple[Shown, bool | None, str]]:
-    """The whole sheet is checked before any of it is stored."""
+    """Read the labels in a sheet. The whole sheet is checked before any of it is stored."""
     rows = read_sheet(path, ["trial", "label"], encoding=encoding)
     known = {
         trial["trial"]: trial
@@ -106,9 +110,11 @@ def from_sheet(design: Design, path: Path, encoding: str | None) -> list[tuple[S
         label, note = label_of(row["label"]), cell_text(row.get("note")).strip()
         if label is not None and passes(label) is None:
             raise InputError(f"the label `{label}` should be pass or fail, or blank.", path, row["@line"])
-        if (id := cell_text(row["trial"]).strip().lower()) not in known:
-            raise InputError(f"`{id}` is no trial of this study as it now stands.", path, row["@line"])
-        given += [(known[id], passes(label), note)] * bool(label or note)
+        trial = cell_text(row["trial"]).strip().lower()
+        if trial not in known:
+            raise InputError(f"`{trial}` is no trial of this study as it now stands.", path, row["@line"])
+        if label or note:
+            given.append((known[trial], passes(label), note))
     return given
 
 
@@ -123,7 +129,8 @@ def add_labels(
 ) -> None:
     """A label that `settles` a dispute outranks the raters', and leaves theirs as they are."""
     about = {"rater": rater, "by": by, "scorer": scorer, "time": datetime.now(UTC).isoformat(timespec="seconds")}
-    about |= {"rater": SETTLED, "settled_by": rater} if settles else {}
+    if settles:
+        about |= {"rater": SETTLED, "settled_by": rater}
     records = [
         {"trial": t["trial"], "label": {True: PASS, False: FAIL, None: None}[verdict], "note": note, **about, **t}
         for t, verdict, note in given
@@ -131,16 +138,21 @@ def add_labels(
     try:
         with labels_path(design).open("a+b") as file:
             file.seek(max(0, file.tell() - 1))
-            unended = file.read(1) not in (b"", b"\n")  # as an editor may leave it
-            file.write(b"\n" * unended + msgspec.json.Encoder().encode_lines(records))
+            lines = msgspec.json.Encoder().encode_lines(records)
+            if file.read(1) not in (b"", b"\n"):  # an editor may leave the last line unended
+                lines = b"\n" + lines
+            file.write(lines)
     except OSError as error:
-        raise InputError(f"can't be written ({error.strerror}).", labels_path(design)) from None
+        raise InputError(f"the file can't be written ({error.strerror}).", labels_path(design)) from None
 
 
 def label_records(design: Design) -> list[Row]:
     """Each rater's latest label of each trial."""
     latest: dict[Any, Row] = {}
-    for line, row in read_table(path, []) if (path := labels_path(design)).exists() else ():
+    path = labels_path(design)
+    if not path.exists():
+        return []
+    for line, row in read_table(path, []):
         if not {"trial", "rater", "label"} <= row.keys():
             raise InputError("a label needs `trial`, `rater` and `label`. Mend or remove this line.", path, line)
         latest[row["trial"], row["rater"], row.get("scorer")] = row
@@ -161,7 +173,7 @@ def passed(record: Row) -> bool | None:
 
 
 def is_disputed(given: Mapping[str, Row]) -> bool:
-    """Also once it has been settled."""
+    """Whether the raters disagree. That stays so once the dispute has been settled."""
     return {passed(record) for rater, record in given.items() if rater != SETTLED} >= {True, False}
 
 

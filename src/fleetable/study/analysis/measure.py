@@ -1,133 +1,218 @@
-"""One quantity across arms: its means, its paired differences and their verdicts."""
+"""One quantity across arms: its means, its paired differences and their verdicts, on the trials that count."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fleetable.stats.means import Floats, Interval, Labels, is_binary, mean_interval
+from fleetable.stats.means import Floats, Interval, Labels, Mask, is_binary, item_means, mean_interval
 from fleetable.stats.paired import Difference, paired
 from fleetable.stats.verdicts import Verdict, decide, equivalence_alpha, holm
-from fleetable.study.analysis.results import item_means
-from fleetable.study.analysis.sequence import Sequence
+from fleetable.study.analysis import threats
+from fleetable.study.analysis.records import Contrast, Estimate, Threat
+from fleetable.study.analysis.sequence import SequentialTest
 
-UNEQUAL_LOSS_P = 0.01
+
+class Pair(NamedTuple):
+    """The trials of an arm and of its baseline that count. Each array is items by epochs."""
+
+    arm: Floats
+    baseline: Floats
+    arm_missing: Mask
+    """The trials that should count and have no value."""
+    baseline_missing: Mask
+
+    @property
+    def missing(self) -> int:
+        return int(self.arm_missing.sum() + self.baseline_missing.sum())
+
+    def filled(self, arm_score: float, baseline_score: float) -> "Pair":
+        """The same pair, had each side's missing trials got these scores."""
+        return self._replace(
+            arm=np.where(self.arm_missing, arm_score, self.arm),
+            baseline=np.where(self.baseline_missing, baseline_score, self.baseline),
+        )
+
+
+class _Decision(NamedTuple):
+    difference: Difference
+    verdict: Verdict
+    p_adjusted: float | None
 
 
 @dataclass
 class Measure:
     values: dict[str, Floats]
-    """Items by epochs, for each arm."""
-    ended: dict[str, Any]
+    """Each arm's values as items by epochs, whether or not they count."""
+    ended: dict[str, Mask]
+    units: Labels
+    """For each item, the place of its unit in the plan."""
+    finished: dict[str, int]
+    """For each arm, how many units at the start of the plan have finished. Only those count."""
     baselines: dict[str, str]
     clusters: Labels | None
     scale: Interval | None
     higher_is_better: bool
     margin: float | None
     family: int
+    """How many tests the verdicts must allow for."""
+    find_threats: Callable[[str, str], list[Threat]]
+    """Gives the threats to a pair of arms, other than those from missing trials."""
     sequential: frozenset[str] = frozenset()
-    """Arms whose runs could stop early, so that only a confidence sequence is valid for them."""
+    """The arms whose runs could stop early, so that only a confidence sequence is valid for them."""
+    may_be_rate: bool = True
 
     def __post_init__(self) -> None:
         seen = np.concatenate([values[~np.isnan(values)] for values in self.values.values()])
-        self.binary = bool(len(seen)) and is_binary(seen) and self.scale in (None, (0, 1))
-        self.scale = (0, 1) if self.binary else self.scale
+        self.is_rate = self.may_be_rate and len(seen) > 0 and is_binary(seen) and self.scale in (None, (0, 1))
+        if self.is_rate:
+            self.scale = (0, 1)
         self.means = {arm: item_means(values) for arm, values in self.values.items()}
+        """Each arm's value on each item, whether or not it counts."""
 
-    def level(self, arm: str) -> dict[str, Any]:
-        known = ~np.isnan(self.means[arm])
-        scored = int((~np.isnan(self.values[arm])).sum())
-        interval = None
-        if scored:
-            clusters = None if self.clusters is None else self.clusters[known]
-            interval = mean_interval(self.means[arm][known], clusters, self.scale, scored * self.binary)
-        low, high = interval or (None, None)
-        return {"scored": scored, "mean": _mean(self.means[arm]), "low": low, "high": high}
+    def within(self, rows: Mask, family: int) -> Self:
+        """The same measure on some of the items."""
+        return replace(
+            self,
+            values={arm: values[rows] for arm, values in self.values.items()},
+            ended={arm: ended[rows] for arm, ended in self.ended.items()},
+            units=self.units[rows],
+            clusters=None if self.clusters is None else self.clusters[rows],
+            family=family,
+        )
+
+    def counted_rows(self, *arms: str) -> Mask:
+        """The items that count when these arms are compared: the prefix of the plan that all of them finished."""
+        return self.units < min(self.finished[arm] for arm in arms)
+
+    def counted(self, arm: str, *others: str) -> Floats:
+        """An arm's values, with NaN for those that don't count when it is compared with these others."""
+        return np.where(self.counted_rows(arm, *others)[:, None], self.values[arm], np.nan)
+
+    def differences(self, arm: str) -> Floats:
+        """The arm less its baseline on each item, with NaN for an item that doesn't count."""
+        baseline = self.baselines[arm]
+        return np.where(self.counted_rows(arm, baseline), self.means[arm] - self.means[baseline], np.nan)
+
+    def pair(self, arm: str) -> Pair:
+        baseline = self.baselines[arm]
+        # The unit at which the prefix ends is there because it is slow, so to leave it out would not be neutral.
+        # A confidence sequence holds wherever it ends.
+        first_unfinished = self.units == min(self.finished[arm], self.finished[baseline])
+        if arm in self.sequential or not (self.ended[arm].any() and self.ended[baseline].any()):
+            first_unfinished[:] = False
+        missing = [self._unscored(name, arm, baseline) | first_unfinished[:, None] for name in (arm, baseline)]
+        return Pair(self.counted(arm, baseline), self.counted(baseline, arm), *missing)
+
+    def difference(self, arm: str, pair: Pair) -> Difference:
+        """The paired difference, by the test that is valid for this arm."""
+        if arm in self.sequential:
+            return self._sequential_test(arm, pair).difference()
+        return paired(item_means(pair.arm), item_means(pair.baseline), self.clusters, self.scale)
+
+    def mean(self, arm: str) -> float | None:
+        return _mean(self.counted(arm))
 
     def bounds(self, arm: str) -> list[float | None] | None:
+        """The arm's mean, had every trial that ended without a score got the lowest, and the highest, score."""
         if not self.ended[arm].any():
             return None
-        if not self.missing(arm).any():
-            return [_mean(self.means[arm])] * 2
-        return [_mean(item_means(self.filled(arm, end))) for end in self.scale] if self.scale else None
-
-    def missing(self, arm: str) -> Any:
-        return self.ended[arm] & np.isnan(self.values[arm])
-
-    def filled(self, arm: str, score: float) -> Floats:
-        """The values, had every trial that ended without a score got this one."""
-        return np.where(self.missing(arm), score, self.values[arm])
-
-    def sequence(self, arm: str, ours: Floats, theirs: Floats) -> Sequence:
-        assert self.scale
-        found = Sequence(len(ours), self.clusters, self.scale, self.family)
-        found.advance(ours, theirs, self.ended[arm], self.ended[self.baselines[arm]])
-        return found
-
-    def entries(self) -> dict[str, dict[str, Any]]:
-        found = self._differences()
-        return {arm: self.level(arm) | {"is_rate": self.binary, "vs_control": found.get(arm)} for arm in self.values}
-
-    def _differences(self) -> dict[str, dict[str, Any]]:
-        fixed = {arm: base for arm, base in self.baselines.items() if arm not in self.sequential}
-        found = {
-            arm: paired(self.means[arm], self.means[base], self.clusters, self.scale) for arm, base in fixed.items()
-        }
-        p_values = {arm: difference.p for arm, difference in found.items() if difference.p is not None}
-        entries = {}
-        for arm, base in self.baselines.items():
-            difference, verdict, p_adjusted = self._judge(
-                arm, self.values[arm], self.values[base], p_values, found.get(arm)
-            )
-            low, high = difference.interval or (None, None)
-            entry = {
-                "baseline": base,
-                "pairs": difference.pairs,
-                "diff": difference.diff,
-                "se": difference.se,
-                "low": low,
-                "high": high,
-            }
-            entry |= {"p": difference.p, "p_adjusted": p_adjusted, "method": difference.method, "verdict": verdict}
-            entries[arm] = entry | self._doubts(arm, base, verdict, p_values)
-        return entries
-
-    def _judge(
-        self, arm: str, ours: Floats, theirs: Floats, p_values: dict[str, float], found: Difference | None = None
-    ) -> tuple[Difference, Verdict, float | None]:
-        if arm in self.sequential and self.scale:
-            sequence = self.sequence(arm, ours, theirs)
-            return sequence.difference(), *sequence.verdict(self.higher_is_better, self.margin)
-        means = item_means(ours), item_means(theirs)
-        found = found or paired(*means, self.clusters, self.scale)
-        p = None if found.p is None else holm(p_values | {arm: found.p}, self.family)[arm]
-        strict = (
-            paired(*means, self.clusters, self.scale, equivalence_alpha(self.family)).interval if self.margin else None
-        )
-        return (
-            found,
-            decide(found.interval, p, higher_is_better=self.higher_is_better, margin=self.margin, strict=strict),
-            p,
-        )
-
-    def _doubts(self, arm: str, base: str, verdict: Verdict, p_values: dict[str, float]) -> dict[str, Any]:
-        """What the trials without a score do to a verdict."""
-        if not (self.missing(arm).any() or self.missing(base).any()):
-            return {"caveat": None}
-        rates = [item_means(np.where(self.ended[name], self.missing(name), np.nan)) for name in (arm, base)]
-        losses = paired(rates[0], rates[1], self.clusters, (0, 1))
-        if losses.p is not None and losses.p < UNEQUAL_LOSS_P:
-            shares = f"{np.nanmean(rates[0]):.0%} against {np.nanmean(rates[1]):.0%}"
-            return {"verdict": "inconclusive", "caveat": f"The arms lost trials at clearly different rates ({shares})."}
-        if verdict == "inconclusive":
-            return {"caveat": None}
+        unscored = self._unscored(arm, arm)
+        if not unscored.any():
+            return [self.mean(arm)] * 2
         if not self.scale:
-            return {"caveat": "Some trials have no score, and with no `range` their effect can't be bounded."}
-        for ours, theirs in (self.scale, self.scale[::-1]):
-            if self._judge(arm, self.filled(arm, ours), self.filled(base, theirs), p_values)[1] != verdict:
-                return {"caveat": "The missing trials could overturn this verdict."}
-        return {"caveat": None}
+            return None
+        return [_mean(np.where(unscored, end, self.counted(arm))) for end in self.scale]
+
+    def estimates(self) -> dict[str, Estimate]:
+        contrasts = self.contrasts()
+        return {arm: self._estimate(arm, contrasts.get(arm)) for arm in self.values}
+
+    def contrasts(self) -> dict[str, Contrast]:
+        pairs = {arm: self.pair(arm) for arm in self.baselines}
+        fixed = {arm: self.difference(arm, pair) for arm, pair in pairs.items() if arm not in self.sequential}
+        p_values = {arm: difference.p for arm, difference in fixed.items() if difference.p is not None}
+        return {arm: self._contrast(arm, pair, p_values, fixed.get(arm)) for arm, pair in pairs.items()}
+
+    def unequal_loss(self, arm: str) -> Threat | None:
+        names = (arm, self.baselines[arm])
+        counted = self.counted_rows(*names)[:, None]
+        lost = [np.where(self.ended[name] & counted, np.isnan(self.values[name]), np.nan) for name in names]
+        return threats.unequal_loss(item_means(lost[0]), item_means(lost[1]), self.clusters)
+
+    def _unscored(self, arm: str, *compared: str) -> Mask:
+        return self.counted_rows(*compared)[:, None] & self.ended[arm] & np.isnan(self.values[arm])
+
+    def _estimate(self, arm: str, contrast: Contrast | None) -> Estimate:
+        values = self.counted(arm)
+        scored = int((~np.isnan(values)).sum())
+        interval = None
+        if scored:
+            means = item_means(values)
+            known = ~np.isnan(means)
+            clusters = None if self.clusters is None else self.clusters[known]
+            interval = mean_interval(means[known], clusters, self.scale, scored if self.is_rate else 0)
+        low, high = interval or (None, None)
+        return Estimate(
+            scored=scored, mean=_mean(values), low=low, high=high, is_rate=self.is_rate, vs_control=contrast
+        )
+
+    def _contrast(self, arm: str, pair: Pair, p_values: dict[str, float], fixed: Difference | None) -> Contrast:
+        difference, verdict, p_adjusted = self._decide(arm, pair, p_values, fixed)
+        from_missing = []
+        if pair.missing and (threat := self.unequal_loss(arm)):
+            from_missing.append(threat)
+        if pair.missing and verdict != "inconclusive" and self._could_be_overturned(arm, pair, verdict, p_values):
+            from_missing.append(threats.missing(is_bounded=self.scale is not None))
+        if any(threat.code == "unequal_loss" for threat in from_missing):
+            verdict = "inconclusive"
+        low, high = difference.interval or (None, None)
+        return Contrast(
+            baseline=self.baselines[arm],
+            pairs=difference.pairs,
+            diff=difference.diff,
+            se=difference.se,
+            low=low,
+            high=high,
+            p=difference.p,
+            p_adjusted=p_adjusted,
+            method=difference.method,
+            verdict=verdict,
+            caveat=from_missing[0].text if from_missing else None,
+            threats=from_missing + self.find_threats(arm, self.baselines[arm]),
+        )
+
+    def _could_be_overturned(self, arm: str, pair: Pair, verdict: Verdict, p_values: dict[str, float]) -> bool:
+        if not self.scale:
+            return True
+        low, high = self.scale
+        extremes = (pair.filled(low, high), pair.filled(high, low))
+        return any(self._decide(arm, extreme, p_values).verdict != verdict for extreme in extremes)
+
+    def _decide(self, arm: str, pair: Pair, p_values: dict[str, float], fixed: Difference | None = None) -> _Decision:
+        """`p_values` holds the other arms' for Holm's adjustment, and `fixed` this pair's difference if it is known."""
+        if arm in self.sequential:
+            test = self._sequential_test(arm, pair)
+            return _Decision(test.difference(), test.verdict(self.higher_is_better, self.margin), test.p_adjusted)
+        difference = fixed or self.difference(arm, pair)
+        p = None if difference.p is None else holm(p_values | {arm: difference.p}, self.family)[arm]
+        strict = None
+        if self.margin:
+            alpha = equivalence_alpha(self.family)
+            strict = paired(item_means(pair.arm), item_means(pair.baseline), self.clusters, self.scale, alpha).interval
+        verdict = decide(
+            difference.interval, p, higher_is_better=self.higher_is_better, margin=self.margin, strict=strict
+        )
+        return _Decision(difference, verdict, p)
+
+    def _sequential_test(self, arm: str, pair: Pair) -> SequentialTest:
+        assert self.scale
+        test = SequentialTest(self.units, self.scale, self.family)
+        counted = self.counted_rows(arm, self.baselines[arm])
+        test.advance(pair.arm, pair.baseline, counted, counted)
+        return test
 
 
 def _mean(values: Floats) -> float | None:
-    return None if np.isnan(values).all() else float(np.nanmean(values))
+    return None if np.isnan(values).all() else float(np.nanmean(item_means(values)))

@@ -1,6 +1,7 @@
-"""One arm's recorded trials on today's items, as arrays of items by epochs. NaN is no value."""
+"""One arm's recorded trials on today's items, as arrays of items by epochs. NaN stands for no value."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -10,115 +11,188 @@ from sqlalchemy import Connection
 
 from fleetable.agent.trial import ACCOUNT
 from fleetable.core.outcomes import LOST
-from fleetable.core.usage import Spend
+from fleetable.core.usage import Spend, Usage
+from fleetable.fleets.fleet import FLEETS
+from fleetable.journal.provenance import UNRECORDED, Provenance, count_provenance, read_provenance
 from fleetable.journal.records import ScoreRecord, TrialRecord, read_trials
 from fleetable.judge.judge import INCONSISTENT
-from fleetable.scoring.command import Command
 from fleetable.scoring.curves import Point, read_points
-from fleetable.stats.means import Floats
+from fleetable.stats.means import Floats, Mask
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
 
 COSTS = ("usd", "tokens", "seconds")
 
 Scores = dict[str, ScoreRecord | None]
+Cell = tuple[int, int]
+"""The place of a trial in the arrays: its item's row, and its epoch."""
 
 
 def current_trials(design: Design, arm: Arm, connection: Connection) -> Iterator[tuple[int, TrialRecord, Scores]]:
-    """Each trial that belongs to the study as it stands, with its item's position and its scores by name."""
-    positions = {design.item_key(arm, item): index for index, item in enumerate(design.items)}
+    """Give each trial that belongs to the study as it stands, with its item's row and its scores by name."""
+    rows = {design.item_key(arm, item): row for row, item in enumerate(design.items)}
+    scorers = design.settings.scorers
     for record, scores in read_trials(connection, arm.id):
-        if (index := positions.get(record.item_key)) is not None and record.epoch < design.settings.epochs:
-            item = design.items[index]
-            yield index, record, {s.label: scores.get(design.scorer_key(s, item)) for s in design.settings.scorers}
-
-
-def item_means(values: Floats) -> Floats:
-    """The item is the unit, so its epochs are averaged first."""
-    counts = (~np.isnan(values)).sum(axis=1)
-    return np.where(counts > 0, np.nansum(values, axis=1) / np.maximum(counts, 1), np.nan)
+        row = rows.get(record.item_key)
+        if row is not None and record.epoch < design.settings.epochs:
+            item = design.items[row]
+            yield row, record, {scorer.label: scores.get(design.scorer_key(scorer, item)) for scorer in scorers}
 
 
 class ArmResults:
-    def __init__(self, design: Design, arm: Arm, connection: Connection | None) -> None:
+    """Everything that the journal holds of an arm. Which of these trials count is for `Evidence` to say."""
+
+    def __init__(self, design: Design, arm: Arm) -> None:
         shape = (len(design.items), design.settings.epochs)
+        scorers = design.settings.scorers
         self.arm = arm
         self.ended = np.zeros(shape, bool)
-        self.scores = {scorer.label: np.full(shape, np.nan) for scorer in design.settings.scorers}
+        self.settled = np.zeros(shape, bool)
+        """The trials that have ended and wait for no scorer."""
+        self.end_times = np.full(shape, np.nan)
+        self.scores = {scorer.label: np.full(shape, np.nan) for scorer in scorers}
         self.costs = {name: np.full(shape, np.nan) for name in COSTS}
         self.counts: defaultdict[str, Floats] = defaultdict(lambda: np.zeros(shape))
         self.accounts: defaultdict[str, Floats] = defaultdict(lambda: np.full(shape, np.nan))
+        """The figures that the fleet reported of itself."""
         self.curves: defaultdict[str, list[list[list[float]]]] = defaultdict(list)
-        """The fleet's own figures, and each trial's points of its curves."""
-        self.found: dict[tuple[int, int], set[str]] = {}
-        """Each trial's verified findings."""
-        self._curved = {s.label: s.curve for s in design.settings.scorers if isinstance(s, Command) and s.curve}
+        """For each curve, the points of each trial."""
+        self.findings: dict[Cell, set[str]] = {}
+        """The names of each trial's verified findings."""
         self.outcomes: Counter[str] = Counter()
         self.errors: Counter[tuple[str, str]] = Counter()
+        """The lost trials, by outcome and error."""
         self.null_scores: Counter[tuple[str, str]] = Counter()
-        self.not_scored = 0
-        self.settled = np.zeros(shape, bool)
-        """Ended, with no scorer still to come."""
-        self.judge_models: defaultdict[str, set[str]] = defaultdict(set)
+        """The scores that could not be given, by scorer and reason."""
         self.inconsistent: Counter[str] = Counter()
-        self.spend, self.judging = Spend(), [0, 0.0]
-        self.unmetered = self.unpriced = 0
-        self.period = (math.inf, -math.inf)
-        for index, record, scores in current_trials(design, arm, connection) if connection else ():
-            self._add_trial((index, record.epoch), record)
-            self.settled[index, record.epoch] = record.outcome in LOST or None not in scores.values()
+        """For each pairwise judge, how often its verdict changed with the order."""
+        self.judge_models: defaultdict[str, set[str]] = defaultdict(set)
+        self.test_failures: dict[str, str | None] = {}
+        """For each scorer that runs tests, how they failed if they failed alike on every trial, and otherwise None."""
+        self.code: defaultdict[Provenance, Mask] = defaultdict(lambda: np.zeros(shape, bool))
+        """For each version of the code, the trials that it ran."""
+        self.spend = Spend()
+        self.judging_tokens = 0
+        self.judging_usd = 0.0
+        self.awaiting_scores = 0
+        self.unmetered = 0
+        """How many trials have no token counts."""
+        self.unpriced = 0
+        """How many trials have no cost in money."""
+        self._curve_units = {scorer.label: scorer.curve for scorer in scorers if scorer.curve}
+        self._test_scorers = {scorer.label for scorer in scorers if scorer.needs_sandbox}
+
+    @classmethod
+    def read(cls, design: Design, arm: Arm, connection: Connection) -> "ArmResults":
+        results = cls(design, arm)
+        versions = list(count_provenance(connection, arm.id))
+        by_trial = read_provenance(connection, arm.id) if len(versions) > 1 else None  # there is seldom more than one
+        for row, record, scores in current_trials(design, arm, connection):
+            cell = (row, record.epoch)
+            results._add_trial(cell, record)
+            results.settled[cell] = record.outcome in LOST or None not in scores.values()
             if record.outcome not in LOST:
-                self._add_scores((index, record.epoch), scores)
+                results._add_scores(cell, record, scores)
+            if by_trial is not None:
+                results.code[by_trial.get(record.id, UNRECORDED)][cell] = True
+        if len(versions) == 1 and results.trials:
+            results.code[versions[0]] = results.ended
+        if results.has_unseen_calls:
+            results.unmetered = results.unpriced = results.trials
+            results.costs["tokens"][:] = results.costs["usd"][:] = np.nan
+        return results
 
-    def total(self, prefix: str) -> dict[str, int]:
-        """The sums of the trials' counts whose names start so."""
-        return {
-            name.removeprefix(prefix): int(c.sum())
-            for name, c in sorted(self.counts.items())
-            if name.startswith(prefix)
-        }
+    @property
+    def trials(self) -> int:
+        """How many trials have ended."""
+        return self.outcomes.total()
 
-    def _add_trial(self, cell: tuple[int, int], record: TrialRecord) -> None:
+    @property
+    def pending(self) -> int:
+        return self.ended.size - self.trials
+
+    @property
+    def has_unseen_calls(self) -> bool:
+        """Whether the user's own code answered with no call through fleetable, as it does if it uses its own SDK."""
+        is_outside_code = self.arm.settings.fleet.kind not in FLEETS.builtin
+        return is_outside_code and self.outcomes["completed"] > 0 and not self.spend.calls
+
+    def scored(self, label: str) -> int:
+        """How many trials have a score from this scorer."""
+        return int((~np.isnan(self.scores[label])).sum())
+
+    def count(self, name: str) -> int:
+        """The sum of one count over all trials."""
+        return int(self.counts[name].sum()) if name in self.counts else 0
+
+    def totals(self, prefix: str) -> dict[str, int]:
+        """The sums of the counts whose names start with this prefix, by the rest of the name."""
+        return {name.removeprefix(prefix): self.count(name) for name in sorted(self.counts) if name.startswith(prefix)}
+
+    def _add_trial(self, cell: Cell, record: TrialRecord) -> None:
         usage = record.usage
+        is_lost = record.outcome in LOST
         self.ended[cell] = True
+        self.end_times[cell] = record.finished
         self.outcomes[record.outcome] += 1
-        self.period = (min(self.period[0], record.finished), max(self.period[1], record.finished))
-        self.unmetered += usage is None
-        self.unpriced += record.usd is None
-        self.spend.add(usage or Spend().usage, record.usd or 0)
-        self.spend.calls += record.calls - 1
+        self.spend.add(usage or Usage(), record.usd or 0)
+        self.spend.calls += record.calls - 1  # `add` counted the trial as one call
+        if usage is None:
+            self.unmetered += 1
+        if record.usd is None:
+            self.unpriced += 1
         for name, count in msgspec.json.decode(record.counts).items():
             if not name.startswith(ACCOUNT):
                 self.counts[name][cell] = count
+            elif is_lost or count is None:
+                continue
             elif isinstance(count, list):
-                self.curves[name.removeprefix(ACCOUNT)] += [count] * (record.outcome not in LOST)
-            elif count is not None and record.outcome not in LOST:
+                self.curves[name.removeprefix(ACCOUNT)].append(count)
+            else:
                 self.accounts[name.removeprefix(ACCOUNT)][cell] = count
-        if record.outcome in LOST:
+        if is_lost:
             self.errors[record.outcome, record.error] += 1
             return
-        for name, value in zip(COSTS, (record.usd, usage and usage.total, record.seconds), strict=True):
-            self.costs[name][cell] = np.nan if value is None else value
+        self.costs["seconds"][cell] = record.seconds
+        if usage is not None:
+            self.costs["tokens"][cell] = usage.total
+        if record.usd is not None:
+            self.costs["usd"][cell] = record.usd
 
-    def _add_scores(self, cell: tuple[int, int], scores: Scores) -> None:
-        self.not_scored += None in scores.values()
+    def _add_scores(self, cell: Cell, record: TrialRecord, scores: Scores) -> None:
+        if None in scores.values():
+            self.awaiting_scores += 1
         for name, score in scores.items():
             if score is None:
                 continue
+            self.judge_models[name].add(score.model)
+            self.judging_tokens += score.tokens or 0
+            self.judging_usd += math.nan if score.usd is None else score.usd
+            if score.reason.startswith(INCONSISTENT):
+                self.inconsistent[name] += 1
             if score.value is None:
                 self.null_scores[name, score.reason] += 1
-            else:
-                self.scores[name][cell] = score.value
-                if name in self._curved:
-                    self._add_curve(cell, name, read_points(score.reason))
-            self.judge_models[name].add(score.model)
-            self.inconsistent[name] += score.reason.startswith(INCONSISTENT)
-            self.judging[0] += score.tokens or 0
-            self.judging[1] += math.nan if score.usd is None else score.usd
+                continue
+            self.scores[name][cell] = score.value
+            if name in self._curve_units:
+                self._add_curve(cell, name, read_points(score.reason))
+            if name in self._test_scorers:
+                self._add_test_run(name, record.item, score)
 
-    def _add_curve(self, cell: tuple[int, int], name: str, points: list[Point]) -> None:
+    def _add_curve(self, cell: Cell, name: str, points: list[Point]) -> None:
         curve = [[point.x, point.y] for point in points]
-        if (unit := self._curved[name]) == "tokens":
-            self.found[cell] = {point.name for point in points}
-            curve = [[0, 0], *curve, [float(np.nan_to_num(self.costs[unit][cell])), self.scores[name][cell]]]
+        unit = self._curve_units[name]
+        if unit == "tokens":
+            self.findings[cell] = {point.name for point in points}
+            end = [float(np.nan_to_num(self.costs[unit][cell])), self.scores[name][cell]]
+            curve = [[0, 0], *curve, end]
         self.curves[f"{name}/{unit}"].append(curve)
+
+    def _add_test_run(self, name: str, item: str, score: ScoreRecord) -> None:
+        """Two failures are alike if they differ only in the item's id and in timings."""
+        failure = None
+        if not score.value:
+            failure = re.sub(rf"\b{re.escape(item)}\b", "ITEM", score.reason) if item in score.reason else score.reason
+            failure = re.sub(r"\d+\.\d+ ?m?s\b", "TIME", failure)
+        if self.test_failures.setdefault(name, failure) != failure:
+            self.test_failures[name] = None

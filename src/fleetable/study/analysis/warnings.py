@@ -1,19 +1,18 @@
-"""Reasons to doubt a comparison."""
+"""What a reader should know of a comparison. A warning informs, whereas a threat also fails a gate."""
 
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from fleetable.core.errors import shorten
-from fleetable.study.analysis.results import ArmResults, item_means
+from fleetable.stats.means import item_means
+from fleetable.study.analysis import threats
+from fleetable.study.analysis.evidence import Evidence
+from fleetable.study.analysis.records import ArmComparison, Notice, Threat
+from fleetable.study.analysis.results import ArmResults
 from fleetable.study.spec import sweep
 
-if TYPE_CHECKING:
-    from fleetable.study.analysis.compare import Analysis
-
-STALE_HOURS = 24
 FEW_CLUSTERS = 10
 UNEQUAL_SPEND = 1.25
 MANY_CUT_OFF = 0.1
@@ -30,100 +29,119 @@ _FLAGS = {
     "prompt_cut": "the server seems to have dropped part of {count} prompts. Raise its context length",
 }
 
-
-def find_warnings(analysis: "Analysis") -> Iterator[str]:
-    for name, result in analysis.results.items():
-        found = [*_missing(result, bool(analysis.sequential), analysis.design.holdout), *_conditions(result)]
-        if base := analysis.baselines.get(name):
-            found += _against(result, analysis.results[base])
-        yield from (f"{name}: {text}." for text in found)
-    if analysis.design.holdout:
-        yield f"This is look {analysis.looks} at the holdout. Each choice that you make after a look wears it out."
-    yield from _skew(analysis)
-    if analysis.clusters is not None and (count := int(analysis.clusters.max()) + 1) < FEW_CLUSTERS:
-        yield f"The items fall into only {count} clusters, so the intervals are wide and approximate."
+_Warnings = Iterator[tuple[str, str]]
+"""Warnings about one arm, each as its code and a text that follows the arm's name."""
 
 
-def _missing(result: ArmResults, stopped_early: bool, totals_only: bool) -> Iterator[str]:
-    trials = int(result.ended.sum())
-    if trials and trials < result.ended.size and not stopped_early:
-        yield f"{result.ended.size - trials:,} of {result.ended.size:,} trials have not run yet"
-    if result.errors:
-        (outcome, error), _ = result.errors.most_common(1)[0]
-        cause = f"most often {outcome}: {shorten(error, 300).rstrip('.')}"
-        yield f"{result.errors.total():,} of {trials:,} trials were lost, {cause}. `run --retry` runs them again"
-    for scorer in dict.fromkeys(name for name, _ in result.null_scores):
-        reasons = [(count, reason) for (name, reason), count in result.null_scores.items() if name == scorer]
-        example = "" if totals_only else f", as in: {shorten(max(reasons)[1].partition(chr(10))[0], 200).rstrip('.')}"
-        yield f"{scorer} gave no score in {sum(n for n, _ in reasons):,} trials{example}"
-    if result.not_scored:
-        yield f"{result.not_scored:,} trials wait for a scorer. Run `fleetable rescore`"
+def find_warnings(evidence: Evidence, arms: Mapping[str, ArmComparison]) -> Iterator[Notice]:
+    for name, results in evidence.results.items():
+        found = [*_about_missing_trials(evidence, results, arms[name]), *_about_conditions(results)]
+        if name in evidence.baselines:
+            found += _about_spending(results, evidence.results[evidence.baselines[name]])
+        for threat in _threats_to_repeat(evidence, results, arms[name]):
+            found.append((threat.code, f"{threat.text[0].lower()}{threat.text[1:]} {threat.remedy.rstrip('.')}"))
+        for code, text in found:
+            yield Notice(code=code, arm=name, text=f"{name}: {text}.")
+    if evidence.design.holdout:
+        looks = evidence.history.looks
+        text = f"This is look {looks} at the holdout. Each choice that you make after a look wears it out."
+        yield Notice(code="holdout_look", arm=None, text=text)
+    if notice := _about_skew(evidence):
+        yield notice
+    if evidence.clusters is not None and (count := int(evidence.clusters.max()) + 1) < FEW_CLUSTERS:
+        text = f"The items fall into only {count} clusters, so the intervals are wide and approximate."
+        yield Notice(code="few_clusters", arm=None, text=text)
 
 
-def _conditions(result: ArmResults) -> Iterator[str]:
-    trials = int(result.ended.sum())
-    if result.outcomes["truncated"] > MANY_CUT_OFF * trials:
-        yield f"{result.outcomes['truncated']:,} of {trials:,} answers were cut off by `max_tokens`, and scored as they stood"
-    if result.unmetered:
-        yield f"{result.unmetered:,} trials have no token counts, so tokens and cost leave them out"
-    for flag, count in result.total("flag:").items():
-        text = _FLAGS.get(flag, "its fleet flagged `{flag}` {count:,} times")
-        yield text.format(flag=flag, count=count, without=_without(result, flag))
-    if trials and result.arm.settings.context.kind != "full" and not result.total("compactions"):
-        yield "its context was never compacted, so it ran as `full` would. Lower the threshold, or use longer tasks"
-    models = {model.key for model in result.arm.settings.models()}
-    if len(stacks := {re.sub(r" seed=\d+", "", stack): n for stack, n in result.total("stack:").items()}) > len(models):
-        yield "the serving stack changed within this arm: " + "; ".join(
-            f"{stack} ({n:,} calls)" for stack, n in stacks.items()
-        )
-
-
-def _against(result: ArmResults, base: ArmResults) -> Iterator[str]:
-    name = base.arm.name
-    if result.arm.id == base.arm.id and not result.arm.notes.note.startswith(sweep.NOTE):
-        yield f"its settings are those of {name}, so they share their trials. To run it afresh, add `replicate: 1`"
-    if not (result.ended.any() and base.ended.any()):
+def _threats_to_repeat(evidence: Evidence, results: ArmResults, arm: ArmComparison) -> Iterator[Threat]:
+    """Threats are warnings too, for programs that read only those, unless another warning already covers them."""
+    if len(evidence.results) == 1:  # a control alone has no verdict for a threat to stand beside
+        yield from filter(None, (threats.scorer_suspect(label, results) for label in results.scores))
+    if not arm.vs_control:
         return
-    yield from _unequal_spend(result, base)
-    ours, theirs = result.total("stack:").keys(), base.total("stack:").keys()
-    if result.arm.settings.model == base.arm.settings.model and ours and theirs and ours.isdisjoint(theirs):
-        yield f"the serving stack changed between {name} ({min(theirs)}) and this arm ({min(ours)})"
-    hours = max(result.period[0] - base.period[1], base.period[0] - result.period[1]) / 3600
-    if hours > STALE_HOURS:
-        remedy = f"For a fresh one, set `replicate: {base.arm.notes.replicate + 1}` in arms/{name}.yaml"
-        yield f"it ran {hours / 24:.0f} days apart from {name}, and services drift. {remedy}"
+    covered = {"missing", "unequal_loss", "cost_unknown"}
+    if results.arm.notes.note.startswith(sweep.NOTE):
+        covered.add("same_trials")  # a sweep is meant to pass through its baseline's level
+    contrasts = filter(None, (estimate.vs_control for estimate in arm.scores.values()))
+    distinct = {threat.text: threat for contrast in contrasts for threat in contrast.threats}
+    yield from (threat for threat in distinct.values() if threat.code not in covered)
 
 
-def _unequal_spend(result: ArmResults, base: ArmResults) -> Iterator[str]:
-    ours, theirs = result.costs["tokens"], base.costs["tokens"]
+def _about_missing_trials(evidence: Evidence, results: ArmResults, arm: ArmComparison) -> _Warnings:
+    if results.trials and results.pending and not evidence.sequential:
+        text = f"{results.pending:,} of {results.ended.size:,} trials have not run yet"
+        if ahead := arm.trials - arm.counted:
+            text += f". Quick trials finish first, so {ahead:,} that are later in the plan don't count until then"
+        yield "pending", text
+    if results.errors:
+        (outcome, error), _ = results.errors.most_common(1)[0]
+        cause = f"most often {outcome}: {shorten(error, 300).rstrip('.')}"
+        lost = f"{results.errors.total():,} of {results.trials:,} trials were lost"
+        yield "lost", f"{lost}, {cause}. `run --retry` runs them again"
+    for scorer in dict.fromkeys(name for name, _ in results.null_scores):
+        reasons = [(count, reason) for (name, reason), count in results.null_scores.items() if name == scorer]
+        text = f"{scorer} gave no score in {sum(count for count, _ in reasons):,} trials"
+        if not evidence.design.holdout:  # a reason could quote an item
+            commonest = max(reasons)[1].partition("\n")[0]
+            text += f", as in: {shorten(commonest, 200).rstrip('.')}"
+        yield "null_score", text
+    if results.awaiting_scores:
+        yield "not_scored", f"{results.awaiting_scores:,} trials wait for a scorer. Run `fleetable rescore`"
+
+
+def _about_conditions(results: ArmResults) -> _Warnings:
+    settings, cut_off = results.arm.settings, results.outcomes["truncated"]
+    if cut_off > MANY_CUT_OFF * results.trials:
+        share = f"{cut_off:,} of {results.trials:,} answers"
+        yield "truncated", f"{share} were cut off by `max_tokens`, and scored as they stood"
+    if results.unmetered and not results.has_unseen_calls:
+        yield "unmetered", f"{results.unmetered:,} trials have no token counts, so tokens and cost leave them out"
+    for flag, count in results.totals("flag:").items():
+        text = _FLAGS.get(flag, "its fleet flagged `{flag}` {count:,} times")
+        yield f"flag:{flag}", text.format(flag=flag, count=count, without=_mean_without(results, flag))
+    if results.trials and settings.context.compacts and not results.count("compactions"):
+        remedy = "Lower the threshold, or use longer tasks"
+        yield "never_compacted", f"its context was never compacted, so it ran as `full` would. {remedy}"
+    stacks = {re.sub(r" seed=\d+", "", stack): calls for stack, calls in results.totals("stack:").items()}
+    if len(stacks) > len({model.key for model in settings.models()}):
+        listed = "; ".join(f"{stack} ({calls:,} calls)" for stack, calls in stacks.items())
+        yield "stack_mixed", f"the serving stack changed within this arm: {listed}"
+
+
+def _about_spending(results: ArmResults, baseline: ArmResults) -> _Warnings:
+    """Spending alone explains much of what a fleet gains."""
+    ours, theirs = results.costs["tokens"], baseline.costs["tokens"]
     both = ~np.isnan(ours + theirs)
-    if result.arm.settings.fleet != base.arm.settings.fleet and ours[both].sum() and theirs[both].sum():
-        ratio = ours[both].sum() / theirs[both].sum()
-        if max(ratio, 1 / ratio) > UNEQUAL_SPEND:
-            limits = {arm.arm.settings.limits.trial_tokens for arm in (result, base)}
-            remedy = (
-                "A lower `limits.trial_tokens` would bind both"
-                if len(limits) == 1 and all(limits)
-                else "Give both one `limits.trial_tokens`"
-            )
-            yield f"it spent unequally, {ratio:.2g} times the tokens of {base.arm.name}, which may explain a difference. {remedy}"
+    if results.arm.settings.fleet == baseline.arm.settings.fleet or not (ours[both].sum() and theirs[both].sum()):
+        return
+    ratio = ours[both].sum() / theirs[both].sum()
+    if max(ratio, 1 / ratio) <= UNEQUAL_SPEND:
+        return
+    limit = results.arm.settings.limits.trial_tokens
+    if limit and limit == baseline.arm.settings.limits.trial_tokens:
+        remedy = "A lower `limits.trial_tokens` would bind both"
+    else:
+        remedy = "Give both one `limits.trial_tokens`"
+    spent = f"it spent unequally, {ratio:.2g} times the tokens of {baseline.arm.name}"
+    yield "unequal_spend", f"{spent}, which may explain a difference. {remedy}"
 
 
-def _skew(analysis: "Analysis") -> Iterator[str]:
-    """Cochran's rule: Student's interval needs about 25 items times the squared skewness."""
-    metric = analysis.metric
-    for name, means in metric.means.items() if not metric.binary else ():
+def _about_skew(evidence: Evidence) -> Notice | None:
+    """By Cochran's rule, Student's interval needs about 25 items times the squared skewness."""
+    if evidence.metric.is_rate:
+        return None
+    for name, means in evidence.metric.means.items():
         known = means[~np.isnan(means)]
-        if (
-            len(known) > 2
-            and known.std()
-            and len(known) < (needed := 25 * np.mean(((known - known.mean()) / known.std()) ** 3) ** 2)
-        ):
-            yield f"{name}: its scores are skewed, so with fewer than about {needed:,.0f} items a 95% interval covers less than it says."
-            return
+        if len(known) <= 2 or not known.std():
+            continue
+        needed = 25 * np.mean(((known - known.mean()) / known.std()) ** 3) ** 2
+        if len(known) < needed:
+            effect = f"with fewer than about {needed:,.0f} items a 95% interval covers less than it says"
+            return Notice(code="skewed", arm=name, text=f"{name}: its scores are skewed, so {effect}.")
+    return None
 
 
-def _without(result: ArmResults, flag: str) -> str:
-    scores = next(iter(result.scores.values()))
-    means = item_means(np.where(result.counts[f"flag:{flag}"] > 0, np.nan, scores))
+def _mean_without(results: ArmResults, flag: str) -> str:
+    scores = next(iter(results.scores.values()))
+    means = item_means(np.where(results.counts[f"flag:{flag}"] > 0, np.nan, scores))
     return "" if np.isnan(means).all() else f". The mean of its other trials is {np.nanmean(means):.3g}"

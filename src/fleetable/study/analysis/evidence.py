@@ -1,0 +1,135 @@
+"""The one body of evidence: which trials a verdict may rest on, and what threatens it."""
+
+from contextlib import closing
+from functools import cached_property, partial
+
+import numpy as np
+
+from fleetable.journal.budget import settled_runs
+from fleetable.journal.store import Store
+from fleetable.scoring.scorer import Scorer
+from fleetable.stats.means import Labels
+from fleetable.study.analysis import cache, order, threats
+from fleetable.study.analysis.history import HOLDOUT, History, record_look
+from fleetable.study.analysis.measure import Measure
+from fleetable.study.analysis.records import Threat
+from fleetable.study.analysis.results import ArmResults
+from fleetable.study.spec import lock
+from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.design import Design
+
+
+class Evidence:
+    """A study's trials as they stand. Reading them writes nothing to the journal; see `look_at` for the holdout."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.version = lock.verify(design).version
+        self.baselines = {name: arm.notes.baseline for name, arm in design.arms.items() if name != CONTROL}
+        self._threats_of_runs: dict[tuple[str, str], list[Threat]] = {}
+        version = self.version + HOLDOUT if design.holdout else self.version
+        with closing(Store(design.folder.state, create=False)) as store, store.connect() as connection:
+            runs = settled_runs(store, connection) if cache.is_large(design) and store.exists else None
+            self.results = {
+                name: ArmResults.read(design, arm, connection)
+                if runs is None
+                else cache.cached_results(design, arm, connection, runs)
+                for name, arm in design.arms.items()
+            }
+            self.history = History(connection, version)
+            self.sequential = frozenset(filter(self._could_stop_early, self.baselines))
+            """The arms that keep a confidence sequence."""
+            order_matters = self.sequential or any(results.pending for results in self.results.values())
+            self.units = (
+                order.planned_units(connection, design, version) if order_matters else order.seeded_units(design)
+            )
+        self.finished = {name: order.finished_units(self.units, own.ended) for name, own in self.results.items()}
+
+    @cached_property
+    def family(self) -> int:
+        """How many arms were tried. Each is one more chance of a fluke, also if its file was since edited or deleted."""
+        arms = self.design.arms
+        ran = [arms[name].id for name in self.baselines if self.results[name].trials]
+        return len(ran) + len(self.history.arms_tried - {arms[CONTROL].id, *ran})
+
+    @cached_property
+    def clusters(self) -> Labels | None:
+        return order.seeded_units(self.design) if self.design.settings.dataset.cluster else None
+
+    @cached_property
+    def scores(self) -> dict[str, Measure]:
+        return {scorer.label: self._measure_score(scorer) for scorer in self.design.settings.scorers}
+
+    @property
+    def metric(self) -> Measure:
+        return self.scores[self.design.metric.label]
+
+    def cost(self, unit: str) -> Measure:
+        """What a trial took, in `usd`, `tokens` or `seconds`."""
+        values = {name: results.costs[unit] for name, results in self.results.items()}
+        return Measure(
+            values=values,
+            ended={name: ~np.isnan(costs) for name, costs in values.items()},
+            units=self.units,
+            finished=self.finished,
+            baselines=self.baselines,
+            clusters=self.clusters,
+            scale=None,
+            higher_is_better=False,
+            margin=None,
+            family=self.family,
+            find_threats=partial(self._threats_to_cost, unit),
+            may_be_rate=False,  # a cost of 0 is no failed trial
+        )
+
+    def _measure_score(self, scorer: Scorer) -> Measure:
+        return Measure(
+            values={name: results.scores[scorer.label] for name, results in self.results.items()},
+            ended={name: results.ended for name, results in self.results.items()},
+            units=self.units,
+            finished=self.finished,
+            baselines=self.baselines,
+            clusters=self.clusters,
+            scale=scorer.scale,
+            higher_is_better=scorer.better == "higher",
+            margin=self.design.settings.margin if scorer is self.design.metric else None,
+            family=self.family,
+            find_threats=partial(self._threats_to_score, scorer.label),
+            sequential=self.sequential if scorer.scale else frozenset(),
+        )
+
+    def _threats_to_score(self, label: str, arm: str, baseline: str) -> list[Threat]:
+        """The metric's threats are shown for the whole arm, so they include the threat to its cost."""
+        pair = (self.results[arm], self.results[baseline])
+        found = [*self._threats_to_all(arm, baseline), threats.scorer_suspect(label, *pair)]
+        if label == self.design.metric.label:
+            found.append(threats.cost_unknown(*pair, in_money=True))
+        return [threat for threat in found if threat]
+
+    def _threats_to_cost(self, unit: str, arm: str, baseline: str) -> list[Threat]:
+        found: list[Threat | None] = [*self._threats_to_all(arm, baseline)]
+        if unit != "seconds":
+            found.append(threats.cost_unknown(self.results[arm], self.results[baseline], in_money=unit == "usd"))
+        return [threat for threat in found if threat]
+
+    def _threats_to_all(self, arm: str, baseline: str) -> list[Threat]:
+        if (arm, baseline) not in self._threats_of_runs:
+            rows = self.units < min(self.finished[arm], self.finished[baseline])
+            found = (find(self.results[arm], self.results[baseline], rows) for find in threats.OF_THE_RUNS)
+            self._threats_of_runs[arm, baseline] = [threat for threat in found if threat]
+        return self._threats_of_runs[arm, baseline]
+
+    def _could_stop_early(self, name: str) -> bool:
+        results = self.results[name]
+        oldest_trial = float(results.end_times[results.ended].min(initial=np.inf))
+        return self.history.could_stop_early(results.arm, oldest_trial)
+
+
+def look_at(design: Design) -> Evidence:
+    """Read the evidence in order to show it or to act on it. On the holdout, that counts as one more look."""
+    evidence = Evidence(design)
+    if design.holdout and any(results.trials for results in evidence.results.values()):
+        with closing(Store(design.folder.state)) as store:
+            store.write(record_look)
+        evidence.history.looks += 1
+    return evidence

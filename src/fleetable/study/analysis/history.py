@@ -1,0 +1,74 @@
+"""What the journal remembers of a study's past, as far as it bears on today's verdicts."""
+
+import math
+import time
+import uuid
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from fleetable.journal import schema
+from fleetable.journal.marks import put_marks, read_marks
+from fleetable.study.spec.arms import Arm
+
+HOLDOUT = ":holdout"
+"""The journal records runs on the holdout under the study's version with this suffix."""
+
+_LOOKS = "holdout looks"
+_SEQUENTIAL = "sequential:"
+
+
+class ArmRun(NamedTuple):
+    """The first run of an arm on one version of the study."""
+
+    version: str
+    id: str
+    name: str
+    started: float
+
+
+def record_look(connection: Connection) -> None:
+    put_marks(connection, _LOOKS, {uuid.uuid4().hex: time.time()})
+
+
+def record_sequential(connection: Connection, version: str, arms: Iterable[Arm]) -> None:
+    """Remember that these arms may stop early, so that no fixed test is ever applied to their trials."""
+    put_marks(connection, _SEQUENTIAL + version, {arm.id: True for arm in arms})
+
+
+class History:
+    """The runs on this version and on earlier ones. Runs on the holdout have a history of their own."""
+
+    def __init__(self, connection: Connection, version: str) -> None:
+        query = select(*schema.arms.c[ArmRun._fields]).order_by(schema.arms.c.started)
+        runs = map(ArmRun._make, connection.execute(query))
+        self._version = version
+        self._runs = [run for run in runs if run.version.endswith(HOLDOUT) == version.endswith(HOLDOUT)]
+        self._starts: dict[str, float] = {}
+        for run in self._runs:
+            self._starts.setdefault(run.version, run.started)
+        self._sequential = {name: read_marks(connection, _SEQUENTIAL + name) for name in {version, *self._starts}}
+        self.looks = len(read_marks(connection, _LOOKS))
+
+    @property
+    def arms_tried(self) -> set[str]:
+        """The ids of the arms that ran on this version, edited and deleted ones included."""
+        return {run.id for run in self._runs if run.version == self._version}
+
+    def could_stop_early(self, arm: Arm, oldest_trial: float) -> bool:
+        """Whether the arm ran sequentially on this version, or on an earlier one from which it still has a trial."""
+        if arm.id in self._sequential[self._version]:
+            return True
+        for version, start in self._starts.items():
+            end = min((later for later in self._starts.values() if later > start), default=math.inf)
+            if arm.id in self._sequential[version] and oldest_trial < end:
+                return True
+        return False
+
+    def has_changed(self, arm: Arm) -> bool:
+        """Whether an arm of this name ran with other settings, on this version or on the last one before it."""
+        own = [run for run in self._runs if run.name == arm.name]
+        earlier = [run for run in own if run.version != self._version][-1:]
+        current = [run for run in own if run.version == self._version]
+        return any(run.id != arm.id for run in earlier + current)

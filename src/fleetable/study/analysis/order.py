@@ -1,0 +1,74 @@
+"""The planned order of a study's items: the seeded order, with the items that were added later coming last.
+
+Quick trials finish first, so the finished trials of an interrupted run are no fair sample. A prefix of an order that
+was fixed beforehand is one. The plan moves in units, and a unit is a whole cluster, or else one item.
+"""
+
+import numpy as np
+from sqlalchemy import Connection, func, select
+
+from fleetable.core.items import Item
+from fleetable.journal.marks import put_marks, read_marks
+from fleetable.journal.schema import arms, trials
+from fleetable.stats.means import Labels, Mask
+from fleetable.study.analysis.history import HOLDOUT
+from fleetable.study.spec.design import Design
+
+_BATCHES = "planned items"
+"""Each of these marks lists the items that one run found to be new."""
+
+
+def record_plan(connection: Connection, design: Design, version: str) -> None:
+    """Remember today's items, so that any which are added later can be planned after them."""
+    batches = _read_batches(connection, design, version)
+    known = {key for batch in batches for key in batch}
+    if new := [key for key in map(_key, design.all_items) if key not in known]:
+        batches.append(new)
+    stored = len(read_marks(connection, _BATCHES))
+    if len(batches) > stored:
+        put_marks(connection, _BATCHES, {str(n): batch for n, batch in enumerate(batches) if n >= stored})
+
+
+def planned_units(connection: Connection, design: Design, version: str) -> Labels:
+    """For each item, the place of its unit in the plan, counted from 0."""
+    batches = _read_batches(connection, design, version)
+    batch_of = {key: number for number, batch in enumerate(batches) for key in batch}
+    units = seeded_units(design)
+    unit_batches = np.zeros(units[-1] + 1, np.intp)  # a cluster that gains an item moves to the end with it
+    np.maximum.at(unit_batches, units, [batch_of.get(_key(item), len(batches)) for item in design.items])
+    places = np.argsort(np.argsort(unit_batches, kind="stable"))
+    return places[units]
+
+
+def seeded_units(design: Design) -> Labels:
+    """The units in the seeded order alone, in which a cluster's items are neighbours."""
+    if not design.settings.dataset.cluster:
+        return np.arange(len(design.items))
+    numbers: dict[str | None, int] = {}
+    return np.array([numbers.setdefault(item.cluster, len(numbers)) for item in design.items])
+
+
+def finished_units(units: Labels, ended: Mask) -> int:
+    """The length of the longest prefix of the plan in which every trial of an arm has ended."""
+    begun = ended[:, ended.any(axis=0)]
+    if begun.size and begun.all():  # epochs that were added later, and have not begun, take nothing away
+        return int(units.max()) + 1
+    return int(units[~ended.all(axis=1)].min())
+
+
+def _key(item: Item) -> str:
+    return item.digest[-16:]
+
+
+def _read_batches(connection: Connection, design: Design, version: str) -> list[list[str]]:
+    if marks := read_marks(connection, _BATCHES):
+        return [marks[number] for number in sorted(marks, key=int)]
+    # A journal from before plans were recorded: the items that ran on an earlier version come first.
+    this_version = arms.c.version.in_([version.removesuffix(HOLDOUT), version.removesuffix(HOLDOUT) + HOLDOUT])
+    if not connection.scalar(select(func.count()).select_from(arms).where(~this_version)):
+        return []
+    query = select(trials.c.item).distinct()
+    if started := connection.scalar(select(func.min(arms.c.started)).where(this_version)):
+        query = query.where(trials.c.finished < started)
+    earlier = set(connection.scalars(query))
+    return [[_key(item) for item in design.all_items if item.id in earlier]]

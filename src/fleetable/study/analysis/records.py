@@ -1,0 +1,212 @@
+"""The parts of a comparison. Their fields are the keys of `compare --json`, and a figure that is undefined is None."""
+
+from typing import Any, Literal
+
+from fleetable.core.records import Record
+from fleetable.stats.verdicts import Verdict
+
+ThreatCode = Literal[
+    "missing", "unequal_loss", "stale", "stack_changed", "code_changed", "same_trials", "scorer_suspect", "cost_unknown"
+]
+
+
+class Threat(Record):
+    """A reason why a difference between two arms may not be what it seems."""
+
+    code: ThreatCode
+    text: str
+    remedy: str
+
+
+class Notice(Record):
+    """A warning with its code. `arm` is None if the warning is about the whole study."""
+
+    code: str
+    arm: str | None
+    text: str
+
+
+class CorrectedMean(Record):
+    """A pass rate with the judge's errors taken out."""
+
+    mean: float
+    low: float
+    high: float
+    method: str
+
+
+class CorrectedDifference(Record):
+    diff: float
+    low: float
+    high: float
+    assumption: str | None
+
+
+class Contrast(Record):
+    """An arm less its baseline, paired by item."""
+
+    baseline: str
+    pairs: int
+    diff: float | None
+    se: float | None
+    low: float | None
+    high: float | None
+    p: float | None
+    p_adjusted: float | None
+    method: str
+    verdict: Verdict
+    caveat: str | None
+    """The sentence of the threat that comes from missing trials, if there is one."""
+    threats: list[Threat]
+    corrected: CorrectedDifference | None = None
+
+
+class Estimate(Record):
+    """One arm's mean of one quantity, and its difference from the baseline's."""
+
+    scored: int
+    mean: float | None
+    low: float | None
+    high: float | None
+    is_rate: bool
+    vs_control: Contrast | None
+    corrected: CorrectedMean | None = None
+    consistency: float | None = None
+    """How often a pairwise judge gave the same verdict in both orders."""
+
+
+class Tokens(Record):
+    """An arm's total tokens. `input` excludes the two cache counts, and `output` includes `reasoning`."""
+
+    input: int | None
+    cached: int | None
+    cache_write: int | None
+    output: int | None
+    reasoning: int | None
+
+    @property
+    def total(self) -> int | None:
+        if self.input is None:
+            return None
+        return self.input + (self.cached or 0) + (self.cache_write or 0) + (self.output or 0)
+
+
+class JudgingCost(Record):
+    tokens: int
+    usd: float | None
+
+
+class Fidelity(Record):
+    """How well an arm's tool calls got through."""
+
+    turns: dict[str, int]
+    per_episode: float | None
+    pooled: float | None
+    non_termination: float | None
+
+
+class Findings(Record):
+    """An arm's verified findings, and how they overlap with its baseline's on the same items."""
+
+    verified: int
+    per_million_tokens: float | None
+    shared_with_baseline: int | None
+    only_here: int | None
+    only_in_baseline: int | None
+
+
+class FleetFigures(Record):
+    """What an arm's fleets did. Tokens are totals, and the rest are means over the trials that were not lost."""
+
+    kind: str
+    tokens_by_role: dict[str, int]
+    coordination: float | None
+    critical_path: float | None
+    wall_clock: float | None
+    accounts: dict[str, float]
+    curves: dict[str, list[list[float]]]
+    findings: Findings | None
+
+
+class ArmComparison(Estimate):
+    """All that is known of one arm. The fields that it inherits are those of the study's metric."""
+
+    note: str
+    changes: dict[str, list[Any]]
+    """Each setting that differs from the baseline's, with its value before and after."""
+    trials: int
+    pending: int
+    counted: int
+    """How many of the finished trials count. The others ran ahead of a trial that is still pending."""
+    outcomes: dict[str, int]
+    blame: dict[str, int]
+    calls: int
+    tokens: Tokens
+    usd: float | None
+    judging: JudgingCost
+    compactions: int
+    fidelity: Fidelity | None
+    fleet: FleetFigures
+    stacks: dict[str, int]
+    denied: dict[str, int]
+    flags: dict[str, int]
+    bounds: list[float | None] | None
+    scores: dict[str, Estimate]
+    per_trial: dict[str, Estimate]
+    repeats: dict[str, Estimate]
+    summary: str = ""
+    """The verdict and its threats in words, which `report.comparison` writes."""
+
+
+class Interaction(Contrast):
+    """How much the effect of one change differs between two levels of another key."""
+
+    level: str
+    change: str
+
+
+class Breakdown(Record):
+    """The metric within each value of a column, or each level of a key that arms vary."""
+
+    key: str
+    groups: dict[str, dict[str, Estimate]]
+    effects: dict[str, Contrast] | None = None
+    interaction: list[Interaction] | None = None
+
+
+class HoldoutUse(Record):
+    shown: bool
+    looks: int
+
+
+Sweeps = dict[str, dict[str, list[tuple[float, str]]]]
+"""For each key that was swept, its lines by their labels. A line lists the levels, each with its arm's name."""
+
+
+class Comparison(Record, keys={"item_count": "items"}):
+    """What `compare --json` prints. As text, it is the verdicts and the warnings."""
+
+    metric: str
+    control: str
+    question: str
+    version: str
+    better: str
+    margin: float | None
+    is_rate: bool
+    item_count: int
+    epochs: int
+    arms_tried: int
+    arms: dict[str, ArmComparison]
+    holdout: HoldoutUse | None
+    sweeps: Sweeps
+    by: Breakdown | None = None
+    warnings: list[str]
+    notices: list[Notice]
+    """The same warnings, each with its code."""
+
+    def drop_warnings(self, code: str) -> None:
+        self.notices = [notice for notice in self.notices if notice.code != code]
+        self.warnings = [notice.text for notice in self.notices]
+
+    def __str__(self) -> str:
+        return "\n".join([*(arm.summary for arm in self.arms.values()), *self.warnings])

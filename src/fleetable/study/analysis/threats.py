@@ -1,0 +1,197 @@
+"""The threats to a comparison of two arms. Each function finds one, and gives its code, sentence and remedy."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fleetable.core.errors import shorten
+from fleetable.stats.means import Floats, Labels, Mask, item_means
+from fleetable.stats.paired import paired
+from fleetable.study.analysis.records import Threat
+from fleetable.study.analysis.results import ArmResults
+
+CLEAR_P = 0.01
+"""Two arms clearly differ in how they were treated if a paired test gives a p below this."""
+DAY = 86_400
+FEWEST_ALIKE = 3
+"""Tests must fail alike on at least this many trials before that says anything about the tests."""
+
+_RETRY = "`run --retry` runs the lost and the pending trials."
+
+
+def missing(*, is_bounded: bool) -> Threat:
+    if is_bounded:
+        return Threat(code="missing", text="The missing trials could overturn this verdict.", remedy=_RETRY)
+    text = "Some trials have no score, and with no `range` their effect can't be bounded."
+    return Threat(code="missing", text=text, remedy=f"{_RETRY} A `range` on the scorer bounds them.")
+
+
+def unequal_loss(arm: Floats, baseline: Floats, clusters: Labels | None) -> Threat | None:
+    """The arrays give, for each item, the share of its trials that ended with no score."""
+    if not _clearly_differ(arm, baseline, clusters):
+        return None
+    shares = f"{np.nanmean(arm):.0%} against {np.nanmean(baseline):.0%}"
+    text = f"The arms lost trials at clearly different rates ({shares})."
+    return Threat(code="unequal_loss", text=text, remedy=_RETRY)
+
+
+def same_trials(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | None:
+    if arm.arm.id != baseline.arm.id:
+        return None
+    return Threat(
+        code="same_trials",
+        text=f"Its settings are those of {baseline.arm.name}, so they share their trials, and nothing was compared.",
+        remedy="Put the change in the arm's own file, or add `replicate: 1` to run it afresh.",
+    )
+
+
+def stale(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | None:
+    gaps = (arm.end_times - baseline.end_times)[rows]
+    gaps = gaps[~np.isnan(gaps)]
+    far = gaps[np.abs(gaps) > DAY]
+    if 2 * len(far) <= len(gaps):
+        return None
+    days = round(float(np.median(np.abs(far))) / DAY)
+    apart = "more than a day" if days == 1 else f"{days} days"
+    return Threat(
+        code="stale",
+        text=f"It ran {apart} apart from {baseline.arm.name}, and services drift.",
+        remedy=_run_afresh(baseline if np.median(far) > 0 else arm),
+    )
+
+
+def stack_changed(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | None:
+    asked_for = _requested_stacks(arm)
+    if asked_for != _requested_stacks(baseline):
+        return None
+    ours, theirs = _trials_by_stack(arm), _trials_by_stack(baseline)
+    if len(asked_for) > 1:  # a fleet with several models may well call one of them less often in one arm
+        ours, theirs = _only_in(ours, theirs), _only_in(theirs, ours)
+    if not (change := _find_change(ours, theirs, rows)):
+        return None
+    return Threat(
+        code="stack_changed",
+        text=f"Unasked, the serving stack changed between {baseline.arm.name} ({change[0]}) and this arm ({change[1]}).",
+        remedy=_run_afresh(_older(arm, baseline)),
+    )
+
+
+def code_changed(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | None:
+    if len(arm.code.keys() | baseline.code.keys()) < 2:
+        return None
+    ours, theirs = _trials_by_version(arm), _trials_by_version(baseline)
+    for part in ours:
+        if change := _find_change(ours[part], theirs.get(part, {}), rows):
+            versions = f"version {change[0]} in {baseline.arm.name}, and version {change[1]} in this arm"
+            return Threat(
+                code="code_changed",
+                text=f"The trials ran on different versions of {part}: {versions}.",
+                remedy=_run_afresh(_older(arm, baseline)),
+            )
+    return None
+
+
+def scorer_suspect(label: str, *arms: ArmResults) -> Threat | None:
+    """Find signs that a score says more about the scorer than about these arms."""
+    failures = {results.test_failures.get(label) for results in arms}
+    distinct = {results.arm.id: results for results in arms}.values()
+    scored = sum(results.scored(label) for results in distinct)
+    if len(failures) == 1 and (failure := failures.pop()) is not None and scored >= FEWEST_ALIKE:
+        how = shorten(" ".join(failure.split()), 200).rstrip(".")
+        return Threat(
+            code="scorer_suspect",
+            text=f"The tests of {label} failed in the same way on every trial ({how}).",
+            remedy="Check that a right answer passes them. If you mend them, `freeze` and `run` score again.",
+        )
+    return None
+
+
+def cost_unknown(arm: ArmResults, baseline: ArmResults, *, in_money: bool) -> Threat | None:
+    for results in (arm, baseline):
+        name = results.arm.name
+        if results.has_unseen_calls:
+            text = f"The fleet of {name} made no model call through fleetable, so its cost is unknown."
+            return Threat(code="cost_unknown", text=text, remedy="Make its calls through the `Team` that it is given.")
+        if results.unmetered:
+            text = f"{results.unmetered:,} trials of {name} have no token counts, so its cost is unknown."
+            return Threat(code="cost_unknown", text=text, remedy="Use a server that reports its usage.")
+        if in_money and results.unpriced:
+            text = f"{results.unpriced:,} trials of {name} have no price, so its cost is unknown."
+            return Threat(code="cost_unknown", text=text, remedy="Set `model.price`.")
+    return None
+
+
+OF_THE_RUNS: tuple[Callable[[ArmResults, ArmResults, Mask], Threat | None], ...] = (
+    same_trials,
+    stale,
+    stack_changed,
+    code_changed,
+)
+"""The threats that bear on every score of a pair. Each function takes the two arms, and the items that count."""
+
+
+def _clearly_differ(arm: Floats, baseline: Floats, clusters: Labels | None = None) -> bool:
+    if not np.nansum(np.abs(arm - baseline)):
+        return False
+    p = paired(arm, baseline, clusters, (0, 1)).p
+    return p is not None and p < CLEAR_P
+
+
+def _requested_stacks(results: ArmResults) -> set[tuple[Any, ...]]:
+    """The settings by which an arm asks for a model, a server or a provider."""
+    models = results.arm.settings.models()
+    return {(model.name, model.base_url, str(model.extra_body), str(model.headers)) for model in models}
+
+
+def _trials_by_stack(results: ArmResults) -> dict[str, Mask]:
+    """For each stack that answered, the trials that it served. The arm's own sampling settings are no part of it."""
+    trials: dict[str, Mask] = {}
+    for name, calls in results.counts.items():
+        if name.startswith("stack:"):
+            stack = re.sub(r" \| \w+=[^|]*$", "", name.removeprefix("stack:"))
+            trials[stack] = trials.get(stack, False) | (calls > 0)
+    return trials
+
+
+def _trials_by_version(results: ArmResults) -> dict[str, dict[str, Mask]]:
+    """For fleetable's prompts and for each plug-in, the trials that ran under each of its versions."""
+    parts: dict[str, dict[str, Mask]] = {}
+    for code, cells in results.code.items():
+        for part, version in [("fleetable's prompts and tools", str(code.prompts)), *code.plugins]:
+            versions = parts.setdefault(part, {})
+            versions[version] = versions.get(version, False) | cells
+    return parts
+
+
+def _only_in(trials: dict[str, Mask], others: dict[str, Mask]) -> dict[str, Mask]:
+    return {name: cells for name, cells in trials.items() if name not in others}
+
+
+def _find_change(ours: dict[str, Mask], theirs: dict[str, Mask], rows: Mask) -> tuple[str, str] | None:
+    """Find what the baseline's trials ran on and what the arm's did, if that differs by more than chance.
+
+    A change in the middle of a run hits both arms alike, and is no threat to their difference.
+    """
+    if not ours or not theirs or len(ours.keys() | theirs.keys()) < 2:
+        return None
+    both = np.any(list(ours.values()), axis=0) & np.any(list(theirs.values()), axis=0) & rows[:, None]
+    if not both.any():
+        return None
+    excess: dict[str, float] = {}
+    is_changed = False
+    for name in sorted(ours.keys() | theirs.keys()):
+        here, there = (item_means(np.where(both, side.get(name, False), np.nan)) for side in (ours, theirs))
+        excess[name] = float(np.nanmean(here - there))
+        is_changed = is_changed or abs(excess[name]) > 0.5 or _clearly_differ(here, there)
+    return (min(excess, key=excess.__getitem__), max(excess, key=excess.__getitem__)) if is_changed else None
+
+
+def _older(arm: ArmResults, baseline: ArmResults) -> ArmResults:
+    return arm if np.nanmedian(arm.end_times) < np.nanmedian(baseline.end_times) else baseline
+
+
+def _run_afresh(results: ArmResults) -> str:
+    arm = results.arm
+    return f"To run {arm.name} afresh, set `replicate: {arm.notes.replicate + 1}` in arms/{arm.name}.yaml."
