@@ -32,7 +32,7 @@ def test_a_gate_passes_only_if_a_loss_is_ruled_out(study, arm, count, better, pa
         margin=0.05,
         scorers=[{"kind": "numeric", "better": better}],
     )
-    assert gate(Evidence(Design(bench.run().path)), "x")["passed"] == passed
+    assert gate(Evidence(Design.load(bench.run().path)), "x")["passed"] == passed
 
 
 def test_the_gate_command_fails_an_arm_that_has_not_run_and_writes_its_reports(study):
@@ -73,7 +73,7 @@ def test_a_sequential_run_drops_a_decided_arm_goes_on_with_the_other_and_stays_s
 def test_a_sequential_run_stops_at_equivalence_and_needs_bounded_scores(study, server):
     bench = study(items=sums(1000), arms=ARM, margin=0.1).run(sequential=True)
     assert (bench.compare()["arms"]["x"]["vs_control"]["verdict"], server.count < 400) == ("equivalent", True)
-    assert gate(Evidence(Design(bench.path)), "x")["passed"]
+    assert gate(Evidence(Design.load(bench.path)), "x")["passed"]
     with pytest.raises(InputError, match="`range`"):
         study(arms=ARM, scorers=["s.py:f"]).write("s.py", "def f(trial): return 1").run(sequential=True)
 

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from fleetable.core.tasks import run_blocking
 from fleetable.core.threads import call
-from fleetable.study.analysis.compare import Analysis, Comparison
+from fleetable.report.comparison import compare, comparison_of
+from fleetable.study.analysis.evidence import Evidence
+from fleetable.study.analysis.records import Comparison
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
 
@@ -17,7 +19,7 @@ class Study:
     """A study's folder. Each method reads the files afresh, so an edit in a notebook takes effect."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Design(Path(path), [CONTROL]).file.path.absolute()
+        self.path = Design.load(Path(path), [CONTROL]).file.path.absolute()
 
     @classmethod
     def load(cls, path: str | Path) -> "Study":
@@ -28,30 +30,31 @@ class Study:
         return run_blocking(self.arun(*arms, retry=retry, sequential=sequential))
 
     async def arun(self, *arms: str, retry: bool = False, sequential: bool = False) -> Comparison:
-        from fleetable.report.page import write_report
+        from fleetable.report.study import update_report
         from fleetable.study.run.runner import RunOptions, run
 
-        design = Design(self.path, arms)
+        design = Design.load(self.path, arms)
         await run(design, design.select(arms), RunOptions(retry=retry, sequential=sequential))
-        analysis = await call(Analysis, design)
-        await call(write_report, analysis)
-        return analysis.comparison
+        evidence = await call(Evidence, design)
+        comparison = await call(comparison_of, evidence)
+        await call(update_report, evidence, comparison)
+        return comparison
 
     def compare(self, *, by: str | None = None) -> Comparison:
         """What `compare --json` prints."""
-        return Analysis(Design(self.path), by).comparison
+        return compare(Design.load(self.path), by)
 
     def trials(self, *, messages: bool = False) -> list[dict[str, Any]]:
         """What `export` prints, a dictionary for each trial."""
         from fleetable.study.io.export import trial_lines
 
-        return list(trial_lines(Design(self.path), messages=messages))
+        return list(trial_lines(Design.load(self.path), messages=messages))
 
     def reward(self, scorer: str | None = None) -> "Reward":
         """A scorer, by default the metric, as a reward function for TRL. Its `dataset()` gives the prompts."""
         from fleetable.study.run.reward import Reward
 
-        return Reward(Design(self.path, [CONTROL]), scorer)
+        return Reward(Design.load(self.path, [CONTROL]), scorer)
 
     def freeze(self, *, upgrade: bool = False) -> dict[str, Any]:
         """Accept changed inputs as a new version. With `upgrade`, also move to the latest prompts and built-in tools."""

@@ -27,4 +27,4 @@ def compare(
     from fleetable.report.comparison import compare
     from fleetable.study.spec.design import Design
 
-    say_comparison(compare(Design(study, holdout=holdout), by), as_json)
+    say_comparison(compare(Design.load(study, holdout=holdout), by), as_json)

@@ -35,7 +35,7 @@ def gate(
     from fleetable.study.analysis.evidence import Evidence
     from fleetable.study.spec.design import Design
 
-    result = gate.gate(Evidence(Design(study, [arm])), arm, margin, allow or ())
+    result = gate.gate(Evidence(Design.load(study, [arm])), arm, margin, allow or ())
     if as_json:
         output.say_json(result)
     else:

@@ -100,6 +100,6 @@ def _say(report: "MonitorReport", out: Path) -> None:
 
 
 def _worded(rate: "Rate | None") -> str:
-    from fleetable.study.analysis.words import estimate
+    from fleetable.report.numbers import estimate
 
     return estimate({"mean": rate.rate, "low": rate.low, "high": rate.high} if rate else None, rate=True)

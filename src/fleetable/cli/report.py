@@ -21,6 +21,6 @@ def report(study: StudyPath, as_json: Json = False) -> None:
     from fleetable.study.analysis.evidence import Evidence
     from fleetable.study.spec.design import Design
 
-    evidence = Evidence(Design(study))
+    evidence = Evidence(Design.load(study))
     page = write_report(evidence, comparison_of(evidence))
     output.say_json({"page": str(page)}) if as_json else output.say(str(page))

@@ -33,7 +33,7 @@ def run(
     from fleetable.study.run.estimate import estimate
     from fleetable.study.spec.design import Design
 
-    design = Design(study, arms or [], holdout=holdout)
+    design = Design.load(study, arms or [], holdout=holdout)
     found = estimate(design, design.select(arms or []))
     return output.say_json(found) if as_json else _say_estimate(found, design.settings.limits.usd)
 

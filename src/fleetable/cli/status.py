@@ -20,7 +20,7 @@ def status(study: StudyPath, as_json: Json = False) -> None:
     from fleetable.study.run import status
     from fleetable.study.spec.design import Design
 
-    found = status.status(Design(study))
+    found = status.status(Design.load(study))
     if as_json:
         return output.say_json(found)
     rows = [

@@ -57,25 +57,26 @@ def paired(
         p = mcnemar(estimate.units, 0)  # there is no t statistic, but every unit has the same sign
     else:
         p = 1.0
-    possible = _possible_differences(arm, baseline, scale)
-    interval = _mean_interval(diffs, estimate, possible, alpha)
     if scale:
-        interval = clip(interval, possible)
+        possible = (scale[0] - scale[1], scale[1] - scale[0])
+        interval = clip(_mean_interval(diffs, estimate, possible, alpha), possible)
+    else:
+        interval = _unbounded_interval(arm, baseline, estimate, alpha)
     return Difference(n, estimate.mean, estimate.se, interval, p, "t" if estimate.units == n else "cr2")
 
 
-def _possible_differences(arm: Floats, baseline: Floats, scale: Interval | None) -> Interval:
-    """The range of one item's difference. Without a scale, it is judged from the values that were seen."""
-    if scale:
-        width = scale[1] - scale[0]
-    elif arm.min() > baseline.max() or arm.max() < baseline.min():
-        # The gap between two arms that never overlap is the effect itself, and no sign of how much items vary.
-        shift = float(arm.mean() - baseline.mean())
-        width = float(max(np.ptp(arm), np.ptp(baseline))) or abs(shift)
-        return shift - width, shift + width
-    else:
-        width = float(np.ptp(np.concatenate([arm, baseline])))
-    return -width, width
+def _unbounded_interval(arm: Floats, baseline: Floats, estimate: MeanEstimate, alpha: float) -> Interval | None:
+    """With no scale, the range of the values that were seen stands in for what an unseen item could do."""
+    width = float(np.ptp(np.concatenate([arm, baseline])))
+    interval = _mean_interval(arm - baseline, estimate, (-width, width), alpha)
+    if interval is None or (arm.min() <= baseline.max() and baseline.min() <= arm.max()):
+        return interval
+    # The arms never overlap, so that range is mostly the effect itself, and no sign of how much items vary.
+    variation = float(max(np.ptp(arm), np.ptp(baseline)))
+    if interval[0] <= 0 <= interval[1] or 0 < variation < abs(estimate.mean) / 10:
+        width = variation or abs(estimate.mean)
+        return _mean_interval(arm - baseline, estimate, (estimate.mean - width, estimate.mean + width), alpha)
+    return interval
 
 
 def _mean_interval(diffs: Floats, estimate: MeanEstimate, possible: Interval, alpha: float) -> Interval | None:

@@ -45,7 +45,7 @@ async def ablate(
 ) -> dict[str, Any]:
     """Gate the removal of each section, and confirm the shorter prompt on the holdout. `allow` is as for the gate."""
     check_allowed(allow)
-    design = Design(path, [CONTROL])
+    design = Design.load(path, [CONTROL])
     parts = sections(design.arms[CONTROL].settings.system_text(design.folder))
     margin = margin or design.settings.margin
     _check(design, parts, margin)
@@ -54,7 +54,7 @@ async def ablate(
     async def test(removals: dict[str, Sequence[int]], *, holdout: bool = False) -> list[GateResult]:
         for name, removed in removals.items():
             _write_arm(design, name, parts, removed)
-        current = Design(path, list(removals), holdout=holdout)
+        current = Design.load(path, list(removals), holdout=holdout)
         await runner.run(current, current.select(list(removals)), options)
         evidence = look_at(current)
         results = [gate(evidence, name, margin, allow) for name in removals]

@@ -17,7 +17,8 @@ from fleetable.core.prompts import clip
 from fleetable.core.threads import call
 from fleetable.core.yamlfile import read_yaml, write_yaml
 from fleetable.journal.budget import UNLIMITED, Budget, Cost, charged
-from fleetable.study.analysis.compare import Analysis
+from fleetable.report.comparison import compare
+from fleetable.study.analysis.records import Comparison
 from fleetable.study.analysis.results import current_trials
 from fleetable.study.io.show import show
 from fleetable.study.run import runner
@@ -51,7 +52,7 @@ class Driver:
         self._path = find_study(path).absolute()
 
     def design(self, *arms: str, holdout: bool = False) -> Design:
-        return Design(self._path, arms or [CONTROL], holdout=holdout)
+        return Design.load(self._path, arms or [CONTROL], holdout=holdout)
 
     def read_study(self) -> dict[str, Any]:
         """Read the study: its question, the control's settings, the keys that arms may vary, its arms and its budget."""
@@ -120,7 +121,7 @@ class Driver:
 
     def compare(self) -> dict[str, Any]:
         """Compare every arm with the control: means, paired differences with 95% intervals, verdicts and warnings."""
-        return brief(Analysis(self.design()).comparison)
+        return brief(compare(self.design()))
 
     def list_trials(self, arm: str = CONTROL, limit: int = 10, offset: int = 0) -> dict[str, Any]:
         """List an arm's trials, worst first, each with its input, target, output and scores."""
@@ -166,7 +167,7 @@ class Driver:
         return text[(page - 1) * PAGE : page * PAGE] + f"\n[page {page} of {pages}]" * (pages > 1)
 
 
-def brief(comparison: dict[str, Any]) -> dict[str, Any]:
+def brief(comparison: Comparison) -> dict[str, Any]:
     """The part of `compare --json` that is worth an agent's context."""
     arms = {
         name: {key: arm[key] for key in (*_OF_AN_ARM, "tokens", "usd", "vs_control")}

@@ -15,8 +15,8 @@ from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.records import read_trials
+from fleetable.report.comparison import compare
 from fleetable.runtime.prices import check_prices
-from fleetable.study.analysis.compare import Analysis
 from fleetable.study.run import preflight, runner
 from fleetable.study.run.plan import reading
 from fleetable.study.spec.arms import CONTROL
@@ -45,8 +45,8 @@ async def grow_and_test(design: Design, plan: growth.GrowthPlan, sizes: Sequence
     if known and arms.items() <= known["identities"].items() and not known["lost"]:
         return  # a second look would wear the test out for nothing
     await runner.run(view, view.select([]), runner.RunOptions(retry=True, watch=plan.watch))
-    found = Analysis(view).comparison
-    found["warnings"] = [text for text in found["warnings"] if "spent unequally" not in text]  # that is the aim
+    found = compare(view)
+    found.drop_warnings("unequal_spend")  # that is the aim
     lost = sum(arm["blame"].get("stack", 0) for arm in found["arms"].values())
     with reading(design) as connection:
         put_marks(connection, _TESTS, {_test_key(design): {**found, "identities": arms, "lost": lost}})

@@ -21,7 +21,7 @@ from fleetable.journal.marks import put_marks, read_marks
 from fleetable.judge import calibration
 from fleetable.judge.batch import judge_all
 from fleetable.judge.judge import Case
-from fleetable.report.plots import render
+from fleetable.report.drawing import render
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.scoring.judge import Judged
 
@@ -90,7 +90,7 @@ class Monitor:
 
     def _write(self, report: MonitorReport) -> None:
         write_whole(self.out / "rates.json", json.dumps(msgspec.to_builtins(report), indent=2) + "\n")
-        for extension, content in render(daily_rates, report).items():
+        for extension, content in render(lambda: daily_rates(report)).items():
             write_whole(self.out / f"rates.{extension}", content)
 
 

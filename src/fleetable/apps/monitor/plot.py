@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fleetable.apps.monitor.rates import MonitorReport
-from fleetable.report.plots import GREY, STYLES
+from fleetable.report.drawing import GREY, STYLES
 
 
 def daily_rates(report: MonitorReport) -> Figure | None:

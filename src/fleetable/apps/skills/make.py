@@ -27,10 +27,11 @@ from fleetable.knowledge import resolver
 from fleetable.knowledge.lint import MAX_NAME, is_name, lint
 from fleetable.knowledge.skills import MANIFEST, load_library, read_library
 from fleetable.models.settings import ModelSettings
+from fleetable.report.comparison import compare
 from fleetable.runtime.ask import Answer, Question, object_schema, read_proposal
 from fleetable.runtime.prices import check_prices
 from fleetable.sandbox.workspace import Workspace
-from fleetable.study.analysis.compare import Analysis, Comparison
+from fleetable.study.analysis.records import Comparison
 from fleetable.study.analysis.results import current_trials
 from fleetable.study.run.plan import reading
 from fleetable.study.run.runner import RunOptions, run
@@ -112,14 +113,14 @@ async def make_skill(
 
 async def compare_on_others(path: Path, arm: str, item_id: str, options: RunOptions) -> Comparison:
     """On the holdout if there is one, and otherwise without the skill's own item and its cluster."""
-    design = Design(path, [arm])
+    design = Design.load(path, [arm])
     own = next(item for item in design.items if item.id == item_id)
     held = [item for item in design.all_items if item.held_out]
     if not (items := held or [item for item in design.items if unit(item) != unit(own)]):
         raise InputError("a skill is tested on other items, and the study has none.", design.file.path)
     view = design.narrowed(items, design.select([arm]), holdout=bool(held))
     await run(view, view.select([]), options)
-    return Analysis(view).comparison
+    return compare(view)
 
 
 def _solved_trial(design: Design, arm: Arm, item_id: str | None) -> tuple[Item, TrialRecord]:

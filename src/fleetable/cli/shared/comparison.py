@@ -39,7 +39,7 @@ def run_and_report(study: Path, arms: list[str], as_json: bool, holdout: bool = 
     from fleetable.study.run import runner
     from fleetable.study.spec.design import Design
 
-    design = Design(study, arms, holdout=holdout)
+    design = Design.load(study, arms, holdout=holdout)
     with showing_progress() as watch:
         waiting.work(runner.run(design, design.select(arms), runner.RunOptions(watch=watch, **options)), as_json)
     evidence = look_at(design)

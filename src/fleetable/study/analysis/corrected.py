@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fleetable.core.prompts import using_prompts
 from fleetable.judge import calibration
 from fleetable.scoring.judge import Judged
 from fleetable.stats import correction
@@ -60,7 +61,8 @@ def _calibration(evidence: Evidence, scorer: Judged) -> Confusion | None:
         return None
     folder = evidence.design.folder
     reported = {model for results in evidence.results.values() for model in results.judge_models[scorer.label]}
-    return calibration.load(folder.path(scorer.calibration), scorer.pin(folder), reported)
+    with using_prompts(evidence.design.prompts):
+        return calibration.load(folder.path(scorer.calibration), scorer.pin(folder), reported)
 
 
 def _rate_draws(estimate: Estimate, seed: int) -> Drawn | None:
