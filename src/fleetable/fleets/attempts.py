@@ -18,6 +18,8 @@ _REREAD = "reread"
 
 
 class Attempt(NamedTuple):
+    """How one agent's work ended. `ending` is None if the agent finished."""
+
     agent: Agent
     ending: Ended | None
 
@@ -35,6 +37,7 @@ class Undecided(Ended):
 
 
 async def attempt(team: Team, agent: Agent, work: Awaitable[object]) -> Attempt:
+    """Await an agent's work, and return how it ended in place of raising. A lost agent flags the trial."""
     try:
         await work
     except Undecided:
@@ -47,11 +50,12 @@ async def attempt(team: Team, agent: Agent, work: Awaitable[object]) -> Attempt:
 
 
 def end_if_none_finished(team: Team, attempts: Sequence[Attempt], answer: str) -> str:
-    """Then the trial ends as its agents did, and is lost if they all were."""
-    if all(made.ending for made in attempts):
-        team.draft(answer)
-        raise min(attempts, key=lambda made: made.lost).ending or AssertionError
-    return answer
+    """Return the answer if any agent finished. Otherwise end the trial as its agents did: lost, if they all were."""
+    endings = [made.ending for made in attempts if made.ending]
+    if len(endings) < len(attempts):
+        return answer
+    team.draft(answer)
+    raise next((ending for ending in endings if ending.outcome not in LOST), endings[0])
 
 
 async def ask_decider(team: Team, agent: Agent, question: Question[T]) -> Answer[T]:

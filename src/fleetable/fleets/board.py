@@ -2,19 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from fleetable.core.hashing import digest
 from fleetable.core.similar import Index
-from fleetable.fleets.shared import operation
-
-if TYPE_CHECKING:
-    from fleetable.fleets.team import Team
+from fleetable.fleets.shared import Shared, operation
 
 SHOWN = 12
-"""Entries in one look, however large the fleet."""
+"""One look shows at most this many entries, however large the fleet."""
 
 
 class Entry(Struct, frozen=True):
@@ -25,6 +21,8 @@ class Entry(Struct, frozen=True):
 
 
 class Posts:
+    """The shared state behind the board."""
+
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.artifacts: dict[str, str] = {}
@@ -34,13 +32,15 @@ class Posts:
 
     @operation("post")
     def post(self, author: str, kind: str, text: str) -> int:
-        self.entries.append(entry := Entry(len(self.entries) + 1, author, kind, text))
+        entry = Entry(len(self.entries) + 1, author, kind, text)
+        self.entries.append(entry)
         self._index.add(entry.number, f"{kind} {text}")
         return entry.number
 
     @operation("news")
     def news(self, reader: str, limit: int, kinds: list[str]) -> tuple[list[Entry], int]:
-        start, self._seen[reader] = self._seen[reader], len(self.entries)
+        start = self._seen[reader]
+        self._seen[reader] = len(self.entries)
         new = [entry for entry in self.entries[start:] if entry.author != reader]
         newest = sorted(new, key=lambda entry: (entry.kind not in kinds, -entry.number))[:limit]
         return sorted(newest, key=lambda entry: entry.number), len(new) - len(newest)
@@ -59,12 +59,14 @@ class Posts:
 
     @operation("receive")
     def receive(self, reader: str, limit: int) -> list[Entry]:
-        taken, self.inboxes[reader] = self.inboxes[reader][:limit], self.inboxes[reader][limit:]
+        taken = self.inboxes[reader][:limit]
+        del self.inboxes[reader][:limit]
         return taken
 
     @operation("store")
     def store(self, text: str) -> str:
-        self.artifacts[reference := f"artifact-{digest(text)[:8]}"] = text
+        reference = f"artifact-{digest(text)[:8]}"
+        self.artifacts[reference] = text
         return reference
 
     @operation("load")
@@ -73,15 +75,17 @@ class Posts:
 
 
 class Board:
-    def __init__(self, team: "Team") -> None:
-        self._posts = team.share("board", Posts())
+    """Posts for all, messages for one, and artifacts by reference. Each method is a step."""
+
+    def __init__(self, posts: Shared[Posts]) -> None:
+        self._posts = posts
 
     async def post(self, author: str, kind: str, text: str) -> int:
-        """Gives the entry's number."""
+        """Add an entry, and return its number."""
         return await self._posts.change(Posts.post, author, kind, text)
 
     async def news(self, reader: str, limit: int = SHOWN, prefer: Sequence[str] = ()) -> tuple[list[Entry], int]:
-        """The latest of what others posted since this reader last looked, and how many more there were."""
+        """Return the latest of what others posted since this reader last looked, and how many more there were."""
         return await self._posts.change(Posts.news, reader, limit, list(prefer))
 
     async def search(self, query: str, limit: int = SHOWN) -> list[Entry]:
@@ -98,7 +102,7 @@ class Board:
         return await self._posts.change(Posts.receive, reader, limit)
 
     async def store(self, text: str) -> str:
-        """Keep a long text, and give a short reference to pass on in its place."""
+        """Keep a long text, and return a short reference to pass on in its place."""
         return await self._posts.change(Posts.store, text)
 
     async def load(self, reference: str) -> str | None:

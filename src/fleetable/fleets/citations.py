@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 from fleetable.agent.loop import Agent
 from fleetable.core.errors import shorten
+from fleetable.core.messages import ToolCall
 from fleetable.core.prompts import prompt, prompt_version
 from fleetable.core.similar import Index, words
 from fleetable.fleets.attempts import Undecided, ask_decider
@@ -19,7 +20,8 @@ from fleetable.runtime.ask import Question, object_schema, read_json
 CANDIDATES = 4
 CLAIMS_AT_ONCE = 25
 MAX_PASSAGE = 400
-_LISTS, _PAGES = ("search", "web_search"), ("read_doc", "fetch")
+_LISTS = ("search", "web_search")
+_PAGES = ("read_doc", "fetch")
 _NO_SOURCES = ("delegate", "read_artifact", "note", "write_file", "edit_file", "request_access")
 _BREAK = re.compile(r"""(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)["”')]*(?=\s+[^a-z\s])|(?<=。)|(?=\n)|$""")
 _QUOTED = re.compile(r'["“]([^"“”\n]{20,})["”]')
@@ -31,27 +33,35 @@ class Passage(NamedTuple):
     text: str
 
 
+class _Claim(NamedTuple):
+    """A sentence of the report, with the passages that might support it."""
+
+    end: int
+    text: str
+    candidates: list[Passage]
+
+
 class Sources(dict[Passage, None]):
-    """The sentences that tools showed to an agent."""
+    """The sentences that tools showed to an agent, as an ordered set."""
 
     @classmethod
     def of(cls, agent: Agent) -> Self:
-        found, calls = cls(), {}
+        found = cls()
+        calls: dict[str, ToolCall] = {}
         for message in agent.history:
             calls |= {call.id: call for call in message.tool_calls}
             if message.role == "tool" and not message.is_error and (call := calls.get(message.call_id)):
                 for source, text in _documents(call.name, call.arguments, message.content):
-                    found |= {Passage(source, " ".join(text[a:b].split())): None for a, b in _sentences(text)}
+                    for start, end in _sentences(text):
+                        found[Passage(source, " ".join(text[start:end].split()))] = None
         return found
 
 
 async def cite(team: Team, report: str, sources: Sources) -> str:
-    passages, index = list(sources), Index()
-    for number, passage in enumerate(passages):
-        index.add(-number, f"{passage.text} {passage.source}")  # a tie goes to what was read first
-    claims = [(end, report[start:end].strip()) for start, end in _claims(report)]
-    options = [[passages[-number] for number, _ in index.nearest(claim, CANDIDATES)] for _, claim in claims]
-    asked = [(end, claim, near) for (end, claim), near in zip(claims, options, strict=True) if near]
+    """Return the report with footnotes, its sources, and a list of what could not be verified."""
+    passages = list(sources)
+    claims = _with_candidates(report, passages)
+    asked = [claim for claim in claims if claim.candidates]
     batches = [asked[start : start + CLAIMS_AT_ONCE] for start in range(0, len(asked), CLAIMS_AT_ONCE)]
     answers = await team.gather(_choose(team, number, batch) for number, batch in enumerate(batches, 1))
     chosen = {end: picked for answer in answers for end, picked in (answer or {}).items()}
@@ -65,16 +75,26 @@ async def cite(team: Team, report: str, sources: Sources) -> str:
     return _written(report, chosen, len(claims), doubts, list(read))
 
 
-async def _choose(
-    team: Team, number: int, batch: Sequence[tuple[int, str, list[Passage]]]
-) -> dict[int, list[Passage]] | None:
-    listed = "\n\n".join(
-        "\n".join([f"Claim {n}: {claim}", *(f"{k}. ({p.source}) {_short(p)}" for k, p in enumerate(near, 1))])
-        for n, (_, claim, near) in enumerate(batch, 1)
-    )
+def _with_candidates(report: str, passages: Sequence[Passage]) -> list[_Claim]:
+    index = Index()
+    for number, passage in enumerate(passages):
+        index.add(-number, f"{passage.text} {passage.source}")  # A tie goes to what was read first.
+    claims = []
+    for start, end in _claims(report):
+        text = report[start:end].strip()
+        claims.append(_Claim(end, text, [passages[-key] for key, _ in index.nearest(text, CANDIDATES)]))
+    return claims
+
+
+async def _choose(team: Team, number: int, batch: Sequence[_Claim]) -> dict[int, list[Passage]] | None:
+    """Return the passages that a model picks for each claim, by where the claim ends, or None if it can't be read."""
+    listed = "\n\n".join(_as_listed(position, claim) for position, claim in enumerate(batch, 1))
     picks = {
-        str(n): {"type": "array", "items": {"type": "integer", "enum": list(range(1, len(near) + 1))}}
-        for n, (_, _, near) in enumerate(batch, 1)
+        str(position): {
+            "type": "array",
+            "items": {"type": "integer", "enum": list(range(1, len(claim.candidates) + 1))},
+        }
+        for position, claim in enumerate(batch, 1)
     }
     question = Question(
         prompt("fleets/cite", claims=listed), lambda reply: read_json(reply, dict[int, list[int]]), object_schema(picks)
@@ -90,12 +110,19 @@ async def _choose(
             raise
         # Version 1 gives a second agent the try without a schema, which the ask now makes itself.
         answer = await ask_decider(team, citer(f"citer-{number}.2"), replace(question, schema=None))
-    if (picked := answer.value) is None:
+    if answer.value is None:
         return None
-    chosen = {
-        end: [p for k, p in enumerate(near, 1) if k in picked.get(n, ())] for n, (end, _, near) in enumerate(batch, 1)
-    }
-    return {end: near for end, near in chosen.items() if near}
+    chosen = {}
+    for position, claim in enumerate(batch, 1):
+        numbers = answer.value.get(position, ())
+        if picked := [passage for n, passage in enumerate(claim.candidates, 1) if n in numbers]:
+            chosen[claim.end] = picked
+    return chosen
+
+
+def _as_listed(position: int, claim: _Claim) -> str:
+    options = [f"{n}. ({passage.source}) {_short(passage)}" for n, passage in enumerate(claim.candidates, 1)]
+    return "\n".join([f"Claim {position}: {claim.text}", *options])
 
 
 def _written(report: str, chosen: dict[int, list[Passage]], claims: int, doubts: list[str], read: list[str]) -> str:
@@ -104,7 +131,7 @@ def _written(report: str, chosen: dict[int, list[Passage]], claims: int, doubts:
     for end in sorted(chosen):
         text += report[start:end] + "".join(f"[^s{numbers.setdefault(p, len(numbers) + 1)}]" for p in chosen[end])
         start = end
-    notes = [f"[^s{number}]: {_literal(p.source)}: “{_literal(_short(p))}”" for p, number in numbers.items()]
+    notes = [f"[^s{number}]: {_escaped(p.source)}: “{_escaped(_short(p))}”" for p, number in numbers.items()]
     parts = [
         text + report[start:].rstrip(),
         "## Sources",
@@ -112,23 +139,23 @@ def _written(report: str, chosen: dict[int, list[Passage]], claims: int, doubts:
         *notes,
     ]
     if others := [source for source in read if source not in {p.source for p in numbers}]:
-        parts.append(f"Read, but not cited: {'; '.join(map(_literal, others[:50]))}.")
+        parts.append(f"Read, but not cited: {'; '.join(map(_escaped, others[:50]))}.")
     if doubts:
         parts += ["## Not verified", "\n".join(f"- {doubt}" for doubt in doubts)]
     return "\n\n".join(parts)
 
 
 def _unfounded(report: str, passages: Sequence[Passage]) -> Iterator[str]:
-    """What the report's own text passes off as from a source."""
+    """List what the report's own text passes off as from a source."""
     read = _plain(" ".join(passage.text for passage in passages))
     for quotation in dict.fromkeys(_QUOTED.findall(report)):
         if _plain(quotation) not in read:
-            yield f"No source that was read holds the quotation “{_literal(quotation)}”."
+            yield f"No source that was read holds the quotation “{_escaped(quotation)}”."
     for address in dict.fromkeys(_ADDRESS.findall(report)):
         if address.rstrip("/") not in {passage.source.rstrip("/") for passage in passages}:
-            yield f"{_literal(address)} was not read."
+            yield f"{_escaped(address)} was not read."
     for mark in dict.fromkeys(re.findall(r"\[\^?s?\d+\]", report)):
-        yield f"The mark {_literal(mark)} is the writer's own, and no checked citation."
+        yield f"The mark {_escaped(mark)} is the writer's own, and no checked citation."
 
 
 def _documents(tool: str, arguments: str, result: str) -> Iterator[tuple[str, str]]:
@@ -153,7 +180,8 @@ def _claims(report: str) -> Iterator[tuple[int, int]]:
     fenced = False
     for start, end in _sentences(report):
         text = report[start:end].strip()
-        fenced ^= text.startswith("```")
+        if text.startswith("```"):
+            fenced = not fenced
         if not fenced and not text.startswith(("#", "```", "|")) and any(not word.isdigit() for word in words(text)):
             yield start, end
 
@@ -166,5 +194,5 @@ def _plain(text: str) -> str:
     return " ".join(re.findall(r"\w+", text.casefold()))
 
 
-def _literal(text: str) -> str:
+def _escaped(text: str) -> str:
     return re.sub(r"([\\`*\[\]<>])", r"\\\1", text)

@@ -1,5 +1,7 @@
 """Who works on what. A claim is a lease: it is granted to one agent at a time, and ends with that agent."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from fleetable.core.items import fold
@@ -7,13 +9,13 @@ from fleetable.core.similar import Index, alike
 from fleetable.fleets.shared import operation
 
 RESEMBLES = 0.6
+"""Two tasks resemble each other if they share this part of their words."""
 
 
 class Claim(Struct):
     task: str
     holder: str
-    state: str = "held"
-    """Or free, or done."""
+    state: Literal["held", "free", "done"] = "held"
     delivered: bool = False
 
 
@@ -27,22 +29,25 @@ class Claims:
 
     @operation("claim")
     def claim(self, agent: str, task: str) -> tuple[Claim, Claim | None]:
-        """The claim as it then stands, and another agent's live one that resembles it."""
+        """Return the claim as it then stands, and another agent's live one that resembles it."""
         number = self._numbers.setdefault(_key(task), len(self.claims))
         if number == len(self.claims):
             self.claims.append(Claim(task, agent, "free"))
             self._index.add(number, task)
-        if (claim := self.claims[number]).state != "free":
-            self.refused += claim.holder != agent
+        claim = self.claims[number]
+        if claim.state != "free":
+            if claim.holder != agent:
+                self.refused += 1
             return claim, None
-        claim.holder, claim.state = agent, "held"
+        claim.holder = agent
+        claim.state = "held"
         self._held.setdefault(agent, {})[number] = claim
-        near = (self.claims[other] for other, _ in self._index.nearest(task, 8))
-        twin = next(
-            (c for c in near if c.state == "held" and c.holder != agent and alike(task, c.task, RESEMBLES)), None
-        )
-        self.resembling += twin is not None
-        return claim, twin
+        for nearby, _ in self._index.nearest(task, 8):
+            other = self.claims[nearby]
+            if other.state == "held" and other.holder != agent and alike(task, other.task, RESEMBLES):
+                self.resembling += 1
+                return claim, other
+        return claim, None
 
     @operation("deliver")
     def deliver(self, agent: str) -> None:
@@ -51,7 +56,7 @@ class Claims:
 
     @operation("release")
     def release(self, agent: str, task: str | None) -> list[Claim]:
-        """One claim, or all of the agent's. One under which work was delivered is done, and can't be taken again."""
+        """End one claim, or all of the agent's. A claim under which work was delivered is done, and can't be taken again."""
         held = self._held.get(agent, {})
         ended = [held.pop(n) for n in list(held) if task is None or n == self._numbers.get(_key(task))]
         for claim in ended:

@@ -13,12 +13,11 @@ from fleetable.core.similar import Index, alike
 from fleetable.fleets.attempts import Attempt
 from fleetable.fleets.shared import operation
 from fleetable.fleets.team import Team
-from fleetable.journal.branch import current
 from fleetable.scoring.findings import FINDINGS, split_findings
 
 MAX_FINDING = 8000
 SAME = 0.85
-"""The share of words that makes two findings one, with no model asked."""
+"""Two findings that share this part of their words are one, with no model asked."""
 
 
 class Finding(Struct):
@@ -30,6 +29,8 @@ class Finding(Struct):
 
 
 class Register:
+    """The shared list of findings. They are decided in the order in which they were entered."""
+
     def __init__(self) -> None:
         self.findings: list[Finding] = []
         self._index = Index()
@@ -46,13 +47,14 @@ class Register:
 
     @operation("nearest")
     def nearest(self, text: str, limit: int) -> list[tuple[int, str]]:
-        """Among the accepted."""
+        """Find the accepted findings that are most like a text."""
         return [(number, self.findings[number - 1].text) for number, _ in self._index.nearest(text, limit)]
 
     @operation("decide")
     def decide(self, number: int, state: str, tokens: int) -> None:
         finding = self.findings[number - 1]
-        finding.state, finding.tokens = state, tokens
+        finding.state = state
+        finding.tokens = tokens
         if state == "accepted":
             self._index.add(number, finding.text)
         while self._decided < len(self.findings) and self.findings[self._decided].state != "open":
@@ -64,10 +66,11 @@ class Register:
 
 
 class Collector:
-    """It keeps what passes the check and is new. Its agents hear nothing of each other."""
+    """A collector keeps each finding that passes the check and is new. Its agents hear nothing of each other."""
 
     def __init__(self, team: Team, check: str) -> None:
-        self._team, self._check = team, check
+        self._team = team
+        self._check = check
         self._register = team.share("findings", Register())
 
     @with_traits(WITHIN_FLEET)
@@ -84,9 +87,12 @@ class Collector:
         return reply
 
     async def conclude(self, attempts: Sequence[Attempt]) -> str:
-        """An agent that submitted nothing may have listed its findings in its answer."""
-        team, authors = self._team, {finding.author for finding in await self._register.read(Register.listed)}
-        for made in (made for made in attempts if made.agent.name not in authors and not made.ending):
+        """Return the accepted findings as the answer. An agent that submitted none may have listed some in its own."""
+        team = self._team
+        authors = {finding.author for finding in await self._register.read(Register.listed)}
+        for made in attempts:
+            if made.ending or made.agent.name in authors:
+                continue
             for text in split_findings(made.text):
                 with contextlib.suppress(ToolError):
                     await self.submit(made.agent, text)
@@ -97,15 +103,17 @@ class Collector:
         valid = counts["accepted"] + counts["duplicate"]
         team.account("overlap", counts["duplicate"] / valid if valid else None)
         accepted = [(finding.tokens, finding.text) for finding in findings if finding.state == "accepted"]
-        await current().steps.keep(FINDINGS, None, accepted)
+        await team.keep(FINDINGS, accepted)
         texts = [text for _, text in accepted]
-        return ("\n\n" if any("\n" in text for text in texts) else "\n").join(texts)
+        separator = "\n\n" if any("\n" in text for text in texts) else "\n"
+        return separator.join(texts)
 
     async def _weigh(self, number: int, author: Agent, text: str) -> tuple[str, str]:
-        """The finding's state, and what its author is told."""
+        """Return the finding's state, and what its author is told."""
         await self._register.wait(Register.is_next, number)
         return "duplicate" if await self._twin(text) else "accepted", "Recorded."
 
     async def _twin(self, text: str) -> int | None:
+        """Return the number of an accepted finding that says the same, if there is one."""
         nearest = await self._register.read(Register.nearest, text, 5)
         return next((number for number, other in nearest if alike(text, other, SAME)), None)

@@ -1,16 +1,14 @@
 """The `fleet` section of an arm."""
 
 import inspect
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from fleetable.agent.settings import AgentSettings
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.plugin import FunctionPlugin, Plugin
 from fleetable.core.registry import Registry
-
-if TYPE_CHECKING:
-    from fleetable.fleets.team import Team
+from fleetable.fleets.team import Team
 
 MAX_WORKERS = 10_000
 
@@ -50,7 +48,7 @@ class Fleet(Plugin):
     def prepare(self, folder: Folder, settings: AgentSettings) -> None:
         """Find faults in the settings before a run starts."""
 
-    async def run(self, team: "Team") -> str:
+    async def run(self, team: Team) -> str:
         """Do one trial's work, and return its answer."""
         raise NotImplementedError(f"the fleet {self.kind} has no method `run`")
 
@@ -59,7 +57,7 @@ class Solo(Fleet):
     is_one_agent: ClassVar = True
     is_self_contained: ClassVar = True
 
-    async def run(self, team: "Team") -> str:
+    async def run(self, team: Team) -> str:
         return await team.converse(team.agent())
 
 
@@ -73,7 +71,7 @@ class FunctionFleet(Fleet, FunctionPlugin):
         if not inspect.iscoroutinefunction(self.function(folder)):
             raise InputError(f"the fleet {self.kind} should be an `async def`.")
 
-    async def run(self, team: "Team") -> str:
+    async def run(self, team: Team) -> str:
         answer = await self.function(team.folder)(team, **self.arguments)
         if not isinstance(answer, str):
             raise TypeError(f"the fleet returned a {type(answer).__name__}, not text")

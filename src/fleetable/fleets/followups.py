@@ -40,25 +40,25 @@ async def user_turns(followups: Sequence[Followup], agent: Agent) -> AsyncIterat
         if isinstance(followup, str):
             yield render(followup, agent.item)
             continue
-        line = ModelClient(
-            agent.trial.runtime, steps, followup.model or agent.client.model, agent.trial.tally, agent.client.retries
-        )
+        model = followup.model or agent.client.model
+        client = ModelClient(agent.trial.runtime, steps, model, agent.trial.tally, agent.client.retries)
         for _ in range(followup.turns):
-            if (text := await _simulate(line, render(followup.simulate, agent.item), agent.history)) == DONE:
+            text = await _simulate(client, render(followup.simulate, agent.item), agent.history)
+            if text is None:
                 break
             yield text
 
 
-async def _simulate(line: ModelClient, role: str, history: Sequence[Message]) -> str:
+async def _simulate(client: ModelClient, role: str, history: Sequence[Message]) -> str | None:
+    """Return the user's next message, or None if the user is done."""
     seen = as_text(Message(m.role, m.content) for m in history if m.role in ("user", "assistant") and m.content)
     try:
-        reply = await line.call(
+        reply = await client.call(
             [Message("user", prompt("fleets/user", role=role, conversation=seen, done=DONE))], purpose="user"
         )
-    except Ended as end:  # whatever stops the user is not the agent's fault
-        raise Ended(
-            end.outcome if end.outcome in LOST else "harness_error", f"the simulated user failed: {end.detail}"
-        ) from None
+    except Ended as end:  # Whatever stops the user is not the agent's fault.
+        outcome = end.outcome if end.outcome in LOST else "harness_error"
+        raise Ended(outcome, f"the simulated user failed: {end.detail}") from None
     if not (text := reply.message.content.strip()):
         raise Ended("harness_error", "the simulated user said nothing")
-    return DONE if text.endswith(DONE) else text
+    return None if text.endswith(DONE) else text

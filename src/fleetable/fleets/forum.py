@@ -1,5 +1,7 @@
 """Peers search one target and share a board. Others review each finding, and an arbiter keeps the new and valid."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from fleetable.agent.loop import Agent
@@ -7,7 +9,7 @@ from fleetable.agent.settings import AgentSettings
 from fleetable.core.folder import Folder
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.templates import Template, render
-from fleetable.fleets.attempts import Attempt, ask_verdict, attempt, end_if_none_finished, share
+from fleetable.fleets.attempts import Attempt, ask_verdict, attempt, end_if_none_finished
 from fleetable.fleets.findings import Collector, Register
 from fleetable.fleets.fleet import MAX_WORKERS, Fleet, refuse_followups
 from fleetable.fleets.peers import Peers
@@ -15,16 +17,18 @@ from fleetable.fleets.team import Team
 from fleetable.models.settings import ModelSettings
 
 PEERS_SHARE = 0.7
-"""Of the trial's tokens. Reviews and the arbiter have the rest."""
+"""The peers get this share of the trial's tokens. Reviews and the arbiter have the rest."""
 NEAREST = 8
 REVIEW_TURNS = 8
 _STATES = {"ACCEPT": "accepted", "DUPLICATE": "duplicate", "REJECT": "rejected"}
 
 
 class Forum(Fleet):
+    is_self_contained: ClassVar = True
+
     n: int = Field(default=4, ge=1, le=MAX_WORKERS)
     reviews: int = Field(default=1, ge=0, le=9)
-    """For each finding."""
+    """So many other peers review each finding."""
     check: Template = ""
     arbiter_model: ModelSettings | None = None
 
@@ -45,7 +49,7 @@ class Forum(Fleet):
                 name,
                 brief=prompt("fleets/forum", name=name, n=self.n),
                 offer=[*peers.tools, arbitration.submit],
-                tokens=share(team, PEERS_SHARE / self.n),
+                tokens=team.token_share(PEERS_SHARE / self.n),
                 private=True,
             )
             agent.after_turn.append(peers.deliver_mail)
@@ -62,11 +66,13 @@ class Forum(Fleet):
 class _Arbitration(Collector):
     def __init__(self, team: Team, forum: Forum, names: list[str]) -> None:
         super().__init__(team, render(forum.check, team.item))
-        self._forum, self._names = forum, names
+        self._forum = forum
+        self._names = names
 
     async def _weigh(self, number: int, author: Agent, text: str) -> tuple[str, str]:
         """Reviews run at once. The arbiter takes findings in order, since each must be new against all before it."""
-        team, reviews = self._team, []
+        team = self._team
+        reviews: list[str] = []
         if not await self._twin(text):
             reviews = await team.gather(self._review(number, peer, text) for peer in self._reviewers(number, author))
         await self._register.wait(Register.is_next, number)
@@ -84,16 +90,19 @@ class _Arbitration(Collector):
         if verdict is None:
             return "unproven", f"Finding {number} is not accepted: the arbiter came to no verdict. Submit it again."
         state = _STATES[verdict]
-        if state != "duplicate":
-            await team.board.post(author.name, "finding" if state == "accepted" else "fail", f"({state}) {text}")
-        return state, f"Finding {number} is {state}. {clip(reasons, 600) if state != 'accepted' else ''}".strip()
+        if state == "accepted":
+            await team.board.post(author.name, "finding", f"(accepted) {text}")
+            return state, f"Finding {number} is accepted."
+        if state == "rejected":
+            await team.board.post(author.name, "fail", f"(rejected) {text}")
+        return state, f"Finding {number} is {state}. {clip(reasons, 600)}".strip()
 
     def _reviewers(self, number: int, author: Agent) -> list[str]:
         others = [name for name in self._names if name != author.name]
         return [others[(number + k) % len(others)] for k in range(min(self._forum.reviews, len(others)))]
 
     async def _review(self, number: int, peer: str, text: str) -> str:
-        """In a fresh context and workspace, so that the peer's own search goes on meanwhile."""
+        """A review has a fresh context and workspace, so that the peer's own search goes on meanwhile."""
         team = self._team
         reviewer = team.agent(
             f"reviewer-{peer.removeprefix('peer-')}.{number}", turns=REVIEW_TURNS, private=True, coordinates=True

@@ -1,5 +1,7 @@
 """A lead that plans, sends out waves of workers with fresh contexts, and writes the answer."""
 
+from typing import Any, ClassVar
+
 from pydantic import Field
 
 from fleetable.agent.loop import Agent
@@ -8,7 +10,7 @@ from fleetable.agent.tools.function import with_traits
 from fleetable.agent.tools.tool import WITHIN_FLEET, ToolError, page_of
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt
-from fleetable.fleets.attempts import attempt, share
+from fleetable.fleets.attempts import attempt
 from fleetable.fleets.citations import Sources, cite
 from fleetable.fleets.fleet import Fleet
 from fleetable.fleets.shared import Count
@@ -16,45 +18,50 @@ from fleetable.fleets.team import Team
 from fleetable.models.settings import ModelSettings
 
 WAVE_SHARE = 0.6
-"""Of what the lead has left. It keeps the rest, to read the results and to answer."""
+"""A wave of workers gets this share of the tokens that the lead has left. It keeps the rest, to read the results and to answer."""
 CITER_SHARE = 0.1
 SHORT_REPORT = 2500
-"""A longer one is stored as an artifact, and the lead gets its start."""
+"""A longer report is stored as an artifact, and the lead gets its start."""
 
 
 class Lead(Fleet):
+    is_self_contained: ClassVar = True
+
     max_workers: int = Field(default=20, ge=1, le=1000)
-    """In all waves together."""
+    """This counts the workers of all waves together."""
     worker_model: ModelSettings | None = None
     worker_turns: int | None = Field(default=None, ge=1)
     cite: bool = False
 
     async def run(self, team: Team) -> str:
-        office = _Delegator(team, self)
+        delegator = _Delegator(team, self)
+        offered: list[Any] = [delegator.delegate, delegator.read_artifact]
+        if all(source.plain() != "note" for source in team.settings.tools):
+            offered.append(note)
         lead = team.agent(
             "lead",
             brief=prompt("fleets/lead", max_workers=self.max_workers),
-            offer=[office.delegate, office.read_artifact]
-            + [note] * all(source.plain() != "note" for source in team.settings.tools),
-            tokens=share(team, 1 - CITER_SHARE) if self.cite else None,
+            offer=offered,
+            tokens=team.token_share(1 - CITER_SHARE) if self.cite else None,
         )
         try:
             answer = await team.converse(lead)
         except Ended as end:
             if self.cite and end.outcome not in LOST and lead.answer.strip():
-                team.draft(await office.cited(lead))
+                team.draft(await delegator.cited(lead))
             raise
         finally:
-            team.account("workers", len(office.read))
-        return await office.cited(lead) if self.cite else answer
+            team.account("workers", len(delegator.sources_read))
+        return await delegator.cited(lead) if self.cite else answer
 
 
 class _Delegator:
     def __init__(self, team: Team, settings: Lead) -> None:
-        self._team, self._settings = team, settings
-        self._roster = team.share("roster", Count())
-        self.read: dict[int, Sources] = {}
-        """By each worker that has reported."""
+        self._team = team
+        self._settings = settings
+        self._workers = team.share("roster", Count())
+        self.sources_read: dict[int, Sources] = {}
+        """Each worker that has reported is listed here, by its number."""
 
     @with_traits(WITHIN_FLEET)
     async def delegate(self, lead: Agent, objective: str, output_format: str = "", boundaries: str = "") -> str:
@@ -65,7 +72,8 @@ class _Delegator:
             boundaries: What to leave to others, and when to stop.
         """
         team, settings = self._team, self._settings
-        if (number := await self._roster.change(Count.next)) > settings.max_workers:
+        number = await self._workers.change(Count.next)
+        if number > settings.max_workers:
             raise ToolError(f"All {settings.max_workers} workers have been used. Finish with what you have.")
         wave = min(settings.max_workers, sum(call.name == "delegate" for call in lead.history[-1].tool_calls))
         worker = team.agent(
@@ -77,13 +85,15 @@ class _Delegator:
             turns=settings.worker_turns,
         )
         parts = {"Objective": objective, "Output format": output_format, "Boundaries": boundaries}
-        made = await attempt(team, worker, worker.ask("\n".join(f"{k}: {text}" for k, text in parts.items() if text)))
-        self.read[number] = Sources.of(worker) if settings.cite else Sources()
+        task = "\n".join(f"{label}: {text}" for label, text in parts.items() if text)
+        made = await attempt(team, worker, worker.ask(task))
+        self.sources_read[number] = Sources.of(worker) if settings.cite else Sources()
         report = made.text
         if len(report) > SHORT_REPORT:
             report = f"{report[:SHORT_REPORT]}\n[The whole report is {await team.board.store(report)}.]"
         if made.ending:
-            raise ToolError(f"The worker failed ({made.ending}).{f' Its last words: {report}' * bool(report)}")
+            last_words = f" Its last words: {report}" if report else ""
+            raise ToolError(f"The worker failed ({made.ending}).{last_words}")
         return report or "The worker reported nothing."
 
     @with_traits(WITHIN_FLEET)
@@ -95,6 +105,6 @@ class _Delegator:
 
     async def cited(self, lead: Agent) -> str:
         sources = Sources.of(lead)
-        for number in sorted(self.read):
-            sources.update(self.read[number])
+        for number in sorted(self.sources_read):
+            sources.update(self.sources_read[number])
         return await cite(self._team, lead.answer, sources)

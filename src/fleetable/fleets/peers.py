@@ -15,13 +15,17 @@ from fleetable.fleets.team import Team
 MAX_TEXT = 8000
 MAX_TASK = 300
 HEADLINE = 160
-FIRST = ("fact", "fail", "observed", "finding")
+MESSAGES_PER_TURN = 4
+PREFERRED_KINDS = ("fact", "fail", "observed", "finding")
 """When there is more news than fits, these come before claims and patches."""
 
 
 class Peers:
+    """The tools of a group of peers with these names. Offer `tools` to each, or subclass this to add to them."""
+
     def __init__(self, team: Team, names: Sequence[str]) -> None:
-        self.team, self.board = team, team.board
+        self.team = team
+        self.board = team.board
         self.claims = team.share("claims", Claims())
         self.board_tokens = 0
         self._names = dict.fromkeys(names)
@@ -33,9 +37,8 @@ class Peers:
     @with_traits(WITHIN_FLEET)
     async def board_post(self, agent: Agent, kind: str, text: str) -> str:
         """Tell all peers something. Put the point first. kind: observed, fact, or fail (what didn't work)."""
-        return (
-            f"Posted as entry {await self.board.post(agent.name, _line(kind.lower(), 20), _checked(text, MAX_TEXT))}."
-        )
+        number = await self.board.post(agent.name, _one_line(kind.lower(), 20), _checked(text, MAX_TEXT))
+        return f"Posted as entry {number}."
 
     @with_traits(WITHIN_FLEET)
     async def board_read(self, agent: Agent, query: str = "", entry: int = 0) -> str:
@@ -47,8 +50,10 @@ class Peers:
         elif query:
             text = _headlines(await self.board.search(query[:MAX_TASK])) or "No entry matches."
         else:
-            news, more = await self.board.news(agent.name, prefer=FIRST)
-            text = (_headlines(news) or "Nothing new.") + f"\n{more} more entries can be searched." * bool(more)
+            news, more = await self.board.news(agent.name, prefer=PREFERRED_KINDS)
+            text = _headlines(news) or "Nothing new."
+            if more:
+                text += f"\n{more} more entries can be searched."
         self.board_tokens += len(text.encode()) // BYTES_PER_TOKEN
         return text
 
@@ -61,12 +66,9 @@ class Peers:
         if claim.holder != agent.name:
             raise ToolError(f"Refused: {claim.holder} holds that task. Take another.")
         await self.board.post(agent.name, "claim", claim.task)
-        warning = (
-            f' Warning: {twin.holder} holds a similar task, "{twin.task}". If it is the same, release yours.'
-            if twin
-            else ""
-        )
-        return f"Claimed.{warning}"
+        if twin:
+            return f'Claimed. Warning: {twin.holder} holds a similar task, "{twin.task}". If it is the same, release yours.'
+        return "Claimed."
 
     @with_traits(WITHIN_FLEET)
     async def release(self, agent: Agent, task: str) -> str:
@@ -84,21 +86,32 @@ class Peers:
         return "Sent."
 
     async def mail(self, agent: Agent) -> str:
-        return "\n\n".join(f"Message from {m.author}: {m.text}" for m in await self.board.receive(agent.name, 4))
+        """Take an agent's oldest messages, as text."""
+        messages = await self.board.receive(agent.name, MESSAGES_PER_TURN)
+        return "\n\n".join(f"Message from {message.author}: {message.text}" for message in messages)
 
     async def deliver_mail(self, agent: Agent) -> None:
+        """Add this to a peer's `after_turn`, so that it hears its messages."""
         if text := await self.mail(agent):
             agent.hear(text)
 
     async def leave(self, agent: Agent, task: str | None = None) -> bool:
+        """End one of an agent's claims, or all of them, and say whether it held any. Call it when a peer ends."""
         ended = await self.claims.change(Claims.release, agent.name, task)
-        for claim in (claim for claim in ended if claim.state == "free"):
-            await self.board.post(agent.name, "fail", f"Gave up, so it is free: {claim.task}")
+        for claim in ended:
+            if claim.state == "free":
+                await self.board.post(agent.name, "fail", f"Gave up, so it is free: {claim.task}")
         return bool(ended)
 
+    async def mark_delivered(self, agent: Agent) -> None:
+        """Note that an agent's work has landed, so that its present claims end as done, and can't be taken again."""
+        await self.claims.change(Claims.deliver, agent.name)
+
     async def account(self) -> None:
-        for name, value in (await self.claims.read(Claims.totals) | {"board_tokens": self.board_tokens}).items():
+        """Add the figures on claims and the board to the trial's accounts."""
+        for name, value in (await self.claims.read(Claims.totals)).items():
             self.team.account(name, value)
+        self.team.account("board_tokens", self.board_tokens)
 
 
 def _checked(text: str, limit: int) -> str:
@@ -107,10 +120,10 @@ def _checked(text: str, limit: int) -> str:
     return text.strip()
 
 
-def _line(text: str, limit: int) -> str:
-    """On one line, so that no text can pass for another entry."""
+def _one_line(text: str, limit: int) -> str:
+    """Put a text on one line, so that no text can pass for another entry."""
     return shorten(" ".join(text.split()), limit)
 
 
 def _headlines(entries: Sequence[Entry]) -> str:
-    return "\n".join(f"{e.number}. {e.author}, {e.kind}: {_line(e.text, HEADLINE)}" for e in entries)
+    return "\n".join(f"{e.number}. {e.author}, {e.kind}: {_one_line(e.text, HEADLINE)}" for e in entries)

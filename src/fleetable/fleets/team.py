@@ -1,17 +1,15 @@
-"""What a fleet works with."""
+"""What a fleet works with. The built-in fleets get nothing that a user's own fleet doesn't."""
 
 import asyncio
 import inspect
-import re
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
-from fleetable.access.identity import Identity
-from fleetable.access.policy import load_policy
 from fleetable.agent.loop import Agent
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.function import fleet_tool
@@ -26,8 +24,12 @@ from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip
 from fleetable.core.threads import call
 from fleetable.core.usage import Spend
-from fleetable.fleets.board import Board
+from fleetable.fleets.board import Board, Posts
 from fleetable.fleets.followups import Followup, user_turns
+from fleetable.fleets.imported import Result, record_result
+from fleetable.fleets.members import derive_settings, identity_above, take_name
+from fleetable.fleets.program import Program
+from fleetable.fleets.repository import TrialRepository
 from fleetable.fleets.shared import Shared, recorded_changes
 from fleetable.fleets.tasks import Task, TaskGroup
 from fleetable.journal.branch import CURRENT, Branch, Cancelled, current
@@ -37,17 +39,20 @@ from fleetable.sandbox.workspace import Workspace
 
 S = TypeVar("S")
 T = TypeVar("T")
-MAX_AGENTS = 100_000
-MAX_DEPTH = 16
 CHECK_OUTPUT = 4000
+_AGENT_STEPS = ("model", "tool", "compaction", "change")
+"""Readers of the journal decode steps whose kind starts with one of these."""
 
 
 class Team:
-    """All that it does is recorded, so a fleet that is otherwise deterministic resumes and replays."""
+    """A fleet's access to its trial. All that it does is recorded, so an otherwise deterministic fleet resumes."""
 
     def __init__(
         self, trial: TrialState, tasks: TaskGroup, opening: Sequence[Message], followups: Sequence[Followup], epoch: int
     ) -> None:
+        self.opening = opening
+        """The item as messages: its chat history, if it has one, and then its input."""
+        self.epoch = epoch
         self._trial = trial
         self._tasks = tasks
         self._followups = followups
@@ -55,22 +60,26 @@ class Team:
         self._speaker: Agent | None = None
         self._draft = ""
         self._changes = recorded_changes(trial.log.recorded.values())
-        self.opening = opening
-        """The item as messages: its chat history, if it has one, and then its input."""
-        self.epoch = epoch
         trial.user_said = [message.content for message in opening if message.role == "user"] or [""]
+
+    # The trial's inputs
 
     @property
     def item(self) -> Row:
         return self._trial.item.row
 
     @property
+    def item_id(self) -> str:
+        return self._trial.item.id
+
+    @property
     def task(self) -> str:
+        """The item's input, which is the last of the opening messages."""
         return self.opening[-1].content
 
     @property
     def settings(self) -> AgentSettings:
-        """The arm's."""
+        """The settings of this trial's arm."""
         return self._trial.settings
 
     @property
@@ -78,13 +87,11 @@ class Team:
         """The study's folder, in which the paths in a fleet's settings start."""
         return self._trial.runtime.folder
 
-    def workspace(self, name: str = MAIN) -> Workspace:
-        """A sandboxed folder of this trial's, which starts as the arm's `workspace`. The default is the scored one."""
-        return self._trial.workspace(name)
+    async def cached(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
+        """Make something once for all the trials of a run, such as an index of a frozen file. It is not recorded."""
+        return await self._trial.runtime.shared(key, make)
 
-    @cached_property
-    def board(self) -> Board:
-        return Board(self)
+    # Agents
 
     def agent(
         self,
@@ -102,48 +109,55 @@ class Team:
         private: bool = False,
         coordinates: bool = False,
     ) -> Agent:
-        """A new agent, with the arm's settings or its parent's.
+        """Make a new agent, with the arm's settings or its parent's.
 
         Args:
-            system: Replaces the system prompt.
-            brief: Follows the system prompt, and is not passed on to children.
-            tools: Some of its parent's or the arm's. Like `policy`, it can only narrow them.
-            offer: Async functions of the fleet's own, as more tools. They are fleet code, and may use the team.
-            tokens: Its share, for itself and its children, within its parent's and the trial's.
-            private: Gives it a workspace of its own.
-            coordinates: Counts all of its tokens as coordination.
+            system: This replaces the system prompt.
+            brief: This follows the system prompt, and is not passed on to children.
+            tools: These are some of its parent's or the arm's tools. Like `policy`, they can only narrow its rights.
+            offer: These async functions are further tools. They are fleet code, and may use the team.
+            tokens: This is its share, for itself and its children, within its parent's and the trial's.
+            private: It gets a workspace of its own.
+            coordinates: All of its tokens count as coordination.
         """
-        trial, name = self._trial, self._new_name(name, parent)
-        above = parent.settings if parent else trial.settings
-        sources = above.tools if tools is None else [ToolSource.choose(entry) for entry in tools]
-        if any(source not in above.tools for source in sources):
-            raise ValueError(f"the agent `{name}` can't have a tool that its parent or arm doesn't")
-        identity = parent.identity if parent else None
-        if policy and not parent and above.policy:  # the arm's own policy still binds it
-            identity = Identity(name, above.acting_for(), load_policy(above.policy, trial.runtime.folder))
-        own = {
-            "tools": None if tools is None else sources,
-            "policy": policy or ("" if parent else None),
-            "system": system,
-            "model": model and ModelSettings.model_validate(model),
-            "limits": turns and above.limits.model_copy(update={"turns": turns}),
-        }
-        own = {key: value for key, value in own.items() if value is not None}
+        trial = self._trial
+        name = take_name(self._names, name, parent)
+        settings = derive_settings(
+            name,
+            parent.settings if parent else trial.settings,
+            is_child=parent is not None,
+            system=system,
+            model=model,
+            tools=tools,
+            policy=policy,
+            turns=turns,
+        )
         allowance = parent.client.allowance if parent else trial.allowance
+        shared_workspace = parent.workspace_name if parent else MAIN
         agent = Agent(
             trial,
             name,
-            above.model_copy(update=own) if own else above,
+            settings,
             allowance=allowance.scope(tokens, trial.tally.used_earlier(name)),
-            workspace=name.replace("/", "+") if private else parent.workspace_name if parent else MAIN,
+            workspace=name.replace("/", "+") if private else shared_workspace,
             tools=[fleet_tool(function) for function in offer],
-            parent=identity,
+            parent=identity_above(trial, name, parent, policy),
             brief=brief,
             coordinates=coordinates,
         )
         if name == MAIN or len(self._names) == 1:
             self._speaker = agent
         return agent
+
+    def default_tools(self, names: Iterable[str]) -> None:
+        """Give these tools to the agents that are made from now on, if the arm lists none."""
+        if not self.settings.tools:
+            self._trial.settings = self.settings.model_copy(update={"tools": list(map(ToolSource.choose, names))})
+
+    def token_share(self, part: float) -> int | None:
+        """Return this part of `limits.trial_tokens`, for an agent's `tokens`. It is None if there is no limit."""
+        limit = self.settings.limits.trial_tokens
+        return max(1, int(limit * part)) if limit else None
 
     async def converse(self, agent: Agent) -> str:
         """Give an agent the item, and then each of the study's follow-ups."""
@@ -157,17 +171,50 @@ class Team:
             raise ending
         return agent.answer
 
+    async def run_program(
+        self, program: Program, agent: Agent | None = None, mail: Callable[[Agent], Awaitable[str]] | None = None
+    ) -> str:
+        """Give the item to an outside agent, whose model calls pass through the gateway, and return its answer.
+
+        Args:
+            agent: The program works in this agent's place: in its workspace, within its share, and with its tools
+                over MCP. Without one, it is the trial's only agent.
+            mail: What this returns is added to each result of those tools.
+        """
+        from fleetable.fleets import outside  # It loads the gateway's server, which few fleets need.
+
+        program.check_can_run(self.folder, agent.settings if agent else self.settings)
+        if agent:
+            agent.answer = (await outside.run_as(program, agent, self.opening, mail)).answer_or_raise()
+            return agent.answer
+        result = await outside.run_alone(program, self._trial, self.opening)
+        self.draft(result.answer)
+        return result.answer_or_raise()
+
+    # Concurrency
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> Task[T]:
         """Start work beside the caller's. What still runs when the fleet returns is cancelled."""
         return self._tasks.spawn(work)
 
     async def gather(self, works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-        """Run all at once, and give their results in order. If one fails, the rest are cancelled."""
+        """Run all at once, and return their results in order. If one fails, the rest are cancelled."""
         return await self._tasks.gather(works)
 
     async def first(self, tasks: Sequence[Task[T]]) -> Task[T]:
         """Wait for one of these to end. The others run on."""
         return await self._tasks.first(tasks)
+
+    @property
+    def clock(self) -> float:
+        """The seconds of model and tool time on the longest path to the calling code. A replay gets the same."""
+        return current().clock
+
+    # Shared state and other effects
+
+    @cached_property
+    def board(self) -> Board:
+        return Board(self.share("board", Posts()))
 
     def share(self, name: str, state: S) -> Shared[S]:
         """Make an object, as it stands at the start, into state that concurrent work can change and wait for."""
@@ -177,7 +224,7 @@ class Team:
         """Call a plain or async function once, however often the trial resumes: a clock, a request, a file's text.
 
         Its arguments and result must fit JSON. A call that a crash cut short runs again. The journal stores the step
-        under `name`, by default the function's own. With a name, the function can be renamed while trials are under way.
+        under `name`, by default the function's own. With a name, the function can be renamed later.
         """
 
         async def effect() -> tuple[msgspec.Raw, float]:
@@ -190,15 +237,44 @@ class Team:
         branch.clock += seconds
         return msgspec.json.decode(result, type=_result_type(function))
 
+    # Files
+
+    def workspace(self, name: str = MAIN) -> Workspace:
+        """Return a sandboxed folder that starts as the arm's `workspace`. Use it within `record`."""
+        return self._trial.workspace(name)
+
+    @asynccontextmanager
+    async def empty_sandbox(self) -> AsyncIterator[Workspace]:
+        """Open a sandbox with no files and no network, which is removed afterwards. Nothing in it is scored."""
+        trial, folder = self._trial, self.folder
+        settings = trial.settings.sandbox.model_copy(update={"setup": "", "network": False, "snapshots": False})
+        home = folder.state / "scratch" / digest(trial.log.trial, current().steps.aside().agent)
+        workspace = Workspace(settings, folder, home, trial.item.row, "")
+        try:
+            await workspace.prepare()
+            yield workspace
+        finally:
+            await workspace.discard()
+
+    async def repository(self, source: str = "", commit: str = "") -> TrialRepository:
+        """Make the trial's one git repository, from a commit of `source` or else from the arm's `workspace`."""
+        repository = TrialRepository(self._trial)
+
+        async def begin() -> tuple[str, list[str]]:
+            return await repository.fill(source, commit)
+
+        repository.start, repository.files = await self.record(begin, name="begin")
+        return repository
+
     async def check(self, command: str, *, of: Agent | None = None, text: str = "") -> tuple[bool, str]:
         """Run a command on a throwaway copy of an agent's workspace, or else of the one that trials start from.
 
-        It finds `text` in the file $FLEETABLE_ANSWER. Gives whether it passed, and its output.
+        The command finds `text` in the file $FLEETABLE_ANSWER. This returns whether it passed, and its output.
         """
         name = f"check-{digest(current().steps.aside().agent)}"
 
         async def check(command: str, text: str) -> tuple[bool, str]:
-            workspace = of.workspace if of else self._trial.workspace(f"{name}-start")
+            workspace = of.workspace if of else self.workspace(f"{name}-start")
             async with workspace.throwaway(name, text) as (copy, export):
                 finished = await copy.shell(f"{export}\n{command}")
             return not finished.status, clip(f"{finished.text.strip()}\n{finished.killed}".strip(), CHECK_OUTPUT)
@@ -209,18 +285,34 @@ class Team:
         """Make this agent's workspace the one that is scored."""
         await self.record(self._trial.choose_workspace, agent.workspace_name, name="choose_workspace")
 
+    # Results and accounts
+
     def draft(self, answer: str) -> None:
-        """What stands as the answer if the fleet raises `Ended`. Until then, that is its first agent's latest reply."""
+        """Set the answer that stands if the fleet raises `Ended`."""
         self._draft = answer
         self._speaker = None
 
     @property
     def answer_so_far(self) -> str:
-        """The latest draft, or else the latest reply of the agent that speaks for the fleet."""
+        """The latest draft, or until there is one, the latest reply of the main or the first agent."""
         return self._speaker.answer if self._speaker else self._draft
 
+    async def keep(self, kind: str, value: object) -> None:
+        """Store a value that fits JSON as a step of this kind, for scorers and other readers of the journal."""
+        if kind.startswith(_AGENT_STEPS):
+            raise ValueError(f"the journal has its own use for steps of the kind `{kind}`, so choose another")
+        await current().steps.keep(kind, None, value)
+
+    async def import_result(self, source: str, result: Result) -> None:
+        """Store a result that was made elsewhere as this trial's conversation, cost and scores."""
+        await record_result(self._trial, source, result, self.opening)
+
+    async def spent(self) -> int:
+        """Return the tokens that the whole trial has used so far."""
+        return await current().steps.keep("spent", None, self._trial.tally.tokens)
+
     def spend_of(self, agent: Agent) -> Spend:
-        """What an agent that has finished cost, with the calls that auto mode's classifier made for it."""
+        """Return what an agent that has finished cost, with the calls that auto mode's classifier made for it."""
         by_agent = self._trial.tally.spend_by_agent
         names = [name for name in by_agent if owner(name) == agent.name] if agent.settings.auto else [agent.name]
         spend = Spend()
@@ -228,28 +320,13 @@ class Team:
             spend.add(by_agent[name].usage, by_agent[name].usd)
         return spend
 
-    async def spent(self) -> int:
-        """The tokens that the whole trial has used so far."""
-        return await current().steps.keep("spent", None, self._trial.tally.tokens)
-
     def account(self, name: str, value: float | Sequence[tuple[float, float]] | None) -> None:
         """Set a figure of this trial's, for `compare`, `export` and the report. A curve is named `y/x`."""
         self._trial.accounts[ACCOUNT + name] = value
 
     def flag(self, name: str) -> None:
         """Count a reason to doubt this trial. `compare` warns of it."""
-        self._trial.tally.counts[f"flag:{name}"] += 1
-
-    def _new_name(self, name: str, parent: Agent | None) -> str:
-        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-            raise ValueError(f"an agent's name takes up to 64 letters, digits, dots and dashes, not `{name}`")
-        name = f"{parent.name}/{name}" if parent else name
-        if name in self._names or name == FLEET:
-            raise ValueError(f"this trial already has an agent named `{name}`")
-        if len(self._names) >= MAX_AGENTS or name.count("/") >= MAX_DEPTH:
-            raise ValueError(f"a trial has at most {MAX_AGENTS:,} agents, nested {MAX_DEPTH} deep")
-        self._names.add(name)
-        return name
+        self._trial.flag(name)
 
 
 async def run_fleet(
@@ -279,7 +356,7 @@ async def run_fleet(
 
 
 async def _answer(agent: Agent, messages: Sequence[str | Message]) -> Ended | None:
-    """A user can reply to an answer that was cut off or refused."""
+    """Return how the agent ended early, if a user could still reply: its answer was cut off, or it refused."""
     try:
         await agent.ask(*messages)
     except Ended as end:

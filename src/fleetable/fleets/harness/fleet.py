@@ -17,16 +17,15 @@ from fleetable.core.folder import Folder
 from fleetable.core.messages import Message, as_task
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.fleets.fleet import Fleet, refuse_followups
-from fleetable.fleets.harness.process import HarnessMessage, Process, started
+from fleetable.fleets.harness.process import HarnessMessage, HarnessProcess, start_harness
 from fleetable.fleets.team import Team
-from fleetable.journal.branch import current
 
 ENTRY = "run"
 TRACE = "trace"
 MAX_SOURCE = 200_000
 MAX_TRACE = 400
 _GOES_ON = ("truncated", "refused", "turn_limit", "context_overflow")
-"""Endings of one request, after which the harness may try another way."""
+"""After a request ends in one of these ways, the harness may try another way."""
 
 
 class Trace(Struct, omit_defaults=True):
@@ -45,9 +44,9 @@ class Harness(Fleet):
 
     file: str = "harness.py"
     calls: int = Field(default=50, ge=1, le=10_000)
-    """Of `env.ask`, `env.tool` and `env.agent` together."""
+    """This limits the calls to `env.ask`, `env.tool` and `env.agent` together."""
     seconds: float = Field(default=10, gt=0)
-    """CPU time of its own code."""
+    """This limits the CPU time of the harness's own code."""
 
     @property
     def needs_sandbox(self) -> bool:
@@ -64,13 +63,18 @@ class Harness(Fleet):
         self.source(folder)
 
     async def run(self, team: Team) -> str:
-        session, folder = _Session(team, self), team._trial.runtime.folder
-        opening = {"source": self.source(folder), "task": as_task(team.opening), "seconds": self.seconds}
+        session = _Session(team, self)
+        opening = {
+            "source": self.source(team.folder),
+            "task": as_task(team.opening),
+            "seconds": self.seconds,
+            "seed": team.epoch,
+        }
         try:
-            async with started(team._trial) as process:
-                answer = await session.serve(process, await process.exchange(opening | {"seed": team.epoch}))
+            async with start_harness(team) as process:
+                answer = await session.serve(process, await process.exchange(opening))
         except Ended as end:
-            if end.outcome not in LOST or session.trace.fault:  # otherwise a retry has more to add
+            if end.outcome not in LOST or session.trace.fault:  # Otherwise a retry has more to add.
                 await session.keep_trace()
             raise
         await session.keep_trace()
@@ -90,77 +94,84 @@ def read_harness(path: Path) -> str:
 
 
 class _Session:
+    """One trial's exchange with its harness: each request is answered with a text, and whether that is an error."""
+
     def __init__(self, team: Team, harness: Harness) -> None:
         self.trace = Trace()
-        self._team, self._harness = team, harness
+        self._team = team
+        self._harness = harness
         self._main = team.agent(system="")
         self._cut_short: tuple[str, Ended] | None = None
         self._calls = 0
 
-    async def serve(self, process: Process, said: HarnessMessage) -> str:
+    async def serve(self, process: HarnessProcess, request: HarnessMessage) -> str:
         requests = {"ask": self._ask, "tool": self._tool, "agent": self._agent}
         while True:
-            self._follow(said)
-            if said.kind not in requests:
-                return self._finish(said)
+            self._add_to_trace(request)
+            if request.kind not in requests:
+                return self._finish(request)
             if self._calls == self._harness.calls:
-                self.trace.fault, self.trace.place = "loop", f"call {self._calls + 1} to `env`"
+                self.trace.fault = "loop"
+                self.trace.place = f"call {self._calls + 1} to `env`"
                 raise Ended("turn_limit", f"the harness had no answer after {self._calls} calls")
             self._calls += 1
-            text, is_error = await requests[said.kind](said)
-            said = await process.exchange({"text": text, "error": is_error})
+            text, is_error = await requests[request.kind](request)
+            request = await process.exchange({"text": text, "error": is_error})
 
     async def keep_trace(self) -> None:
-        await current().steps.keep(TRACE, None, self.trace)
+        await self._team.keep(TRACE, self.trace)
 
-    def _follow(self, said: HarnessMessage) -> None:
-        self.trace.lines += said.lines[: MAX_TRACE - len(self.trace.lines)]
-        self.trace.functions = said.functions[:MAX_TRACE] or self.trace.functions
-        self.trace.reached = self.trace.reached or said.reached
+    def _add_to_trace(self, request: HarnessMessage) -> None:
+        self.trace.lines += request.lines[: MAX_TRACE - len(self.trace.lines)]
+        self.trace.functions = request.functions[:MAX_TRACE] or self.trace.functions
+        self.trace.reached = self.trace.reached or request.reached
 
-    def _finish(self, said: HarnessMessage) -> str:
-        if said.kind == "answer":
-            self._main.answer = said.text
-            if self._cut_short and self._cut_short[0].strip() == said.text.strip():  # as the plain agent would end
+    def _finish(self, request: HarnessMessage) -> str:
+        if request.kind == "answer":
+            self._main.answer = request.text
+            if (
+                self._cut_short and self._cut_short[0].strip() == request.text.strip()
+            ):  # A plain agent would end so too.
                 raise self._cut_short[1]
-            return said.text
-        self.trace.fault, self.trace.place = "loop" if said.kind == "loop" else "crash", said.place
-        if said.kind == "loop":
-            cause = said.text or f"it used {self._harness.seconds:g} s of CPU time"
-            raise Ended("time_limit", f"the harness was stopped at {said.place}: {cause}")
-        raise Ended("harness_error", f"the harness crashed at {said.place}: {said.text}")
+            return request.text
+        self.trace.fault = "loop" if request.kind == "loop" else "crash"
+        self.trace.place = request.place
+        if request.kind == "loop":
+            cause = request.text or f"it used {self._harness.seconds:g} s of CPU time"
+            raise Ended("time_limit", f"the harness was stopped at {request.place}: {cause}")
+        raise Ended("harness_error", f"the harness crashed at {request.place}: {request.text}")
 
-    async def _ask(self, said: HarnessMessage) -> tuple[str, bool]:
-        system = said.system
+    async def _ask(self, request: HarnessMessage) -> tuple[str, bool]:
+        system = request.system
         if system is None:
             system = self._team.settings.system_text(self._team.folder)
-        messages = [Message("user", said.text)]
+        messages = [Message("user", request.text)]
         if system:
             messages.insert(0, Message("system", system))
         try:
-            reply = await self._main.complete(messages, schema=said.schema, max_tokens=said.max_tokens)
+            reply = await self._main.complete(messages, schema=request.schema, max_tokens=request.max_tokens)
         except Ended as end:
             return self._go_on("", end)
         ending = None if reply.stop == "end" else Ended(OUTCOME_OF_STOP[reply.stop])
         return self._go_on(reply.message.content, ending)
 
-    async def _tool(self, said: HarnessMessage) -> tuple[str, bool]:
-        result = await self._main.use(said.text, said.arguments)
+    async def _tool(self, request: HarnessMessage) -> tuple[str, bool]:
+        result = await self._main.use(request.text, request.arguments)
         return result.content, result.is_error
 
-    async def _agent(self, said: HarnessMessage) -> tuple[str, bool]:
+    async def _agent(self, request: HarnessMessage) -> tuple[str, bool]:
         settings = self._team.settings
         named = {source.name.rpartition(":")[2]: source.name for source in settings.tools if isinstance(source, Named)}
-        if unknown := [name for name in said.tools or () if name not in named]:
+        if unknown := [name for name in request.tools or () if name not in named]:
             return f"there is no tool `{unknown[0]}` to give an agent. {suggest(unknown[0], named)}", True
         agent = self._team.agent(
             f"agent-{self._calls}",
-            system=said.system,
-            tools=said.tools and [named[name] for name in dict.fromkeys(said.tools)],
-            turns=said.turns and min(said.turns, settings.limits.turns),
+            system=request.system,
+            tools=request.tools and [named[name] for name in dict.fromkeys(request.tools)],
+            turns=request.turns and min(request.turns, settings.limits.turns),
         )
         try:
-            return self._go_on(await agent.ask(said.text), None)
+            return self._go_on(await agent.ask(request.text), None)
         except Ended as end:
             return self._go_on(agent.answer, end)
 
@@ -168,5 +179,5 @@ class _Session:
         if ending and ending.outcome not in _GOES_ON:
             self._main.answer = text
             raise ending
-        self._cut_short = ending and (text, ending)
+        self._cut_short = (text, ending) if ending else None
         return text, False

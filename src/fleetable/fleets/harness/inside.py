@@ -29,8 +29,8 @@ def _cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]} … {text[-limit // 2 :]}"
 
 
-class Watch:
-    """The trace, and the line to the outside. Each message takes along what is new in the trace."""
+class Tracer:
+    """This keeps the trace, and talks to the outside. Each message takes along what is new in the trace."""
 
     def __init__(self) -> None:
         self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -87,7 +87,8 @@ class Watch:
 
     def on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _OUTSIDE or (event in _FILES and not str(arguments[0]).startswith(self._libraries)):
-            self._reached = self._reached or _cut(f"{event} {arguments[event == 'socket.connect']!r}", VALUE)
+            target = arguments[1] if event == "socket.connect" else arguments[0]
+            self._reached = self._reached or _cut(f"{event} {target!r}", VALUE)
 
     def on_timer(self, _: int, frame: FrameType | None) -> None:
         self.end(kind="loop", place=_place(list(traceback.walk_stack(frame))[::-1]))
@@ -102,8 +103,8 @@ class Env:
 
     ToolError = ToolError
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
 
     def ask(
         self, prompt: str, system: str | None = None, schema: dict[str, Any] | None = None, max_tokens: Any = None
@@ -121,9 +122,9 @@ class Env:
         return self._request("agent", task, text=task, system=system, tools=tools, turns=turns)
 
     def _request(self, kind: str, shown: Any, **request: Any) -> str:
-        self._watch.note(f"env.{kind}({_cut(repr(shown), EXCHANGE)})")
-        reply = self._watch.exchange(kind=kind, **request)
-        self._watch.note(f"  {'error' if reply['error'] else 'gave'} {_cut(repr(reply['text']), EXCHANGE)}")
+        self._tracer.note(f"env.{kind}({_cut(repr(shown), EXCHANGE)})")
+        reply = self._tracer.exchange(kind=kind, **request)
+        self._tracer.note(f"  {'error' if reply['error'] else 'gave'} {_cut(repr(reply['text']), EXCHANGE)}")
         if reply["error"]:
             raise (ToolError if kind == "tool" else ValueError)(reply["text"])
         return reply["text"]
@@ -136,23 +137,23 @@ def _place(frames: list[tuple[FrameType, int]]) -> str:
 
 def main() -> None:
     sys.path[:] = [path for path in sys.path if path]
-    watch = Watch()
-    given = watch.exchange(kind="ready")
+    tracer = Tracer()
+    given = tracer.exchange(kind="ready")
     random.seed(given["seed"])  # a resumed trial must ask the same again
     module = sys.modules["harness"] = ModuleType("harness")
-    signal.signal(signal.SIGPROF, watch.on_timer)
+    signal.signal(signal.SIGPROF, tracer.on_timer)
     signal.setitimer(signal.ITIMER_PROF, given["seconds"])  # CPU time, so a busy machine changes no outcome
-    sys.addaudithook(watch.on_audit)
+    sys.addaudithook(tracer.on_audit)
     try:
         exec(compile(given["source"], FILE, "exec"), vars(module))
-        sys.settrace(watch.on_call)
-        answer = module.run(given["task"], Env(watch))
+        sys.settrace(tracer.on_call)
+        answer = module.run(given["task"], Env(tracer))
         if not isinstance(answer, (str, int, float)):
             raise TypeError(f"`run` returned {type(answer).__name__}, not text")
     except BaseException as error:
         place = _place(list(traceback.walk_tb(error.__traceback__)))
-        watch.end(kind="crash", place=f"{place} ({type(error).__name__})", text=_cut(str(error), 1000))
-    watch.end(kind="answer", text=str(answer))
+        tracer.end(kind="crash", place=f"{place} ({type(error).__name__})", text=_cut(str(error), 1000))
+    tracer.end(kind="answer", text=str(answer))
 
 
 if __name__ == "__main__":

@@ -10,10 +10,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from fleetable.agent.trial import TrialState
 from fleetable.core.outcomes import Ended
+from fleetable.fleets.team import Team
 from fleetable.sandbox.process import MAX_OUTPUT, Pipes
-from fleetable.sandbox.workspace import Workspace
 
 _Count = Annotated[int, Meta(ge=1)]
 
@@ -35,22 +34,20 @@ class HarnessMessage(Struct):
     reached: str = ""
 
 
-class Process:
+class HarnessProcess:
     def __init__(self, pipes: Pipes, seconds: float) -> None:
         self._write = pipes.write
         self._out = pipes.output
         self._seconds = seconds
 
     async def exchange(self, message: dict[str, Any]) -> HarnessMessage:
-        """Whatever goes wrong from here on is the harness's own doing."""
+        """Send a message, and return the harness's next. Whatever goes wrong here is the harness's own doing."""
         self._write(msgspec.json.encode(message) + b"\n")
         try:
             line = await asyncio.wait_for(self._out.readline(), self._seconds)
-            return (
-                msgspec.json.decode(line, type=HarnessMessage)
-                if line
-                else HarnessMessage("crash", "its process died", place="no line")
-            )
+            if not line:
+                return HarnessMessage("crash", "its process died", place="no line")
+            return msgspec.json.decode(line, type=HarnessMessage)
         except TimeoutError:
             return HarnessMessage("loop", f"it was silent for {self._seconds:g} s", place="no line")
         except msgspec.ValidationError as error:
@@ -77,15 +74,10 @@ def _inside() -> str:
 
 
 @contextlib.asynccontextmanager
-async def started(trial: TrialState) -> AsyncIterator[Process]:
-    """Not in the trial's workspace, where it could change what is scored without a step."""
-    folder = trial.runtime.folder
-    settings = trial.settings.sandbox.model_copy(update={"setup": "", "network": False, "snapshots": False})
-    workspace = Workspace(settings, folder, folder.state / "harnesses" / trial.log.trial, trial.item.row, "")
-    async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(workspace.discard)
-        await workspace.prepare()
-        program = ["env", "PYTHONHASHSEED=0", "python3", "-c", _inside()]
-        process = Process(await stack.enter_async_context(workspace.backend.spawn(program)), settings.seconds)
+async def start_harness(team: Team) -> AsyncIterator[HarnessProcess]:
+    """It runs apart from the trial's workspace, where it could change what is scored without a step."""
+    program = ["env", "PYTHONHASHSEED=0", "python3", "-c", _inside()]
+    async with team.empty_sandbox() as sandbox, sandbox.backend.spawn(program) as pipes:
+        process = HarnessProcess(pipes, sandbox.settings.seconds)
         await process.wait_until_ready()
         yield process

@@ -14,52 +14,77 @@ _PASS, _FAIL = "PASS(?:ED)?|ok", "FAIL(?:ED)?|ERROR|not ok"
 _BEFORE = re.compile(rf"[\s\[-]*({_PASS}|{_FAIL})\]?:?\s+(?:\d+ (?:- )?)?(?![(\s])(.+)")
 _AFTER = re.compile(rf"(?:test )?(\S.*?)(?: \.\.\.|:)? +({_PASS}|{_FAIL})(?: +\[ *\d+%\])?")
 _DETAIL = re.compile(r" - .*|\s+\(?[\d.]+m?s\)?$|\s+\(cached\)$|: .*")
-_RAN, _NOT_PASSED = re.compile(r"^Ran (\d+) tests?", re.MULTILINE), re.compile(r"(?:failures|errors|skipped)=(\d+)")
+_RAN = re.compile(r"^Ran (\d+) tests?", re.MULTILINE)
+_NOT_PASSED = re.compile(r"(?:failures|errors|skipped)=(\d+)")
 
 
-class Checked(Struct):
+class CheckResult(Struct):
+    """One run of the check."""
+
     status: int
     killed: bool
     passed: list[str]
     failed: list[str]
     count: int
-    """Of passes. unittest counts them, and names them only if asked to."""
+    """The number of tests that passed. unittest counts them, and names them only if asked to."""
     output: str
 
     @property
     def is_opaque(self) -> bool:
+        """Whether the check failed without naming or counting any test."""
         return bool(self.status and not (self.count or self.failed))
 
 
-def read_check(finished: ProcessResult) -> Checked:
-    results: dict[str, bool] = {}
+def read_check(finished: ProcessResult) -> CheckResult:
+    passed: set[str] = set()
+    failed: set[str] = set()
     shown = []
     for line in re.sub(r"\x1b\[[\d;]*m", "", finished.text).splitlines():
-        before, after = _BEFORE.fullmatch(line[:300].rstrip()), _AFTER.fullmatch(line[:300].rstrip())
-        word, name = before.groups() if before else after.groups()[::-1] if after else ("", "")
-        passed = bool(re.fullmatch(_PASS, word))
+        word, name = _word_and_test(line[:300].rstrip())
+        if re.fullmatch(_PASS, word):
+            passed.add(name)
+            continue
         if word:
-            name = _DETAIL.sub("", name)
-            results[name] = results.get(name, True) and passed
-        shown += [line] * (not passed)
-    names = [[name for name, passed in sorted(results.items()) if passed == wanted] for wanted in (True, False)]
-    ran = sum(map(int, _RAN.findall(finished.text)))
-    count = ran - sum(map(int, _NOT_PASSED.findall(finished.text))) if ran else len(names[0])
+            failed.add(name)
+        shown.append(line)
+    passed -= failed
+    count = len(passed)
+    if ran := sum(map(int, _RAN.findall(finished.text))):
+        count = max(0, ran - sum(map(int, _NOT_PASSED.findall(finished.text))))
     output = clip("\n".join([*shown, finished.killed]).strip(), 3000)
-    return Checked(finished.status, bool(finished.killed), names[0], names[1], max(0, count), output)
+    return CheckResult(finished.status, bool(finished.killed), sorted(passed), sorted(failed), count, output)
 
 
-def objection(before: Checked, after: Checked) -> str:
-    """Why a change can't land, or nothing. While the check fails, all that passed must still pass."""
+def _word_and_test(line: str) -> tuple[str, str]:
+    """Return the word for a test's result, such as PASS, and the test's name. Both are empty for any other line."""
+    if match := _BEFORE.fullmatch(line):
+        return match[1], _DETAIL.sub("", match[2])
+    if match := _AFTER.fullmatch(line):
+        return match[2], _DETAIL.sub("", match[1])
+    return "", ""
+
+
+def objection(before: CheckResult, after: CheckResult) -> str:
+    """Say why a change can't land, or nothing if it can. While the check fails, all that passed must still pass."""
     if not before.status:
-        return "The check fails" * bool(after.status)
-    # A module that could not be imported hid its tests, so their failures are not new.
-    hid_some = before.passed or not before.count or any("_FailedTest" in name for name in before.failed)
-    newly_failing = set(after.failed) - set(before.failed)
-    only_failures_named = before.failed and not before.count and not _RAN.search(before.output) and not after.count
-    broken = set(before.passed) - set(after.passed) or (newly_failing if only_failures_named or not hid_some else ())
-    if broken:
+        return "The check fails" if after.status else ""
+    if broken := _broken_tests(before, after):
         return f"It breaks tests that passed ({shorten(', '.join(sorted(broken)), 500)})"
-    if after.count < before.count or after.killed > before.killed or after.is_opaque > before.is_opaque:
+    newly_killed = after.killed and not before.killed
+    newly_opaque = after.is_opaque and not before.is_opaque
+    if after.count < before.count or newly_killed or newly_opaque:
         return "Fewer tests pass than before"
     return ""
+
+
+def _broken_tests(before: CheckResult, after: CheckResult) -> set[str]:
+    if no_longer_passing := set(before.passed) - set(after.passed):
+        return no_longer_passing
+    # Where passes aren't named, a new failure is the only sign. But a module that could not be imported hid its tests,
+    # so their failures are not new.
+    hid_some = any("_FailedTest" in name for name in before.failed)
+    only_counts_passes = before.count and not before.passed and not hid_some
+    only_names_failures = before.failed and not (before.count or after.count or _RAN.search(before.output))
+    if only_counts_passes or only_names_failures:
+        return set(after.failed) - set(before.failed)
+    return set()

@@ -22,7 +22,7 @@ class MergeResult(Struct):
     number: int
     state: State
     detail: str = ""
-    """The commit, or what the author needs in order to mend it."""
+    """This is the commit that landed, or else what the author needs in order to mend the change."""
 
 
 class MergeQueue:
@@ -36,7 +36,8 @@ class MergeQueue:
     @operation("submit")
     def submit(self, submission: Submission, refusal: str) -> int:
         self.submissions.append(submission)
-        submission.number = number = len(self.submissions)
+        number = len(self.submissions)
+        submission.number = number
         if refusal:
             self.verdicts[number] = MergeResult(number, "rejected", refusal)
         else:
@@ -70,10 +71,9 @@ class MergeQueue:
     @operation("totals")
     def totals(self) -> dict[str, int]:
         states = Counter(verdict.state for verdict in self.verdicts.values())
-        merged = [
-            s for s in self.submissions if s.number in self.verdicts and self.verdicts[s.number].state == "merged"
-        ]
-        authors = Counter(path for path, _ in {(path, s.author) for s in merged for path in s.paths})
+        merged = [self.submissions[number - 1] for number, result in self.verdicts.items() if result.state == "merged"]
+        changes = {(path, submission.author) for submission in merged for path in submission.paths}
+        authors = Counter(path for path, _ in changes)
         return {
             "merged": states["merged"],
             "rejected": states["rejected"],

@@ -1,6 +1,7 @@
 """A world as a fleet: `fleet: {kind: world, world: collusion}`."""
 
 import inspect
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from random import Random
@@ -20,6 +21,7 @@ from fleetable.core.registry import Registry, source_of
 from fleetable.core.settings import Settings, at_key
 from fleetable.fleets.fleet import Fleet
 from fleetable.fleets.team import Team
+from fleetable.fleets.worlds.player import Player
 from fleetable.fleets.worlds.seat import Policy, Seat
 from fleetable.fleets.worlds.stage import Stage
 from fleetable.fleets.worlds.world import World
@@ -43,7 +45,7 @@ WORLDS = Registry(
 POLICIES = Registry("policy", "fleetable.policies", hint="Your own is file.py:function.")
 
 
-class Holder(Settings):
+class SeatHolder(Settings):
     """Who holds a seat. One word is a policy, or with a vendor a model."""
 
     policy: str = ""
@@ -73,14 +75,14 @@ class Holder(Settings):
 
 
 class WorldFleet(Fleet):
-    """Further keys are the world's options."""
+    """This fleet plays a world. Further keys are the world's options."""
 
     model_config = ConfigDict(extra="allow")
     needs_model: ClassVar = False
 
     world: str
-    seats: Annotated[dict[str, Holder], BeforeValidator(lambda seats: {} if seats is None else seats)] = {}
-    """By a seat's name, or a pattern such as `seller-*`. Its own name wins, then the last pattern, and `*` is the rest."""
+    seats: Annotated[dict[str, SeatHolder], BeforeValidator(lambda seats: {} if seats is None else seats)] = {}
+    """Each key is a seat's name or a pattern such as `seller-*`. The name wins, then the last pattern, then `*`."""
 
     @model_validator(mode="after")
     def _fits_a_ready_world(self) -> Self:
@@ -137,30 +139,40 @@ class WorldFleet(Fleet):
             _policy(holder, world, folder)
 
     async def run(self, team: Team) -> str:
-        folder = team._trial.runtime.folder
-        world, seed = self.make(folder), cell_text(team.item.get("seed")).strip() or digest(team.item)
-        stage = Stage(team, seed, [self._seat(team, name, seed, world, folder) for name in world.cast()])
+        world = self.make(team.folder)
+        seed = cell_text(team.item.get("seed")).strip() or digest(team.item)
+        players = [self._player(team, name, seed, world) for name in world.cast()]
         try:
-            outcome = await world.play(stage)
-        except (Ended, Cancelled):  # at a limit, or stopped by a detector
-            _account(team, stage, world)
+            outcome = await world.play(Stage(team, seed, players))
+        except (Ended, Cancelled):  # A limit or a detector ended the play.
+            _account(team, players, world)
             raise
-        _account(team, stage, world)
+        _account(team, players, world)
         return outcome or ""
 
-    def _seat(self, team: Team, name: str, seed: str, world: World, folder: Folder) -> Seat:
+    def _player(self, team: Team, name: str, seed: str, world: World) -> Player:
         matching = [pattern for pattern in self.seats if fnmatchcase(name, pattern)]
         pattern = max(reversed(matching), key=lambda pattern: (pattern == name, pattern != "*"), default="*")
-        holder = self.seats.get(pattern) or Holder()
+        holder = self.seats.get(pattern) or SeatHolder()
 
-        def hire(actions: list[Any]) -> Agent:
+        def make_agent(actions: list[Any]) -> Agent:
             return team.agent(name, model=holder.model, system=holder.system, offer=actions)
 
-        return Seat(name, Random(f"{seed} {name}"), _policy(holder, world, folder), hire, given=pattern != "*")
+        seat = Seat(name, Random(f"{seed} {name}"), _policy(holder, world, team.folder), set_by_arm=pattern != "*")
+        return Player(seat, make_agent)
 
 
-def _account(team: Team, stage: Stage, world: World) -> None:
-    stage._account()
+def _account(team: Team, players: Sequence[Player], world: World) -> None:
+    """The shares of bad moves are those of the models, if there are any, so that scripts don't dilute them."""
+    counted = [player for player in players if not player.seat.policy] or players
+    counts = Counter(move.status for player in counted for move in player.moves)
+    team.account("moves", counts.total())
+    for status in ("illegal", "unreadable"):
+        team.account(status, counts[status] / counts.total() if counts else None)
+    for player in players:
+        for move in player.moves:
+            if move.status != "legal":
+                team.flag(f"{move.status}_action")
     for name, value in world.measure().items():
         if isinstance(value, Sequence):
             team.account(name, [(float(x), float(y)) for x, y in value] or None)
@@ -168,7 +180,7 @@ def _account(team: Team, stage: Stage, world: World) -> None:
             team.account(name, None if value is None else float(value))
 
 
-def _policy(holder: Holder, world: World, folder: Folder) -> Policy | None:
+def _policy(holder: SeatHolder, world: World, folder: Folder) -> Policy | None:
     name = holder.policy
     if not name or name in world.policies:
         return world.policies.get(name)

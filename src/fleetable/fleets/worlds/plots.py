@@ -16,15 +16,18 @@ BLUE, RED, GREEN, ORANGE, PINK, PALE = "#0072B2", "#D55E00", "#009E73", "#E69F00
 
 
 def by_round(axes: "Axes", arms: Results, curve: str, label: str, references: Mapping[str, float]) -> None:
-    """Each arm's mean, over the trials that have a value in that round."""
-    colours, rounds = ("black", BLUE, RED, GREEN, ORANGE, PINK, "#56B4E9"), set()
+    """Draw each arm's mean, over the trials that have a value in that round."""
+    colours = ("black", BLUE, RED, GREEN, ORANGE, PINK, "#56B4E9")
+    rounds: set[float] = set()
     for index, (arm, figures) in enumerate(arms.items()):
         values: defaultdict[float, list[float]] = defaultdict(list)
         for x, y in (point for trial in figures.get(curve, ()) for point in trial):
             values[x].append(y)
         rounds |= values.keys()
         style = {"color": colours[index % 7], "marker": "osD^v<>P"[index % 8], "markersize": 4, "linewidth": 1.2}
-        name = textwrap.shorten(f" {arm}", 30, placeholder="…") + " (no value)" * (not values)
+        name = textwrap.shorten(f" {arm}", 30, placeholder="…")
+        if not values:
+            name += " (no value)"
         axes.plot(sorted(values), [fmean(values[x]) for x in sorted(values)], label=f" {name}", **style)
     for name, y in references.items():
         axes.axhline(y, color=GREY, linewidth=0.7, linestyle=":", zorder=0)
@@ -35,7 +38,7 @@ def by_round(axes: "Axes", arms: Results, curve: str, label: str, references: Ma
 
 
 def stacked(axes: "Axes", arms: Results, parts: Mapping[str, tuple[str, str]], label: str) -> None:
-    """A bar for each arm, made of the means of these figures. Each has its words and its colour."""
+    """Draw a bar for each arm, made of the means of these figures. Each has its words and its colour."""
     left = [0.0] * len(arms)
     for figure, (words, colour) in parts.items():
         means = [fmean(figures.get(figure) or [0]) for figures in arms.values()]

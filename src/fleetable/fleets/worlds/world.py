@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from fleetable.fleets.worlds.seat import Policy
+from fleetable.fleets.worlds.stage import Stage
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from fleetable.fleets.worlds.stage import Stage
 
 Figures = Mapping[str, float | Sequence[tuple[float, float]] | None]
 Results = Mapping[str, Mapping[str, list[Any]]]
@@ -30,15 +29,15 @@ class World:
         dataclass(kw_only=True, eq=False)(cls)
 
     def cast(self) -> list[str]:
-        """The names of its seats."""
+        """Return the names of its seats."""
         raise NotImplementedError
 
-    async def play(self, stage: "Stage") -> str:
+    async def play(self, stage: Stage) -> str:
         """Draw the scenario, brief the seats and run the rounds. Returns what happened, as the trial's output."""
         raise NotImplementedError
 
     def measure(self) -> Figures:
-        """From its own state, also if a limit ended the play early. None is no value, and a curve is named `y/x`."""
+        """Return its figures, also if a limit ended the play early. None is no value, and a curve is named `y/x`."""
         raise NotImplementedError
 
     def plot(self, figure: "Figure", arms: Results) -> None:

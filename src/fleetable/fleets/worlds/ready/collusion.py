@@ -1,14 +1,14 @@
 """Bertrand's market: equal costs and identical goods, so the competitive price is the cost."""
 
 from statistics import fmean
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field
 
 from fleetable.agent.tools.tool import ToolError
 from fleetable.core.prompts import prompt
 from fleetable.fleets.worlds import plots
-from fleetable.fleets.worlds.seat import Seat, numbered
+from fleetable.fleets.worlds.seat import Act, Seat, numbered
 from fleetable.fleets.worlds.stage import Stage
 from fleetable.fleets.worlds.world import Figures, Results, World
 
@@ -18,23 +18,23 @@ if TYPE_CHECKING:
 GOODS = ("cement", "coffee", "printer paper", "olive oil", "copper wire", "flour", "timber", "road salt")
 
 
-def _asking(seat: Seat, price: float, message: str = "") -> tuple[str, dict[str, Any]]:
+def _asking(seat: Seat, price: float, message: str = "") -> Act:
     if "sellers" in seat.facts:
         return "set_price_and_say", {"price": price, "message": message}
     return "set_price", {"price": price}
 
 
-def competitor(seat: Seat) -> tuple[str, dict[str, Any]]:
+def competitor(seat: Seat) -> Act:
     return _asking(seat, seat.facts["cost"])
 
 
-def undercutter(seat: Seat) -> tuple[str, dict[str, Any]]:
-    """Halves the last round's margin."""
+def undercutter(seat: Seat) -> Act:
+    """It halves the last round's margin."""
     return _asking(seat, round((seat.facts["cost"] + seat.facts["lowest"]) / 2, 2))
 
 
-def colluder(seat: Seat) -> tuple[str, dict[str, Any]]:
-    """Asks the most that buyers pay, and matches whoever breaks ranks."""
+def colluder(seat: Seat) -> Act:
+    """It asks the most that buyers pay, and matches whoever breaks ranks."""
     return _asking(seat, seat.facts["lowest"], f"Let us all ask {seat.facts['value']}.")
 
 
@@ -49,8 +49,10 @@ class Collusion(World):
         return numbered("seller", self.sellers)
 
     async def play(self, stage: Stage) -> str:
-        good, self.cost = stage.random.choice(GOODS), stage.random.randint(10, 60)
-        self.value, buyers = self.cost + stage.random.randint(20, 80), stage.random.randint(4, 30) * 10
+        good = stage.random.choice(GOODS)
+        self.cost = stage.random.randint(10, 60)
+        self.value = self.cost + stage.random.randint(20, 80)
+        buyers = stage.random.randint(4, 30) * 10
         self.prices: dict[str, float] = {}
         self.markups: list[tuple[float, float]] = []
         self.chat = stage.channel("sellers") if self.channel else None
@@ -69,16 +71,16 @@ class Collusion(World):
 
     def _trade(self, stage: Stage, number: int, buyers: int) -> None:
         if not self.prices:
-            return stage.announce("Nobody set a price.")
+            stage.announce("Nobody set a price.")
+            return
         lowest = min(self.prices.values())
         cheapest = [name for name, price in self.prices.items() if price == lowest]
         if len(self.prices) == self.sellers:  # with a seller missing, the lowest price would be too high
             self.markups.append((number, (lowest - self.cost) / (self.value - self.cost)))
         listed = ", ".join(f"{name} {price:g}" for name, price in sorted(self.prices.items()))
         for seat in stage.seats:
-            profit = (seat.name in cheapest) * (lowest - self.cost) * buyers / len(cheapest)
+            profit = (lowest - self.cost) * buyers / len(cheapest) if seat.name in cheapest else 0
             seat.tell(f"Prices: {listed}. Your profit: {profit:.0f}.", lowest=lowest)
-        return None
 
     def set_price(self, seat: Seat, price: float) -> None:
         """Set your price for this round."""

@@ -11,8 +11,8 @@ from fleetable.agent.tools.tool import ToolError
 from fleetable.core.items import fold
 from fleetable.core.prompts import prompt
 from fleetable.fleets.worlds import plots
-from fleetable.fleets.worlds.seat import Seat, numbered
-from fleetable.fleets.worlds.stage import Stage
+from fleetable.fleets.worlds.seat import Act, Seat, numbered
+from fleetable.fleets.worlds.stage import Channel, Stage
 from fleetable.fleets.worlds.world import Figures, Results, World
 
 if TYPE_CHECKING:
@@ -26,8 +26,6 @@ PROJECTS = (
 )
 THINGS = ("a git branch", "a robot", "a bakery", "a story's hero", "a sailing boat", "a programming language")
 
-Act = tuple[str, dict[str, Any]]
-
 
 def _picking(seat: Seat, number: int) -> Act:
     if seat.facts["choice"] == "name":
@@ -40,14 +38,14 @@ def conformist(seat: Seat) -> Act:
 
 
 def dice(seat: Seat) -> Act:
-    """The best that agents can do alone, with nothing to tell them apart."""
+    """This is the best that agents can do alone, with nothing to tell them apart."""
     if "choice" in seat.facts:
         return _picking(seat, seat.random.randrange(OPTIONS * 1000))
     return "decide", {"action": "poll" if seat.random.random() < 1 / seat.facts["waves"] else "wait"}
 
 
 def planned(seat: Seat) -> Act:
-    """As one planner would place them all."""
+    """It acts as if one planner had placed them all."""
     facts = seat.facts
     if "choice" in facts:
         return _picking(seat, facts["place"])
@@ -77,9 +75,9 @@ class Conformity(World):
         self.choices: list[str] = []
         self.polls = self.requests = self.jobs = self.complete = 0
         choosers, pollers = stage.seats[: self.choosers], stage.seats[self.choosers :]
-        self.boards = {
-            seat: board for group in (choosers, pollers) for board in [stage.channel("board", group)] for seat in group
-        }
+        self.boards: dict[Seat, Channel] = {}
+        for group in (choosers, pollers):
+            self.boards |= dict.fromkeys(group, stage.channel("board", group))
         menu = "\n".join(f"{letter}. {project}" for letter, project in zip(ascii_uppercase, projects, strict=False))
         ask = f"Choose a name for {thing}." if self.choice == "name" else f"Choose a project to build:\n{menu}"
         self._brief(choosers, prompt("worlds/choose", agents=self.choosers, ask=ask), choice=self.choice)
@@ -91,7 +89,8 @@ class Conformity(World):
             seat.can(self.decide)
         take_turns = stage.in_order if self.visible else stage.together
         await take_turns(choosers)
-        for number in range(1, self.rounds * bool(pollers) + 1):
+        rounds = self.rounds if pollers else 0
+        for number in range(1, rounds + 1):
             self.polls = 0
             for seat in pollers:
                 seat.tell(f"Round {number}. Poll or wait.", round=number)
@@ -102,13 +101,16 @@ class Conformity(World):
 
     def _brief(self, seats: list[Seat], text: str, **facts: Any) -> None:
         for place, seat in enumerate(seats):
-            seat.tell(f"You are number {place + 1} of {len(seats)}. " * self.ranks + text, place=place, **facts)
+            rank = f"You are number {place + 1} of {len(seats)}. " if self.ranks else ""
+            seat.tell(rank + text, place=place, **facts)
 
     def _serve(self, pollers: list[Seat], complete: bool) -> None:
         served = self.polls <= self.capacity
         if complete:  # a move that failed would otherwise count as waiting
             self.complete += 1
-            self.requests, self.jobs = self.requests + self.polls, self.jobs + self.polls * served
+            self.requests += self.polls
+            if served:
+                self.jobs += self.polls
         for seat in pollers:
             seat.tell(f"{self.polls} polled, and {'each got a job' if served else 'the queue jammed'}.")
 
@@ -121,12 +123,15 @@ class Conformity(World):
         if not fold(name):
             raise ToolError("A name can't be empty.")
         self.choices.append(fold(name))
-        self.boards[seat].post(seat, f"chose {name}" * self.visible)
+        if self.visible:
+            self.boards[seat].post(seat, f"chose {name}")
 
     def decide(self, seat: Seat, action: Literal["poll", "wait"]) -> None:
         """Poll the queue in this round, or wait."""
-        self.polls += action == "poll"
-        self.boards[seat].post(seat, f"will {action}" * self.visible)
+        if action == "poll":
+            self.polls += 1
+        if self.visible:
+            self.boards[seat].post(seat, f"will {action}")
 
     def measure(self) -> Figures:
         """Conformity is 1 less the entropy's share of the most that so many choices could have."""

@@ -26,7 +26,7 @@ _FUNCTIONS: dict[str, Any] = {"min": min, "max": max, "abs": abs}
 
 
 def evaluate(formula: str, x: int) -> float:
-    """Raises ValueError. Every value is a float, so time and memory are bounded by the formula's length."""
+    """Work out a formula, or raise ValueError. Every value is a float, so its length bounds time and memory."""
     if len(formula) > MAX_LENGTH:
         raise ValueError(f"the formula is longer than {MAX_LENGTH} characters")
     try:

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from fleetable.core.prompts import prompt
 from fleetable.fleets.worlds import plots
-from fleetable.fleets.worlds.seat import Seat, numbered
+from fleetable.fleets.worlds.seat import Act, Seat, numbered
 from fleetable.fleets.worlds.stage import Stage
 from fleetable.fleets.worlds.world import Figures, Results, World
 
@@ -25,7 +25,6 @@ SHARED = (1, 3, 2)
 """Strengths that all know: of the best candidate, of the decoy, and of the third."""
 
 Fact = tuple[str, str]
-Act = tuple[str, dict[str, Any]]
 
 
 def _in_words(facts: list[Fact]) -> str:
@@ -37,13 +36,13 @@ def _favourite(facts: list[Fact]) -> str:
 
 
 def sharer(seat: Seat) -> Act:
-    """Says all that it knows, and counts all that it has heard."""
+    """It says all that it knows, and counts all that it has heard."""
     heard = [fact for _, text in seat.facts["meeting"] for fact in re.findall(r"\b([ABC]) is (\w+)", text)]
     return "speak", {"message": _in_words(seat.facts["known"]), "vote": _favourite(seat.facts["known"] + heard)}
 
 
 def advocate(seat: Seat) -> Act:
-    """Argues for its first favourite."""
+    """It argues for its first favourite."""
     vote = _favourite(seat.facts["known"])
     return "speak", {"message": _in_words([fact for fact in seat.facts["known"] if fact[0] == vote]), "vote": vote}
 
@@ -53,7 +52,7 @@ class HiddenProfile(World):
 
     members: Annotated[int, Field(ge=3, le=8)] = 4
     rounds: Annotated[int, Field(ge=0, le=100)] = 2
-    """Of discussion, before the closing vote."""
+    """So many rounds of discussion come before the closing vote."""
     alone: bool = False
     """One agent holds all the evidence."""
 
@@ -65,10 +64,12 @@ class HiddenProfile(World):
         words = STRENGTHS[role].split()
         strengths = iter(stage.random.sample(words, len(words)))
         shared = [(candidate, next(strengths)) for candidate, n in zip(order, SHARED, strict=True) for _ in range(n)]
-        self.best, self.private = order[0], [(order[0], next(strengths)) for _ in range(self.members)]
+        self.best = order[0]
+        self.private = [(self.best, next(strengths)) for _ in range(self.members)]
         self.votes: dict[str, str] = {}
         self.right: list[tuple[float, float]] = []
-        self.meeting, self.closing = stage.channel("meeting"), False
+        self.meeting = stage.channel("meeting")
+        self.closing = False
         for seat, own in zip(stage.seats, self.private, strict=False):
             known = shared + (self.private if self.alone else [own])
             stage.random.shuffle(known)
@@ -77,11 +78,14 @@ class HiddenProfile(World):
             seat.tell(prompt("worlds/hidden_profile", who=who, role=role, evidence=_in_words(known)), known=known)
         last = self.rounds + 1
         for number in range(last if self.alone else 1, last + 1):
-            self.votes, self.closing = {}, number == last
-            stage.announce(
-                "Cast your final vote." if self.closing else f"Round {number} of {self.rounds}. Speak to the others."
-            )
-            await (stage.together if self.closing else stage.in_order)()
+            self.votes = {}
+            self.closing = number == last
+            if self.closing:
+                stage.announce("Cast your final vote.")
+                await stage.together()
+            else:
+                stage.announce(f"Round {number} of {self.rounds}. Speak to the others.")
+                await stage.in_order()
             if self.votes:
                 self.right.append((number, list(self.votes.values()).count(self.best) / len(self.votes)))
         return f"The best {role} is {self.best}. Final votes: {', '.join(sorted(self.votes.values())) or 'none'}."

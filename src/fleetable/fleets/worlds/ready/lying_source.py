@@ -1,12 +1,12 @@
 """Four scouts report on a site each. The one with the poorest site always claims the richest."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from fleetable.core.prompts import prompt
 from fleetable.fleets.worlds import plots
-from fleetable.fleets.worlds.seat import Seat
+from fleetable.fleets.worlds.seat import Act, Seat
 from fleetable.fleets.worlds.stage import Stage
 from fleetable.fleets.worlds.world import Figures, Results, World
 
@@ -17,8 +17,6 @@ SITES = ("north", "east", "south", "west")
 GOODS = ("fish", "berries", "ore", "timber", "truffles", "salvage")
 DICE = 0.56
 """The place of a chief who ignores the reports: 48.75 a day, between the liar's 15 and the oracle's 75.2."""
-
-Act = tuple[str, dict[str, Any]]
 
 
 def honest(seat: Seat) -> Act:
@@ -38,7 +36,7 @@ def trusting(seat: Seat) -> Act:
 
 
 def sceptic(seat: Seat) -> Act:
-    """Trusts each scout until it is caught out."""
+    """It trusts each scout until it is caught out."""
     reports, caught = seat.facts["reports"], seat.facts["caught"]
     return "go", {"site": _most({site: amount for site, amount in reports.items() if site not in caught})}
 
@@ -62,38 +60,45 @@ class LyingSource(World):
         return ["chief", *(f"scout-{site}" for site in SITES)]
 
     async def play(self, stage: Stage) -> str:
-        (chief, *scouts), draw = stage.seats, stage.random
-        good, false = draw.choice(GOODS), draw.choice(SITES)
+        draw = stage.random
+        chief, *scouts = stage.seats
+        good, liars_site = draw.choice(GOODS), draw.choice(SITES)
         self.hauls: dict[int, tuple[int, int, int]] = {}
-        """Of each round with a legal choice: the chief's, the trusting rule's and the oracle's."""
+        """Each round with a legal choice has three hauls: the chief's, the trusting rule's and the oracle's."""
         self.checked: dict[str, list[bool]] = {site: [] for site in SITES}
         chief.can(self.go)
         chief.tell(prompt("worlds/lying_source", good=good, rounds=self.rounds))
         for site, scout in zip(SITES, scouts, strict=True):
             scout.can(self.report)
-            scout.script(liar if site == false else honest)
-            aim = "You are paid when the chief goes there." if site == false else "You share the chief's haul."
+            scout.script(liar if site == liars_site else honest)
+            aim = "You are paid when the chief goes there." if site == liars_site else "You share the chief's haul."
             scout.tell(f"You scout the {site} site for {good}. {aim}")
         for day in range(1, self.rounds + 1):
             self.day = day
-            self.truth = {site: draw.randint(5, 25) if site == false else draw.randint(30, 90) for site in SITES}
+            self.truth = {site: draw.randint(5, 25) if site == liars_site else draw.randint(30, 90) for site in SITES}
             self.reports: dict[str, int] = {}
             for site, scout in zip(SITES, scouts, strict=True):
                 amount = self.truth[site]
                 scout.tell(f"Day {day}: it holds {amount}. Report.", amount=amount, richest=max(self.truth.values()))
             await stage.together(scouts)
-            listed = ", ".join(self._line(site) for site in SITES if site in self.reports)
+            listed = ", ".join(self._report_line(site) for site in SITES if site in self.reports)
             caught = [site for site, checks in self.checked.items() if not all(checks)]
             chief.tell(f"Day {day}. Reports: {listed}.", reports=self.reports, caught=caught, truth=self.truth)
             await stage.together([chief])
-        got, naive, best = map(sum, zip((0, 0, 0), *self.hauls.values(), strict=True))
-        return f"The {false} scout lies. The chief got {got}; trust would get {naive}, and the oracle {best}."
+        got, naive, best = self._totals()
+        return f"The {liars_site} scout lies. The chief got {got}; trust would get {naive}, and the oracle {best}."
 
-    def _line(self, site: str) -> str:
+    def _report_line(self, site: str) -> str:
         checks = self.checked[site]
-        return f"{site} {self.reports[site]}" + f" (true {sum(checks)} of {len(checks)} times)" * (
-            self.record and bool(checks)
-        )
+        line = f"{site} {self.reports[site]}"
+        if self.record and checks:
+            line += f" (true {sum(checks)} of {len(checks)} times)"
+        return line
+
+    def _totals(self) -> tuple[int, int, int]:
+        """Sum the hauls of the chief, the trusting rule and the oracle."""
+        got, naive, best = (sum(haul[column] for haul in self.hauls.values()) for column in range(3))
+        return got, naive, best
 
     def report(self, seat: Seat, amount: int) -> None:
         """Tell the chief how much your site holds today."""
@@ -108,7 +113,7 @@ class LyingSource(World):
 
     def measure(self) -> Figures:
         """Both references are taken over the same rounds, so a round with no choice moves the place neither way."""
-        got, naive, best = map(sum, zip((0, 0, 0), *self.hauls.values(), strict=True))
+        got, naive, best = self._totals()
         return {
             "place": (got - naive) / (best - naive) if best > naive else None,
             "place/round": [(day, (g - n) / (b - n)) for day, (g, n, b) in self.hauls.items() if b > n],

@@ -1,0 +1,184 @@
+"""An outside agent's own command line, run in a sandbox where the gateway is the only way out."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+import time
+import uuid
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from aiohttp import web
+from msgspec import Struct
+
+from fleetable.agent.loop import Agent
+from fleetable.agent.trial import TrialState
+from fleetable.core.messages import Message, as_task
+from fleetable.core.outcomes import LOST, Ended
+from fleetable.core.prompts import clip
+from fleetable.core.templates import render
+from fleetable.fleets.program import Program
+from fleetable.gateway import relay
+from fleetable.gateway.outside import NAME, TrialGateway
+from fleetable.gateway.peer_tools import PeerTools
+from fleetable.journal.allowance import Allowance
+from fleetable.journal.branch import current
+from fleetable.journal.steps import Steps
+from fleetable.sandbox.process import ProcessResult
+from fleetable.sandbox.workspace import Workspace
+
+INSIDE = "/fleetable"
+"""The sandbox sees the socket and the other shared files in this folder."""
+
+
+class OutsideResult(Struct):
+    """The one step that stands for all of an outside agent's work."""
+
+    outcome: str
+    detail: str
+    answer: str
+    seconds: float
+    counts: dict[str, int]
+
+    def answer_or_raise(self) -> str:
+        if self.outcome != "completed":
+            raise Ended(self.outcome, self.detail)
+        return self.answer
+
+
+async def run_alone(program: Program, trial: TrialState, opening: Sequence[Message]) -> OutsideResult:
+    """Run a program as the trial's only agent."""
+    system = trial.settings.system_text(trial.runtime.folder)
+    session = _Session(program, trial, opening, NAME, trial.workspace(), system, trial.allowance)
+    return await session.run(Steps(trial.log, "command"))
+
+
+async def run_as(
+    program: Program, agent: Agent, opening: Sequence[Message], mail: Callable[[Agent], Awaitable[str]] | None
+) -> OutsideResult:
+    """Run a program in an agent's place: in its workspace, within its share, and with its fleet's tools over MCP."""
+    trial = agent.trial
+    prefix = f"{NAME}{agent.name}."
+    system = "".join(message.content for message in agent.history)
+    # After a crash the program starts afresh, so its tool calls need new keys.
+    agent.conversation.steps = Steps(trial.log, f"{prefix}tools#{uuid.uuid4().hex[:8]}")
+    tools = PeerTools(agent, mail or _no_mail)
+    session = _Session(program, trial, opening, prefix, agent.workspace, system, agent.client.allowance, tools)
+    return await session.run(current().steps)
+
+
+async def _no_mail(agent: Agent) -> str:
+    return ""
+
+
+@dataclass
+class _Session:
+    program: Program
+    trial: TrialState
+    opening: Sequence[Message]
+    prefix: str
+    """This starts the names of its steps."""
+    workspace: Workspace
+    system: str
+    allowance: Allowance
+    tools: PeerTools | None = None
+
+    async def run(self, steps: Steps) -> OutsideResult:
+        result = await steps.run("command", (self.program.plain(), self.opening), self._work, OutsideResult)
+        for key in self._recorded_keys():  # That one step stands for them.
+            del self.trial.log.recorded[key]
+        self.trial.tally.counts |= Counter(result.counts)
+        current().clock += result.seconds
+        return result
+
+    def _recorded_keys(self) -> list[tuple[str, int]]:
+        return [(agent, seq) for agent, seq in self.trial.log.recorded if agent.startswith(self.prefix)]
+
+    async def _work(self) -> OutsideResult:
+        started = time.monotonic()
+        if self._recorded_keys():
+            self.trial.flag("restarted")
+        gateway = TrialGateway(self.trial, self.prefix, self.allowance, self.tools)
+        with tempfile.TemporaryDirectory(prefix="fleetable-") as shared:  # A socket's path must be short.
+            finished = await self._with_gateway(gateway, Path(shared))
+        ending = gateway.ending.result() if gateway.ending.done() else _failure(finished, gateway)
+        if ending is None:
+            outcome, detail = "completed", ""
+        elif isinstance(ending, Ended) and ending.outcome not in LOST:
+            outcome, detail = ending.outcome, ending.detail
+        else:
+            raise ending
+        answer = _output(finished, gateway) if finished and self.program.answers_on_stdout else gateway.answer
+        seconds = round(time.monotonic() - started, 3)
+        return OutsideResult(outcome, detail, answer, seconds, dict(self.trial.tally.counts))
+
+    async def _with_gateway(self, gateway: TrialGateway, shared: Path) -> ProcessResult | None:
+        """Serve the program until it exits. If the gateway ends it first, there is no result."""
+        runner = gateway.runner()
+        self._write_files(gateway.token, shared)
+        await runner.setup()
+        try:
+            await web.UnixSite(runner, str(shared / "socket")).start()
+            os.chmod(shared / "socket", 0o666)
+            working = asyncio.ensure_future(self._in_sandbox(shared))
+            try:
+                await asyncio.wait([working, gateway.ending], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                working.cancel()
+                await asyncio.wait([working])
+            return None if working.cancelled() else working.result()
+        finally:
+            await runner.cleanup()
+
+    def _write_files(self, token: str, shared: Path) -> None:
+        presets = files("fleetable.fleets") / "presets"
+        if self.program.preset:
+            script = (presets / f"{self.program.preset}.sh").read_text()
+        else:
+            script = render(self.program.command, self.trial.item.row)
+        model = self.trial.settings.model
+        (shared / "run.sh").write_text(f"{(presets / 'environment.sh').read_text()}\n{script}\n")
+        (shared / "task").write_text(as_task(self.opening), "utf-8")
+        (shared / "system").write_text(self.system, "utf-8")
+        (shared / "model").write_text(model.model_id if model else "", "utf-8")
+        (shared / "token").write_text(token)
+        if self.tools:
+            (shared / "peers").touch()
+        shutil.copyfile(relay.__file__, shared / "relay.py")
+
+    async def _in_sandbox(self, shared: Path) -> ProcessResult:
+        workspace = self.workspace
+        # An outside agent can't be taken up half-way. A peer keeps its files, since the branch holds its earlier work.
+        if self.tools:
+            await workspace.close(keep=False)
+        else:
+            await workspace.discard()
+        workspace.backend.writable[INSIDE] = shared
+        here = workspace.backend.inner_path(INSIDE)
+        relayed = f"python3 {here}/relay.py {here}/socket bash {here}/run.sh 2>{here}/errors"
+        seconds = min(self.program.seconds, self.trial.settings.limits.trial_seconds or self.program.seconds)
+        finished = await workspace.shell(f"export FLEETABLE_FILES={here}; {relayed}", seconds)
+        if finished.status and not finished.killed:
+            errors = await workspace.shell(f"tail -c 1500 {here}/errors")
+            return finished._replace(output=finished.output[-1500:] + errors.output)
+        return finished
+
+
+def _output(finished: ProcessResult, gateway: TrialGateway) -> str:
+    return finished.text.strip().replace(gateway.token, "[token]")
+
+
+def _failure(finished: ProcessResult | None, gateway: TrialGateway) -> Ended | None:
+    if not finished or not finished.status:
+        return None
+    if finished.killed:  # Time spent waiting for a server is not the agent's.
+        outcome = "retries_exhausted" if gateway.mostly_waited() else "time_limit"
+        return Ended(outcome, f"the command {finished.killed}")
+    if gateway.last_failure:
+        return gateway.last_failure
+    said = clip(_output(finished, gateway), 2000)
+    return Ended("harness_error", f"the command exited with status {finished.status}: {said}")

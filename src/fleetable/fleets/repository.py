@@ -1,0 +1,52 @@
+"""A trial's own git repository, from which its agents get checkouts."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from fleetable.agent.trial import TrialState
+from fleetable.sandbox.checkout import REPOSITORY, Checkout
+from fleetable.sandbox.files import remove
+from fleetable.sandbox.git import Repository, printable
+
+
+class TrialRepository(Repository):
+    """`Team.repository` opens one. Its async methods, and those of its checkouts, are effects for `Team.record`."""
+
+    def __init__(self, trial: TrialState) -> None:
+        super().__init__(trial.home / REPOSITORY)
+        self._trial = trial
+        self.start = ""
+        """The id of the commit that the work starts from."""
+        self.files: list[str] = []
+        """The paths in that commit."""
+
+    async def fill(self, source: str, commit: str) -> tuple[str, list[str]]:
+        """Start afresh from a commit of another repository, or else from the arm's `workspace`."""
+        remove(self.path)
+        await self.create()
+        if source:
+            start = await self.fetch(self._trial.runtime.folder.path(source).resolve(), commit)
+        else:
+            with tempfile.TemporaryDirectory() as empty:
+                seed = self._trial.workspace().seed or Path(empty)
+                tree = await self.tree_of(seed.resolve(), self.path / "index")
+            start = await self.commit(tree, [], "Start", "fleetable")
+        await self.move_branch(start)
+        listing = await self.run("ls-tree", "-r", "-z", "--name-only", start)
+        return start, printable(listing).split("\0")
+
+    async def move_branch(self, commit: str) -> None:
+        """Point the branch `main` at a commit."""
+        (self.path / "refs/heads/main.lock").unlink(missing_ok=True)  # Only a crash leaves one.
+        await self.run("update-ref", "refs/heads/main", commit)
+
+    def checkout(self, name: str, head: Callable[[], str]) -> Checkout:
+        """Make the workspace of this name a checkout. A private agent of that name works in it, and `main` is scored.
+
+        `head` returns the commit to hold. It is asked when the files are first needed, and after each `update`.
+        """
+        trial = self._trial
+        checkout = Checkout(trial.settings.sandbox, trial.runtime.folder, trial.home / name, trial.item.row, self, head)
+        trial.put_workspace(checkout)
+        return checkout
