@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from fleetable.core.messages import Message
     from fleetable.core.outcomes import Ended
     from fleetable.core.templates import Template
+    from fleetable.fleets.attempts import attempt
     from fleetable.fleets.fleet import Fleet
+    from fleetable.fleets.peers import Peers
+    from fleetable.fleets.program import Program
+    from fleetable.fleets.shared import operation
     from fleetable.fleets.team import Team
     from fleetable.fleets.worlds.seat import Move, Seat
     from fleetable.fleets.worlds.stage import Stage
@@ -38,7 +42,9 @@ __all__ = [
     "InputError",
     "Message",
     "Move",
+    "Peers",
     "ProcessResult",
+    "Program",
     "Provider",
     "RemoteSandbox",
     "SandboxPath",
@@ -53,6 +59,8 @@ __all__ = [
     "ToolError",
     "Trial",
     "World",
+    "attempt",
+    "operation",
     "tool",
 ]
 
@@ -71,6 +79,10 @@ _HOMES = {
     "core.errors": ["FleetableError", "InputError", "Stopped"],
     "core.messages": ["Message"],
     "core.outcomes": ["Ended"],
+    "fleets.attempts": ["attempt"],
+    "fleets.peers": ["Peers"],
+    "fleets.program": ["Program"],
+    "fleets.shared": ["operation"],
     "fleets.team": ["Team"],
     "sandbox.backend": ["Backend"],
     "scoring.trial": ["Score", "Trial"],

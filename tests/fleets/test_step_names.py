@@ -48,7 +48,7 @@ def test_every_operation_on_built_in_state_has_its_released_name(state, released
 def test_a_users_steps_are_stored_under_the_names_that_they_were_given(study):
     code = """
     import time
-    from fleetable.fleets.shared import operation
+    from fleetable import operation
 
     class Total:
         value = 0

@@ -89,14 +89,6 @@ class Agent(Caller):
     def workspace(self) -> Workspace:
         return self.trial.workspace(self.workspace_name)
 
-    @property
-    def _gate(self) -> Gate:
-        return self.gate
-
-    @property
-    def steps(self) -> Steps:
-        return self.conversation.steps
-
     def hear(self, message: str | Message) -> None:
         """Add a message to the conversation, for the next turn to read."""
         self.conversation.hear(message)

@@ -95,8 +95,3 @@ async def _can_reread() -> bool:
     recorded = steps.log.recorded.get((steps.agent, steps.last + 1))
     went_on = recorded.kind != _REREAD if recorded else steps.log.writer is None
     return not went_on and await steps.keep(_REREAD, None, True)
-
-
-def share(team: Team, part: float) -> int | None:
-    """Of the trial's tokens, if they are limited."""
-    return (limit := team.settings.limits.trial_tokens) and max(1, int(limit * part))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,7 +13,7 @@ from fleetable.core.prompts import clip, prompt
 from fleetable.core.settings import at_key
 from fleetable.core.templates import Template, render
 from fleetable.core.threads import call
-from fleetable.fleets.attempts import Attempt, ask_verdict, attempt, end_if_none_finished, share
+from fleetable.fleets.attempts import Attempt, ask_verdict, attempt, end_if_none_finished
 from fleetable.fleets.findings import Collector
 from fleetable.fleets.fleet import MAX_WORKERS, Fleet
 from fleetable.fleets.team import Team
@@ -24,10 +24,13 @@ from fleetable.scoring.text import Pattern
 
 JUDGE_SHARE = 0.15
 SHOWN = 24_000
-"""Characters of all candidates together, for the judge."""
+"""The judge is shown this many characters of all candidates together."""
+_APPLIES_TO = {"pattern": ["vote"], "check": ["best", "union"], "judge_model": ["best"], "shards": ["union"]}
 
 
 class Parallel(Fleet):
+    is_self_contained: ClassVar = True
+
     n: int = Field(default=4, ge=1, le=MAX_WORKERS)
     combine: Literal["vote", "best", "union"] = "vote"
     pattern: Pattern = ""
@@ -40,9 +43,9 @@ class Parallel(Fleet):
 
     @model_validator(mode="after")
     def _fits_the_combination(self) -> Self:
-        for key, uses in {"pattern": "vote", "check": "best union", "judge_model": "best", "shards": "union"}.items():
-            if getattr(self, key) and self.combine not in uses:
-                raise at_key(key, f"applies only to `combine: {uses.replace(' ', '` or `')}`.")
+        for key, combinations in _APPLIES_TO.items():
+            if getattr(self, key) and self.combine not in combinations:
+                raise at_key(key, f"applies only to `combine: {'` or `'.join(combinations)}`.")
         return self
 
     @property
@@ -66,13 +69,15 @@ class Parallel(Fleet):
 
     async def _work(self, team: Team, number: int, findings: Collector | None) -> Attempt:
         model = team.settings.model
+        has_judge = self.combine == "best" and self.n > 1
+        workers_share = 1 - JUDGE_SHARE if has_judge else 1
         agent = team.agent(
             f"worker-{number}",
             brief="\n\n".join([prompt("fleets/union"), *self._shards(team, number)]) if findings else "",
             # With one seed, all would give one answer.
             model=model.changed(seed=model.seed + number - 1) if model and model.seed is not None else None,
             offer=[findings.submit] if findings else [],
-            tokens=share(team, (1 - JUDGE_SHARE * (self.combine == "best" and self.n > 1)) / self.n),
+            tokens=team.token_share(workers_share / self.n),
             private=True,
         )
         return await attempt(team, agent, team.converse(agent))
@@ -81,11 +86,12 @@ class Parallel(Fleet):
         if not self.shards:
             return []
         text = render(self.shards, team.item)
-        listed = shards if isinstance(shards := cell_value(text), list) else text.splitlines()
+        value = cell_value(text)
+        listed = value if isinstance(value, list) else text.splitlines()
         return [prompt("fleets/shards", shards="\n".join(map(cell_text, listed[number - 1 :: self.n])) or "nothing")]
 
     def _vote(self, team: Team, attempts: Sequence[Attempt]) -> Attempt:
-        """A tie goes to the first."""
+        """Return the first attempt with the commonest answer. A tie goes to the earlier answer."""
         ballots = [ballot(made.text, self.pattern) for made in attempts]
         if not (votes := Counter(filter(None, ballots))):
             return attempts[0]
@@ -114,8 +120,11 @@ class Parallel(Fleet):
 def ballot(answer: str, pattern: str = "") -> str:
     """Give what an answer votes for: the pattern's last match, or else the answer as the scorers read it."""
     if pattern:
-        found = [*re.finditer(pattern, answer, re.MULTILINE)][-1:]
-        return fold(found[0][found[0].lastindex or 0]) if found else ""
+        matches = list(re.finditer(pattern, answer, re.MULTILINE))
+        if not matches:
+            return ""
+        last = matches[-1]
+        return fold(last[last.lastindex or 0])
     return canonical(answer)
 
 

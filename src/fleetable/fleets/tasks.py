@@ -5,7 +5,8 @@ from collections.abc import Coroutine, Generator, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from fleetable.core.errors import FleetableError
-from fleetable.journal.branch import Branch, Cancelled, current
+from fleetable.journal.branch import Branch, current
+from fleetable.journal.cancellation import Cancelled
 from fleetable.journal.steps import Diverged, TrialLog
 
 T = TypeVar("T")

@@ -32,7 +32,8 @@ from fleetable.fleets.program import Program
 from fleetable.fleets.repository import TrialRepository
 from fleetable.fleets.shared import Shared, recorded_changes
 from fleetable.fleets.tasks import Task, TaskGroup
-from fleetable.journal.branch import CURRENT, Branch, Cancelled, current
+from fleetable.journal.branch import Branch, current
+from fleetable.journal.cancellation import CURRENT, Cancelled
 from fleetable.journal.steps import Steps
 from fleetable.models.settings import ModelSettings
 from fleetable.sandbox.workspace import Workspace

@@ -54,7 +54,7 @@ class PeerTools:
 
     async def _answer(self, method: str, params: _Params) -> dict[str, Any] | None:
         gate = self._agent.gate
-        await gate.open()
+        await gate.tools.open()
         if method == "initialize":
             version = params.protocol_version if params.protocol_version in VERSIONS else VERSIONS[0]
             return {
@@ -65,14 +65,14 @@ class PeerTools:
         if method == "tools/list":
             tools = [
                 {"name": spec.name, "description": spec.description, "inputSchema": spec.parameters}
-                for spec in gate.specs
+                for spec in gate.tools.specs
             ]
             return {"tools": tools}
         if method == "tools/call":
             async with self._one_at_a_time:
                 await gate.pass_all([ToolCall(uuid.uuid4().hex, params.name, cell_text(params.arguments or {}))])
                 result = self._agent.history.pop()
-                with Branch(self._agent.steps.branch()).entered():
+                with Branch(self._agent.conversation.steps.branch()).entered():
                     texts = [result.content, await self._mail(self._agent)]
             return {"content": [{"type": "text", "text": text} for text in texts if text], "isError": result.is_error}
         return {} if method == "ping" else None

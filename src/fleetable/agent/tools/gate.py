@@ -12,7 +12,6 @@ from fleetable.agent.tools.context import ToolContext
 from fleetable.agent.tools.guard import Decision, Guard
 from fleetable.agent.tools.source import ToolSource
 from fleetable.agent.tools.tool import Tool, ToolError, ToolResult
-from fleetable.agent.tools.tool import by_name as by_name
 from fleetable.agent.tools.toolset import Toolset
 from fleetable.agent.tools.turns import NO_RESPONSE, admit, classify
 from fleetable.core.errors import FleetableError, describe, shorten
@@ -50,13 +49,6 @@ class Gate:
         self._coordinating = {tool.spec.name for tool in offered if tool.traits.in_fleet and not tool.traits.is_move}
         self._blocks_in_a_row = 0
         self._blocks_in_all = 0
-
-    async def open(self) -> None:
-        await self.tools.open()
-
-    @property
-    def specs(self) -> Any:
-        return self.tools.specs
 
     def count_turn(self, reply: Reply) -> None:
         counts, calls = self._context.trial.tally.counts, reply.message.tool_calls

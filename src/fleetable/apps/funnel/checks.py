@@ -5,7 +5,7 @@ import logging
 import os
 
 from fleetable.agent.settings import AgentSettings
-from fleetable.agent.tools.gate import by_name
+from fleetable.agent.tools.tool import by_name
 from fleetable.apps.funnel.settings import STAGE_FUNCTIONS, Code, FunnelPlan, Script, Source, Stage
 from fleetable.apps.funnel.stages.agent_caller import model_of
 from fleetable.core.errors import InputError

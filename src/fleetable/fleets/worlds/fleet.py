@@ -25,7 +25,7 @@ from fleetable.fleets.worlds.player import Player
 from fleetable.fleets.worlds.seat import Policy, Seat
 from fleetable.fleets.worlds.stage import Stage
 from fleetable.fleets.worlds.world import World
-from fleetable.journal.branch import Cancelled
+from fleetable.journal.cancellation import Cancelled
 from fleetable.models.settings import ModelSettings
 
 WORLDS = Registry(
