@@ -2,23 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from statistics import fmean
+from typing import NamedTuple
 
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row, cell_text
 from fleetable.journal.budget import Budget
 from fleetable.judge.batch import judge_all
-from fleetable.judge.calibration import calibrate, split_of
-from fleetable.judge.judge import INCONSISTENT, Case, Judge
-from fleetable.judge.sheets import FAIL, PASS, cell_at, label_of, majority, passes
+from fleetable.judge.calibration import Calibration, calibrate, split_of
+from fleetable.judge.judge import Case, Judge, Verdict
+from fleetable.judge.sheets import FAIL, PASS, cell_at, label_of, majority, passes, row_name
 from fleetable.runtime.runtime import open_runtime
 
 
 @dataclass(frozen=True)
 class Columns:
+    """The names of the table's columns, and how to read their labels."""
+
     labels: Sequence[str]
-    """With several, their majority."""
+    """The columns of true labels. If there are several, their majority counts."""
     verdict: str | None = None
     id: str | None = None
     input: str = "input"
@@ -29,51 +32,88 @@ class Columns:
     aliases: Mapping[str, str] = field(default_factory=dict)
 
     def needed(self) -> list[str]:
-        return [
-            *self.labels,
-            *([self.verdict] if self.verdict else [self.input, self.output]),
-            *filter(None, (self.other, self.id)),
-        ]
+        judged = [self.verdict] if self.verdict else [self.input, self.output]
+        return [*self.labels, *judged, *filter(None, (self.other, self.id))]
+
+
+class _Labelled(NamedTuple):
+    id: str
+    row: Row
+    label: str
 
 
 async def against_labels(
     rows: Sequence[Row], columns: Columns, split: str, judge: Judge | None, folder: Folder, budget: Budget
-) -> dict[str, Any]:
-    ids = [cell_text(row.get(columns.id or "id")) or f"line {row['@line']}" for row in rows]
-    labelled = [
-        (id, row, label)
-        for id, row in zip(ids, rows, strict=True)
-        if (label := majority(label_of(cell_at(row, name), columns.aliases) for name in columns.labels))
-        and split in ("all", split_of(cell_text(row.get(columns.output)) or id))
-    ]
+) -> Calibration:
+    labelled = _labelled(rows, columns, split)
+    if columns.verdict:
+        verdicts = [label_of(cell_at(one.row, columns.verdict), columns.aliases) for one in labelled]
+        positive = label_of(columns.positive) if columns.positive else None
+        found = calibrate([one.id for one in labelled], [one.label for one in labelled], verdicts, positive)
+        found["models"] = []
+    else:
+        found = await _run(_checked(judge, columns, folder), labelled, columns, folder, budget)
+    found["judge"] = judge.pin(folder) if judge else None
+    found["split"] = split
+    return found
+
+
+def _labelled(rows: Sequence[Row], columns: Columns, split: str) -> list[_Labelled]:
+    labelled = []
+    for row in rows:
+        id = row_name(row, columns.id)
+        label = majority(label_of(cell_at(row, name), columns.aliases) for name in columns.labels)
+        if label and split in ("all", split_of(cell_text(row.get(columns.output)) or id)):
+            labelled.append(_Labelled(id, row, label))
     if not labelled:
         raise InputError(f"No row has a label in {', '.join(columns.labels)}.")
-    ids, rows, labels = (list(column) for column in zip(*labelled, strict=True))
-    about: dict[str, Any] = {"judge": judge.pin(folder) if judge else None, "models": [], "split": split}
-    if columns.verdict:
-        verdicts = [label_of(cell_at(row, columns.verdict), columns.aliases) for row in rows]
-        return calibrate(ids, labels, verdicts, columns.positive and label_of(columns.positive)) | about
-    if judge is None or judge.pairwise != bool(columns.other) or len(judge.criteria(folder)) > 1:
-        raise InputError(
-            "Give --verdict COLUMN, or a judge of one criterion to run. A pairwise judge, and only that, takes --other COLUMN."
-        )
-    labels = [_pass_or_fail(id, label, columns) for id, label in zip(ids, labels, strict=True)]
-    async with open_runtime(folder, budget, [judge.model]) as runtime:
-        found = await judge_all(runtime, judge, [_case(row, columns, judge) for row in rows])
-    kept = [index for index, verdict in enumerate(found) if not verdict.failed]  # a server's failure is not the judge's
-    verdicts = [None if (value := found[index].value) is None else PASS if value > 0.5 else FAIL for index in kept]
-    about |= {"models": sorted({verdict.model for verdict in found} - {""}), "lost": len(found) - len(kept)}
-    if judge.pairwise and (read := [verdict for verdict in found if verdict.value is not None]):
-        about["consistency"] = sum(not verdict.reason.startswith(INCONSISTENT) for verdict in read) / len(read)
-    return calibrate([ids[index] for index in kept], [labels[index] for index in kept], verdicts, PASS) | about
+    return labelled
+
+
+def _checked(judge: Judge | None, columns: Columns, folder: Folder) -> Judge:
+    if judge is None or len(judge.criteria(folder)) > 1 or judge.rating_scale:
+        raise InputError("Give --verdict COLUMN, or a judge to run that has one criterion and no `scale`.")
+    if judge.pairwise != bool(columns.other):
+        raise InputError("A pairwise judge, and only that, takes --other COLUMN.")
+    judge.check_templates(folder)
+    return judge
+
+
+async def _run(
+    judge: Judge, labelled: list[_Labelled], columns: Columns, folder: Folder, budget: Budget
+) -> Calibration:
+    labelled = [one._replace(label=_pass_or_fail(one.id, one.label, columns)) for one in labelled]
+    async with open_runtime(folder, budget, judge.models) as runtime:
+        verdicts = await judge_all(runtime, judge, [_case(one.row, columns, judge) for one in labelled])
+    # A server's failure is not the judge's.
+    kept = [(one, verdict) for one, verdict in zip(labelled, verdicts, strict=True) if not verdict.failed]
+    found = calibrate(
+        [one.id for one, _ in kept], [one.label for one, _ in kept], [_as_label(verdict) for _, verdict in kept], PASS
+    )
+    found["models"] = sorted({verdict.model for verdict in verdicts} - {""})
+    found["lost"] = len(verdicts) - len(kept)
+    read = [(one.label, verdict.value, verdict.consistent) for one, verdict in kept if verdict.value is not None]
+    if judge.pairwise and read:
+        found["consistency"] = fmean(consistent for _, _, consistent in read)
+        found["accuracy_over_orders"] = fmean(value if label == PASS else 1 - value for label, value, _ in read)
+    return found
+
+
+def _as_label(verdict: Verdict) -> str | None:
+    if verdict.value is None:
+        return None
+    return PASS if verdict.value > 0.5 else FAIL
 
 
 def _pass_or_fail(id: str, label: str, columns: Columns) -> str:
-    """For a pair, a pass is a win of the first response."""
-    positive = (
-        label_of(columns.positive) if columns.positive else "1" if columns.other and label in ("1", "2") else None
-    )
-    if (passed := label == positive if positive else passes(label)) is None:
+    """Read a label as a pass or a fail. For a pair, a pass is a win of the first response."""
+    if columns.positive:
+        passed = label == label_of(columns.positive)
+    elif columns.other and label in ("1", "2"):
+        passed = label == "1"
+    else:
+        passed = passes(label)
+    if passed is None:
         raise InputError(
             f"{id}: the label `{label}` is neither pass nor fail. Correct it, or name the passing one with --positive."
         )
@@ -81,8 +121,13 @@ def _pass_or_fail(id: str, label: str, columns: Columns) -> str:
 
 
 def _case(row: Row, columns: Columns, judge: Judge) -> Case:
-    shown = (
-        row.get("transcript") if judge.read == "transcript" and row.get("transcript") else cell_at(row, columns.output)
+    shown = cell_at(row, columns.output)
+    if judge.read == "transcript":
+        shown = row.get("transcript") or shown
+    return Case(
+        task=cell_text(cell_at(row, columns.input)),
+        response=cell_text(shown),
+        reference=cell_text(row.get(columns.target)),
+        rival=cell_text(cell_at(row, columns.other)) if columns.other else None,
+        item=row,
     )
-    rival = cell_text(cell_at(row, columns.other)) if columns.other else None
-    return Case(cell_text(cell_at(row, columns.input)), cell_text(shown), cell_text(row.get(columns.target)), rival)

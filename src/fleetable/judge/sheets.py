@@ -15,13 +15,11 @@ SETTLED = "(settled)"
 """Stands as the rater of a label that settles a dispute."""
 
 _BLANK = ("", "-", "n/a", "na", "#n/a", "nan", "null", "skip")
-_WORDS: dict[Any, str] = dict.fromkeys(("pass", "passed", "true", "yes"), PASS) | dict.fromkeys(
-    ("fail", "failed", "false", "no"), FAIL
-)
+_WORDS = {"passed": PASS, "true": PASS, "yes": PASS, "failed": FAIL, "false": FAIL, "no": FAIL}
 
 
 def label_of(cell: Any, aliases: Mapping[str, str] | None = None) -> str | None:
-    """Letter case and spaces aside. A spreadsheet's 1.0 is 1."""
+    """Read a cell as a label, or None if it is blank. Letter case and spaces don't count, and 1.0 is 1."""
     text = re.sub(r"^(-?\d+)[.,]0+$", r"\1", fold(cell_text(cell)).strip("*").removesuffix("."))
     text = (aliases or {}).get(text, text)
     return None if text in _BLANK else _WORDS.get(text, text)
@@ -32,32 +30,36 @@ def passes(label: str | None) -> bool | None:
 
 
 def majority(labels: Iterable[str | None]) -> str | None:
-    """None on a tie."""
+    """Give the commonest label, or None on a tie."""
     top = Counter(label for label in labels if label is not None).most_common(2)
     return top[0][0] if top and (len(top) == 1 or top[0][1] > top[1][1]) else None
 
 
 def cell_at(row: Row, column: str) -> Any:
-    """A column, or a path into one, such as `results.0.winner`. Raises KeyError if there is no such column."""
+    """Read a column, or a path into one, such as `results.0.winner`. Raises KeyError if there is no such column."""
     if (value := row.get(column, ...)) is not ...:
         return value
     first, *path = column.split(".")
     value = row[first]
     for key in path:
-        value = (
-            dict(enumerate(value)).get(int(key))
-            if isinstance(value, list) and key.isdigit()
-            else value.get(key)
-            if isinstance(value, dict)
-            else None
-        )
+        if isinstance(value, list) and key.isdigit() and int(key) < len(value):
+            value = value[int(key)]
+        elif isinstance(value, dict):
+            value = value.get(key)
+        else:
+            return None
     return value
+
+
+def row_name(row: Row, id_column: str | None) -> str:
+    """Name a row of a sheet by its id, or else by its line."""
+    return cell_text(row.get(id_column or "id")) or f"line {row['@line']}"
 
 
 def read_sheet(
     path: Path, columns: Sequence[str], *, join: Path | None = None, id: str | None = None, encoding: str | None = None
 ) -> list[Row]:
-    """Each row gets its line as `@line`. A study's labels.jsonl reads as a row a trial, with a column a rater."""
+    """Read a table, and give each row its `@line`. labels.jsonl gets a row for each trial and a column for each rater."""
     if join and not id:
         raise InputError("--join needs --id, the column that both tables have.")
     found = (
@@ -76,10 +78,14 @@ def read_sheet(
 
 
 def by_trial(records: Iterable[Row]) -> list[Row]:
-    """A rater's later label replaces their earlier one, and `label` is the settled one, or else their majority."""
+    """Gather each trial's labels in one row, whose `label` is the settled one, or else the raters' majority.
+
+    A rater's later label replaces their earlier one.
+    """
     trials: dict[tuple[str, str], tuple[Row, dict[str, Any]]] = {}
     for record in records:
-        trials.setdefault((record["trial"], record.get("scorer")), (record, {}))[1][record["rater"]] = record["label"]
+        _, given = trials.setdefault((record["trial"], record.get("scorer")), (record, {}))
+        given[record["rater"]] = record["label"]
     rows = []
     for first, given in trials.values():
         label = label_of(given.pop(SETTLED, None)) or majority(map(label_of, given.values()))

@@ -10,7 +10,7 @@ from fleetable.journal.budget import Budget
 from fleetable.knowledge import conflicts
 from fleetable.knowledge.base import KnowledgeBase, opened
 from fleetable.knowledge.facts import Fact
-from fleetable.knowledge.settings import FILE
+from fleetable.knowledge.layout import FILE
 from fleetable.models.settings import ModelSettings
 
 AT_ONCE = 16
@@ -19,11 +19,11 @@ AT_ONCE = 16
 def add_all(
     folder: Path, add: Callable[[KnowledgeBase], Iterable[tuple[Fact, bool]]], *, check: bool
 ) -> list[tuple[Fact, bool]]:
-    """All or none. Each comes with whether it is new."""
+    """Add all facts or none. Give each as it is stored, and whether it is new."""
     added = []
     with opened(folder / FILE, write=True) as base:
         for given, is_new in list(add(base)):
-            fact = base.get(given.id) or given  # a later row may have retracted it
+            fact = base.get(given.id) or given  # A later row may have retracted it.
             if check and not (fact.checked_by or fact.removals):
                 conflicts.check_by_rules(base, fact)
             added.append((fact, is_new))
@@ -33,11 +33,12 @@ def add_all(
 
 
 async def check_with(model: ModelSettings, folder: Path, facts: Sequence[Fact], budget: Budget) -> int:
-    """One call for each fact that has neighbours and that no model has checked. Gives the number with no verdict."""
+    """Ask about each fact that has neighbours and that no model has checked. Give the number with no verdict."""
     from fleetable.runtime.jobs import job_id, open_client
     from fleetable.runtime.runtime import open_runtime
 
-    waiting, unread = (fact for fact in facts if fact.checked_by in ("", conflicts.RULES) and not fact.removals), []
+    waiting = (fact for fact in facts if fact.checked_by in ("", conflicts.RULES) and not fact.removals)
+    unread: list[Fact] = []
 
     async def work() -> None:
         for fact in waiting:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from fleetable.core.errors import InputError, Stopped, shorten
 from fleetable.knowledge import index
 from fleetable.knowledge.facts import Fact
-from fleetable.knowledge.settings import FILE
+from fleetable.knowledge.layout import FILE
 
 FORMAT = 1
 BUSY_SECONDS = 120
@@ -24,15 +24,21 @@ CREATE INDEX links_by_fact ON links (fact);
 {index.SCHEMA}
 PRAGMA user_version = {FORMAT}
 """
+_PASSING_FAULTS = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+_LINKS = ("derived_from", "supersedes", "contradicts")
 _decode = msgspec.json.Decoder(Fact).decode
 
 
 @contextmanager
 def opened(path: Path, *, write: bool = False, under: Path | None = None) -> Iterator["KnowledgeBase"]:
-    """One transaction. The base `under` is read as part of this one, and never written."""
+    """Open a base for one transaction. The base `under` is read as part of this one, and never written."""
     with ExitStack() as stack:
-        dbs = [stack.enter_context(_connect(path, write))] if write or not under or path.exists() else []
-        yield KnowledgeBase([*dbs, stack.enter_context(_connect(under, False))] if under else dbs)
+        dbs = []
+        if write or not under or path.exists():
+            dbs.append(stack.enter_context(_connect(path, write)))
+        if under:
+            dbs.append(stack.enter_context(_connect(under, False)))
+        yield KnowledgeBase(dbs)
 
 
 @contextmanager
@@ -53,32 +59,30 @@ def _connect(path: Path, write: bool) -> Iterator[sqlite3.Connection]:
                 yield db
             elif write:
                 yield _create(db)
-            else:  # its first writer has yet to commit
+            else:  # Its first writer has yet to commit.
                 with closing(sqlite3.connect(":memory:")) as empty:
                     yield _create(empty)
             db.execute("COMMIT")
     except (sqlite3.DatabaseError, OSError) as error:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (
-            sqlite3.SQLITE_BUSY,
-            sqlite3.SQLITE_FULL,
-            sqlite3.SQLITE_IOERR,
-        ):
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING_FAULTS:
             raise Stopped(f"{path} can't be used just now ({error}). Nothing was lost.") from None
         raise InputError(f"this can't be used as a knowledge base ({error}).", path) from None
 
 
 def _create(db: sqlite3.Connection) -> sqlite3.Connection:
-    for statement in _SCHEMA.split(";"):  # `executescript` would commit
+    for statement in _SCHEMA.split(";"):  # `executescript` would commit.
         db.execute(statement)
     return db
 
 
 class KnowledgeBase:
     def __init__(self, dbs: list[sqlite3.Connection]) -> None:
-        self._dbs, self._db = dbs, dbs[0]
+        """Read all of these databases, and write to the first."""
+        self._dbs = dbs
+        self._db = dbs[0]
 
     def __iter__(self) -> Iterator[Fact]:
-        """Oldest first, removed ones included."""
+        """Yield the facts from the oldest on, with those that were removed."""
         return (
             _decode(body) for db in self._dbs[::-1] for (body,) in db.execute("SELECT body FROM facts ORDER BY number")
         )
@@ -87,7 +91,7 @@ class KnowledgeBase:
         return next(iter(self._select("id = ?", id)), None)
 
     def need(self, start: str) -> Fact:
-        """By its id, or enough of its start."""
+        """Find a fact by its id, or by enough of its start. Raises `InputError` unless exactly one matches."""
         start = start.strip("[] ").lower()
         found = self._select("id >= ?1 AND id < ?1 || 'z' LIMIT 2", start) if len(start) >= 4 else []
         if len(found) != 1:
@@ -95,38 +99,38 @@ class KnowledgeBase:
         return found[0]
 
     def from_source(self, source: str) -> list[Fact]:
-        """With those from a part of it, as in `notes.md#prices`."""
+        """Find the facts from a source, or from a part of it such as `notes.md#prices`."""
         return self._select("source = ?1 OR (source > ?1 || '#' AND source < ?1 || '$')", source.casefold())
 
     def linked(self, kind: str, other: str | None = None) -> list[Fact]:
-        """The facts whose field `kind` names `other`, or anything."""
-        where = "id IN (SELECT fact FROM links WHERE kind = ?{}) ORDER BY number"
-        return (
-            self._select(where.format(""), kind)
-            if other is None
-            else self._select(where.format(" AND other = ?"), kind, other)
-        )
+        """Find the facts that have a link of this kind to `other`, or to anything."""
+        if other is None:
+            return self._select("id IN (SELECT fact FROM links WHERE kind = ?) ORDER BY number", kind)
+        return self._select("id IN (SELECT fact FROM links WHERE kind = ? AND other = ?) ORDER BY number", kind, other)
 
     def rivals(self, fact: Fact) -> list[Fact]:
-        """The active facts that it contradicts, or that contradict it."""
+        """Find the active facts that this one contradicts, or that contradict it."""
         found = [*filter(None, map(self.get, fact.contradicts)), *self.linked("contradicts", fact.id)]
         return [other for other in found if not other.removals]
 
     def search(self, query: str, limit: int, *, before: Fact | None = None) -> list[Fact]:
-        """Among active facts, the best first."""
+        """Search the active facts, and give the best first."""
         row = before and self._db.execute("SELECT number FROM facts WHERE id = ?", (before.id,)).fetchone()
         found = index.search(self._dbs, query, limit, row[0] if row else 2**62)
-        query = "SELECT body FROM facts WHERE number = ?"
-        return _once(_decode(self._dbs[n].execute(query, (number,)).fetchone()[0]) for n, number in found)
+        select = "SELECT body FROM facts WHERE number = ?"
+        rows = (self._dbs[position].execute(select, (number,)).fetchone() for position, number in found)
+        return _distinct(_decode(body) for (body,) in rows)
 
     def add(self, fact: Fact) -> tuple[Fact, bool]:
-        """The fact as it is stored, and whether it is new."""
+        """Add a fact. Give it as it is stored, and whether it is new."""
         known = self.get(fact.id)
         if (known and known.state == "retracted") or self._has_retracted_source(fact):
             raise InputError(
                 f"That fact or its source, {shorten(fact.source, 100)}, was retracted. Find another source."
             )
-        parents = [*map(self.need, fact.derived_from), *filter(None, [self.get(fact.source.casefold().strip("[]"))])]
+        parents = [self.need(id) for id in fact.derived_from]
+        if cited := self.get(fact.source.casefold().strip("[]")):  # Its source is itself a fact.
+            parents.append(cited)
         if gone := next((parent for parent in parents if parent.state == "retracted"), None):
             raise InputError(f"The fact {gone.id} was retracted, so nothing can be derived from it.")
         # A known fact gains the links that come with it, and is no longer pruned.
@@ -139,7 +143,8 @@ class KnowledgeBase:
         return stored, not known
 
     def _has_retracted_source(self, fact: Fact) -> bool:
-        source, query = fact.source.casefold(), "SELECT 1 FROM links WHERE kind = 'retracted' AND other = ? LIMIT 1"
+        source = fact.source.casefold()
+        query = "SELECT 1 FROM links WHERE kind = 'retracted' AND other = ? LIMIT 1"
         names = {source, source.partition("#")[0]}
         return any(db.execute(query, (name,)).fetchone() for name in names for db in self._dbs)
 
@@ -149,9 +154,7 @@ class KnowledgeBase:
             "INSERT INTO facts VALUES (NULL, ?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body RETURNING number"
         )
         (number,) = db.execute(statement, (fact.id, fact.source.casefold(), msgspec.json.encode(fact))).fetchall()[0]
-        links = [
-            (kind, other) for kind in ("derived_from", "supersedes", "contradicts") for other in getattr(fact, kind)
-        ]
+        links = [(kind, other) for kind in _LINKS for other in getattr(fact, kind)]
         links += [(removal.kind, removal.batch) for removal in fact.removals]
         db.execute("DELETE FROM links WHERE fact = ?", (fact.id,))
         db.executemany("INSERT OR IGNORE INTO links VALUES (?, ?, ?)", [(*link, fact.id) for link in links])
@@ -162,11 +165,11 @@ class KnowledgeBase:
     def _select(self, where: str, *values: str) -> list[Fact]:
         cleaned = [value.encode(errors="replace").decode() for value in values]
         query = f"SELECT body FROM facts WHERE {where}"
-        return _once(_decode(body) for db in self._dbs for (body,) in db.execute(query, cleaned))
+        return _distinct(_decode(body) for db in self._dbs for (body,) in db.execute(query, cleaned))
 
 
-def _once(facts: Iterable[Fact]) -> list[Fact]:
-    """A trial may hold its own copy of a fact in the snapshot."""
+def _distinct(facts: Iterable[Fact]) -> list[Fact]:
+    """Keep the first of each fact, since a trial may hold its own copy of one in the snapshot."""
     found: dict[str, Fact] = {}
     for fact in facts:
         found.setdefault(fact.id, fact)

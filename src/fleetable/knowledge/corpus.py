@@ -13,7 +13,7 @@ from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.knowledge.documents import Document, read_documents
 
-PASSAGE = 1200
+PASSAGE_CHARS = 1200
 MAX_TERMS = 64
 INDEX_FORMAT = 1
 
@@ -25,7 +25,7 @@ class Hit(NamedTuple):
 
 
 class Corpus:
-    """BM25 over passages, so that a long document competes with its best part."""
+    """Ranks passages by BM25, so that a long document competes with its best part."""
 
     def __init__(self, folder: Folder, name: str) -> None:
         path = folder.state / "index" / f"{INDEX_FORMAT}-{folder.digest(name)}"
@@ -36,7 +36,7 @@ class Corpus:
         self._searcher = self._index.searcher()
 
     def search(self, query: str, limit: int) -> list[Hit]:
-        # Words alone: a model's punctuation is not query syntax.
+        # Only words are kept, since a model's punctuation is not query syntax.
         terms = " ".join(re.findall(r"\w+", query.lower())[:MAX_TERMS])
         parsed, _ = self._index.parse_query_lenient(terms, ["title", "passage"])
         hits: dict[str, Hit] = {}
@@ -46,7 +46,7 @@ class Corpus:
         return list(hits.values())[:limit]
 
     def read(self, id: str) -> Document | None:
-        """By id, or else by title."""
+        """Find a document by its id, or else by its title."""
         for field, value in (("id", id.strip()), ("name", id.strip().casefold())):
             if hits := self._searcher.search(tantivy.Query.term_query(self._index.schema, field, value), 1).hits:
                 found = self._searcher.doc(hits[0][1])
@@ -64,15 +64,15 @@ def _build(source: Path, target: Path) -> None:
     draft = target.with_suffix(".part")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
-    writer = tantivy.Index(schema.build(), str(draft)).writer(
-        num_threads=1
-    )  # one thread, so ties rank alike every time
-    count = 0
-    for count, (id, title, text) in enumerate(read_documents(source), 1):  # noqa: B007
+    # With one thread, ties rank alike every time.
+    writer = tantivy.Index(schema.build(), str(draft)).writer(num_threads=1)
+    is_empty = True
+    for id, title, text in read_documents(source):
+        is_empty = False
         writer.add_document(tantivy.Document(id=id, name=title.casefold(), heading=title, text=text.encode()))
         for passage in _passages(text):
             writer.add_document(tantivy.Document(of=id, title=title, passage=passage))
-    if not count:
+    if is_empty:
         raise InputError(
             "the corpus has no documents. It takes text, Markdown, HTML and PDF files, or a table.", source
         )
@@ -83,9 +83,9 @@ def _build(source: Path, target: Path) -> None:
 
 def _passages(text: str) -> Iterator[str]:
     start = 0
-    while len(text) - start > PASSAGE:
-        cuts = (text.rfind(mark, start + PASSAGE // 2, start + PASSAGE) + 1 for mark in ("\n", ". ", " "))
-        end = next((cut for cut in cuts if cut), start + PASSAGE)
+    while len(text) - start > PASSAGE_CHARS:
+        cuts = (text.rfind(mark, start + PASSAGE_CHARS // 2, start + PASSAGE_CHARS) + 1 for mark in ("\n", ". ", " "))
+        end = next((cut for cut in cuts if cut), start + PASSAGE_CHARS)
         yield text[start:end].strip()
         start = end
     yield text[start:].strip()

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 MAX_BYTES = 50_000_000
 MAX_WARNINGS = 5
 _MEDIA = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".ico", ".mp3", ".mp4", ".woff", ".woff2", ".ttf")
-"""What pages of documentation keep beside them."""
+"""Pages of documentation keep such files beside them, so they are left out with no warning."""
 
 
 class Document(NamedTuple):
@@ -30,7 +30,9 @@ class Document(NamedTuple):
 def read_documents(source: Path) -> Iterator[Document]:
     if source.is_dir():
         return _folder(source)
-    return _table(source) if source.suffix.lower() in FORMATS else iter([_file(source, source.name)])
+    if source.suffix.lower() in FORMATS:
+        return _table(source)
+    return iter([_file(source, source.name)])
 
 
 def _table(path: Path) -> Iterator[Document]:
@@ -69,7 +71,8 @@ def _file(path: Path, id: str) -> Document:
     if path.suffix.lower() == ".pdf" and path.stat().st_size <= MAX_BYTES:
         return Document(id, path.stem, pdf_text(path.read_bytes(), path))
     text = read_text(path, MAX_BYTES)
-    text = html_text(text) if path.suffix.lower() in (".html", ".htm") else text
+    if path.suffix.lower() in (".html", ".htm"):
+        text = html_text(text)
     first = text.lstrip().partition("\n")[0]
     return Document(id, first[2:].strip() if first.startswith("# ") else path.stem, text)
 
@@ -82,7 +85,7 @@ def html_text(html: str) -> str:
 
 def pdf_text(data: bytes, source: Path | str) -> str:
     pypdf = require("pypdf", "documents")
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its remarks name no file
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # Its remarks name no file.
     try:
         return "\n\n".join(page.extract_text() for page in pypdf.PdfReader(io.BytesIO(data)).pages)
     except Exception as error:

@@ -20,7 +20,7 @@ _NO_SOURCE = re.compile(r"\W*(unknown|none|null|n/?a|no source|tbd|todo)?\W*", r
 class Removal(Struct, frozen=True):
     kind: Literal["retracted", "pruned"]
     batch: str
-    """What was retracted, or when the pruning was. It is undone whole."""
+    """Names the removals that are undone together: by what was retracted, or by the time of the pruning."""
     reason: str
     author: str
     date: str
@@ -33,13 +33,13 @@ class Fact(Struct, omit_defaults=True):
     author: str
     date: str
     step: str = ""
-    """If an agent recorded it: the trial, and the tool call."""
+    """The trial and the tool call in which an agent recorded it, if one did."""
     derived_from: list[str] = []
     supersedes: list[str] = []
     contradicts: list[str] = []
-    """Earlier facts."""
+    """The ids of the earlier facts that it contradicts."""
     checked_by: str = ""
-    """`rules`, or a model's name."""
+    """What checked it for contradictions: `rules`, or a model's name."""
     removals: list[Removal] = []
 
     @property
@@ -57,7 +57,7 @@ def new_fact(
     derived_from: Sequence[str] = (),
     supersedes: Sequence[str] = (),
 ) -> Fact:
-    """The same words from the same source are the same fact."""
+    """Check and tidy a statement. The same words from the same source get the same id."""
     text, source = one_line(text), one_line(source)
     if _NO_SOURCE.fullmatch(source[:MAX_TEXT]):
         raise InputError("A fact with no source is refused. Name the document, address or person that it comes from.")
@@ -66,8 +66,16 @@ def new_fact(
     if len(derived_from) + len(supersedes) > MAX_PARENTS:
         raise InputError(f"A fact names at most {MAX_PARENTS} others.")
     id = digest(text.casefold(), source.casefold())[:12]
-    parents, replaced = ([*dict.fromkeys(ids)] for ids in (derived_from, supersedes))
-    return Fact(id, text, source, one_line(author), _date(date) if date else now(), step, parents, replaced)
+    return Fact(
+        id,
+        text,
+        source,
+        one_line(author),
+        _date(date) if date else now(),
+        step,
+        derived_from=list(dict.fromkeys(derived_from)),
+        supersedes=list(dict.fromkeys(supersedes)),
+    )
 
 
 def now() -> str:
@@ -75,7 +83,7 @@ def now() -> str:
 
 
 def _date(text: str) -> str:
-    """Only forms in which the day can't be taken for the month."""
+    """Read a date, but only in the forms in which the day can't be taken for the month."""
     for form in (None, "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"):
         with suppress(ValueError, OverflowError):
             found = datetime.strptime(text.strip(), form) if form else datetime.fromisoformat(text.strip())

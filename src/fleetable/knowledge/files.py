@@ -18,45 +18,53 @@ from fleetable.core.items import Row, cell_text
 from fleetable.core.tables import missing_column, read_table
 from fleetable.knowledge.base import FORMAT, KnowledgeBase, opened
 from fleetable.knowledge.facts import Fact, new_fact
-from fleetable.knowledge.settings import FILE
+from fleetable.knowledge.layout import FILE
 from fleetable.knowledge.upkeep import spread_retractions
 
 EXPORT_FORMAT = 1
 
 
 def export(base: KnowledgeBase, folder: Path) -> list[Path]:
-    """A line for each fact, in the order of their coming, so that a change is a small diff."""
-    table, page = folder / "facts.jsonl", folder / "facts.md"
-    for line, row in read_table(table, ["text"]) if table.is_file() and table.stat().st_size else ():
-        if not base.get(cell_text(row.get("id"))):  # as after a clone or a pull
-            remedy = "Take its facts in with `add --file` and remove it, or export to another folder."
-            raise InputError(f"the export would overwrite this fact, which the base lacks. {remedy}", table, line)
+    """Write the facts as a table and as a page. They stand in the order of their adding, so a change is a small diff."""
+    table = folder / "facts.jsonl"
+    page = folder / "facts.md"
+    _refuse_to_overwrite(base, table)
     by_source = defaultdict[str, list[str]](list)
     with writing_whole(table) as file:
         for fact in base:
             line = json.dumps(msgspec.to_builtins(fact) | {"format": EXPORT_FORMAT}, ensure_ascii=False)
             file.write(f"{line}\n".encode())
             by_source[fact.source].append(_entry(base, fact))
-    sections = (f"\n## {_plain(source)}\n\n{''.join(by_source[source])}" for source in sorted(by_source))
+    sections = (f"\n## {_escaped(source)}\n\n{''.join(by_source[source])}" for source in sorted(by_source))
     write_whole(page, "# Facts by source\n" + "".join(sections))
     return [table, page]
 
 
+def _refuse_to_overwrite(base: KnowledgeBase, table: Path) -> None:
+    """After a clone or a pull, an earlier export may hold facts that the base lacks."""
+    if not table.is_file() or not table.stat().st_size:
+        return
+    for line, row in read_table(table, ["text"]):
+        if not base.get(cell_text(row.get("id"))):
+            remedy = "Take its facts in with `add --file` and remove it, or export to another folder."
+            raise InputError(f"the export would overwrite this fact, which the base lacks. {remedy}", table, line)
+
+
 def _entry(base: KnowledgeBase, fact: Fact) -> str:
-    notes = [f"{_plain(fact.author)}, {fact.date[:10]}", *(f"from `{id}`" for id in fact.derived_from)]
-    notes += [f"**{removal.kind}**: {_plain(removal.reason)}" for removal in fact.removals]
+    notes = [f"{_escaped(fact.author)}, {fact.date[:10]}", *(f"from `{id}`" for id in fact.derived_from)]
+    notes += [f"**{removal.kind}**: {_escaped(removal.reason)}" for removal in fact.removals]
     notes += [f"**contradicts** `{other.id}`" for other in base.rivals(fact) if not fact.removals]
-    return f"- `{fact.id}` {_plain(fact.text)} ({'; '.join(notes)})\n"
+    return f"- `{fact.id}` {_escaped(fact.text)} ({'; '.join(notes)})\n"
 
 
-def _plain(text: str) -> str:
+def _escaped(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>&#~|])", r"\\\1", " ".join(text.split()))
 
 
 def add_table(
     base: KnowledgeBase, path: Path, author: str, source: str = "", encoding: str | None = None
 ) -> Iterator[tuple[Fact, bool]]:
-    """Each row's fact, and whether it is new. An export's rows come back whole, with conflicts and retractions."""
+    """Add and yield each row's fact, and whether it is new. An export keeps its conflicts and retractions."""
     for line, row in read_table(path, ["text"], encoding=encoding):
         if not any(cell_text(value).strip() for value in row.values()):
             continue
@@ -87,7 +95,7 @@ def _restore(base: KnowledgeBase, row: Row) -> tuple[Fact, bool]:
     fact = msgspec.convert(dict(row), Fact)
     if not all(re.fullmatch(r"[0-9a-f]{12}", id) for id in (fact.id, *fact.derived_from, *fact.contradicts)):
         raise InputError("an id has 12 hexadecimal digits. For a new fact, give only `text` and `source`.")
-    checked = _fact(row, fact.author, "")  # a reviewer may have edited the line
+    checked = _fact(row, fact.author, "")  # A reviewer may have edited the line.
     fact = msgspec.structs.replace(fact, text=checked.text, source=checked.source, date=checked.date)
     if known := base.get(fact.id):
         if (known.text, known.source) != (fact.text, fact.source):
@@ -101,19 +109,27 @@ def _restore(base: KnowledgeBase, row: Row) -> tuple[Fact, bool]:
 
 
 def snapshot(folder: Folder, name: str) -> Path:
-    """The facts as the lock saw them, in a file that nothing writes to."""
-    source, digest = folder.path(name), folder.digest(name)
+    """Give a file that nothing writes to, which holds the facts as the lock saw them."""
+    source = folder.path(name)
+    digest = folder.digest(name)
     path = folder.state / "knowledge" / f"{FORMAT}-{digest}.db"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            (draft := path.with_suffix(".part")).unlink(missing_ok=True)
-            if source.name == FILE:
-                with opened(source):  # refuses what is no base
-                    shutil.copyfile(source, draft)
-            else:
-                with opened(draft, write=True) as base:
-                    sum(1 for _ in add_table(base, source, source.name))
-            if digest_path(draft if source.name == FILE else source) != digest:
+            draft = path.with_suffix(".part")
+            draft.unlink(missing_ok=True)
+            if _copy(source, draft) != digest:
                 raise InputError("the facts changed as the study started. Run it again.", source)
             draft.rename(path)
     return path
+
+
+def _copy(source: Path, target: Path) -> str:
+    """Copy a base or a table into a new base, and give the digest of what was read."""
+    if source.name == FILE:
+        with opened(source):  # This refuses a file that is no base.
+            shutil.copyfile(source, target)
+        return digest_path(target)
+    with opened(target, write=True) as base:
+        for _ in add_table(base, source, source.name):
+            pass
+    return digest_path(source)

@@ -21,7 +21,7 @@ POSTINGS = 2000
 SHORTLIST = 100
 USUAL_LENGTH = 12
 _ALL = ""
-"""Its count is that of all facts."""
+"""The stem whose count is that of all facts."""
 _UNSPACED = re.compile(r"([\u3040-\u30ff\u3400-\u9fff])")
 _MARKS = str.maketrans("", "", string.punctuation)
 """Folding makes `(1)` of `⑴`, and SQLite would take that for a phrase."""
@@ -46,7 +46,7 @@ def _analyser() -> tantivy.TextAnalyzer:
 
 
 def stems(text: str) -> list[str]:
-    """Each Chinese or Japanese character counts as a word."""
+    """Give the distinct stems of a text. Each Chinese or Japanese character counts as a word."""
     found = _analyser().analyze(_UNSPACED.sub(r" \1 ", text.encode(errors="replace").decode()))
     return list(dict.fromkeys(stem if stem.isalnum() else stem.translate(_MARKS) for stem in found))
 
@@ -69,9 +69,10 @@ def _count(db: sqlite3.Connection, found: Sequence[str], change: int) -> None:
 
 
 def search(dbs: Sequence[sqlite3.Connection], text: str, limit: int, before: int) -> list[tuple[int, int]]:
-    """The best facts of these databases, each as the database's position and its number there.
+    """Give the best facts of these databases, each as the database's position and its number there.
 
-    Of the first, only those numbered below `before`. Scores are BM25's (k1 1.2, b 0.75), for words that occur once.
+    In the first database, only facts numbered below `before` count. Scores are BM25's (k1 1.2, b 0.75), for words
+    that occur once.
     """
     wanted = [*stems(text)[:500], _ALL]
     query = f"SELECT stem, facts FROM counts WHERE facts AND stem IN ({','.join('?' * len(wanted))})"
@@ -85,7 +86,8 @@ def search(dbs: Sequence[sqlite3.Connection], text: str, limit: int, before: int
         own = {stem: count for stem in rarest if (count := counts[position].get(stem))}
         numbers = _shortlist(db, own, weights, max(SHORTLIST, limit), 2**62 if position else before)
         rows = db.execute(f"SELECT id, c0 FROM search_content WHERE id IN ({','.join('?' * len(numbers))})", numbers)
-        for number, held in ((number, held.split()) for number, held in rows):
+        for number, joined in rows:
+            held = joined.split()
             score = sum(weights.get(stem, 0) for stem in held) / (1.3 + 0.9 * len(held) / USUAL_LENGTH)
             scored.append((score, -position, number))
     return [(-position, number) for _, position, number in heapq.nlargest(limit, scored)]
@@ -94,7 +96,7 @@ def search(dbs: Sequence[sqlite3.Connection], text: str, limit: int, before: int
 def _shortlist(
     db: sqlite3.Connection, counts: dict[str, int], weights: dict[str, float], size: int, before: int
 ) -> list[int]:
-    """The facts that hold the most of the rare words, and the newest that hold common ones with them."""
+    """Find the facts that hold the most of the rare words, and the newest that hold common ones with them."""
 
     def holding(together: Sequence[str], limit: int) -> list[int]:
         query = "SELECT rowid FROM search WHERE search MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
@@ -103,15 +105,20 @@ def _shortlist(
     scores: dict[int, float] = {}
     room = POSTINGS
     for stem, count in counts.items():
-        if (room := room - count) < 0:
+        room -= count
+        if room < 0:
             break
         for number in holding([stem], count):
             scores[number] = scores.get(number, 0) + weights[stem]
     found = heapq.nlargest(size, scores, key=lambda number: (scores[number], number))
     if room < 0:
-        rarest, room = list(counts), size
-        for together in dict.fromkeys(tuple(rarest[:width]) for width in (8, 3, 2, 1)):  # fewer match more, and worse
-            found += (more := holding(together, room))
-            if (room := room - len(more)) <= size // 2:
+        rarest = list(counts)
+        wanted = size
+        # Fewer words together match more facts, and worse ones.
+        for together in dict.fromkeys(tuple(rarest[:width]) for width in (8, 3, 2, 1)):
+            more = holding(together, wanted)
+            found += more
+            wanted -= len(more)
+            if wanted <= size // 2:
                 break
     return list(dict.fromkeys(found))

@@ -14,7 +14,7 @@ from fleetable.knowledge.skills import MANIFEST, MAX_BYTES, Fault, Skill, SkillL
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
 OVERLAP = 0.7
-"""The share of words that two descriptions have in common."""
+"""Two descriptions overlap if they have this share of their words in common."""
 
 _LINK = re.compile(r"\]\(<?([^)\s>]{1,500})[^)\n]{0,200}\)")
 _BUNDLED = re.compile(r"(?<![\w/.}-])(?:\./)?((?:scripts|references|assets)/[\w./-]{1,300}\.\w+)")
@@ -33,35 +33,51 @@ def is_name(name: str) -> bool:
 
 
 def _format(skill: Skill) -> Iterator[Fault]:
-    folder, length = skill.folder.resolve().name, len(skill.description)
-    problems = {
-        f"the file should be named {MANIFEST}, in capitals.": skill.path.name != MANIFEST,
-        f"it has no `name`. Add `name: {folder}`.": not skill.front.get("name"),
-        f"its `name` is `{skill.name}`, and its folder's `{folder}`. Make them the same.": skill.name != folder,
-        f"a `name` takes up to {MAX_NAME} lower-case letters, digits and single dashes.": not is_name(skill.name),
-        f"its `description` has {length:,} characters, past the limit of {MAX_DESCRIPTION:,}.": length
-        > MAX_DESCRIPTION,
-        "it has no instructions below the front matter.": not skill.body,
-    }
-    return (Fault(skill.path, 1, "format", text) for text, is_so in problems.items() if is_so)
+    return (Fault(skill.path, 1, "format", text) for text in _format_problems(skill))
+
+
+def _format_problems(skill: Skill) -> Iterator[str]:
+    folder = skill.folder.resolve().name
+    if skill.path.name != MANIFEST:
+        yield f"the file should be named {MANIFEST}, in capitals."
+    if not skill.front_matter.get("name"):
+        yield f"it has no `name`. Add `name: {folder}`."
+    if skill.name != folder:
+        yield f"its `name` is `{skill.name}`, and its folder's `{folder}`. Make them the same."
+    if not is_name(skill.name):
+        yield f"a `name` takes up to {MAX_NAME} lower-case letters, digits and single dashes."
+    if len(skill.description) > MAX_DESCRIPTION:
+        yield f"its `description` has {len(skill.description):,} characters, past the limit of {MAX_DESCRIPTION:,}."
+    if not skill.body:
+        yield "it has no instructions below the front matter."
 
 
 def _dead_links(skill: Skill) -> Iterator[Fault]:
-    for path in (skill.path, *(skill.folder / name for name in skill.files if name.lower().endswith(".md"))):
+    pages = [skill.folder / name for name in skill.files if name.lower().endswith(".md")]
+    for path in (skill.path, *pages):
         try:
-            lines, fenced = read_text(path, MAX_BYTES).split("\n"), False
+            text = read_text(path, MAX_BYTES)
         except InputError as error:
             yield Fault(path, None, "format", error.problem)
             continue
-        for number, line in enumerate(lines, 1):
-            fenced ^= line.lstrip().startswith(("```", "~~~"))
-            links = [] if fenced else _LINK.findall(re.sub(r"`[^`]*`", "", line))  # in code, a link is an example
-            named = _BUNDLED.findall(line) if path == skill.path else []
-            for target in dict.fromkeys(unquote(link.partition("#")[0]) for link in (*links, *named)):
-                if not re.match(r"\w+:|/|\$|\{", target) and not _exists(target, path.parent, skill.folder):
-                    yield Fault(
-                        path, number, "dead link", f"there is no file {target}. {suggest(target, skill.files)}".strip()
-                    )
+        for number, target in _local_links(text, is_manifest=path == skill.path):
+            if not _exists(target, path.parent, skill.folder):
+                problem = f"there is no file {target}. {suggest(target, skill.files)}"
+                yield Fault(path, number, "dead link", problem.strip())
+
+
+def _local_links(text: str, *, is_manifest: bool) -> Iterator[tuple[int, str]]:
+    """Yield each file that a page names, with the line. A link within code is only an example."""
+    in_code = False
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.lstrip().startswith(("```", "~~~")):
+            in_code = not in_code
+        links = [] if in_code else _LINK.findall(re.sub(r"`[^`]*`", "", line))
+        if is_manifest:
+            links += _BUNDLED.findall(line)
+        for target in dict.fromkeys(unquote(link.partition("#")[0]) for link in links):
+            if not re.match(r"\w+:|/|\$|\{", target):
+                yield number, target
 
 
 def _exists(target: str, *folders: Path) -> bool:
@@ -72,7 +88,8 @@ def _exists(target: str, *folders: Path) -> bool:
 
 
 def _overlaps(library: SkillLibrary) -> Iterator[Fault]:
-    index, skills = Index(), list(library.skills.values())
+    index = Index()
+    skills = list(library.skills.values())
     for number, skill in enumerate(skills):
         for other in (skills[n] for n, _ in index.nearest(skill.description, 3)):
             if alike(skill.description, other.description, OVERLAP):
@@ -97,21 +114,25 @@ def _resolver(library: SkillLibrary) -> Iterator[Fault]:
         yield Fault(path, None, "format", f"it has no table with a row under {HEADER.splitlines()[0]}.")
     taken = {}
     for route in library.routes:
-        for name in (name for name in route.skills if not library.find(name)):
-            yield Fault(path, route.line, "dead link", f"there is no skill `{name}`. {suggest(name, library.skills)}")
+        for name in route.skills:
+            if not library.find(name):
+                problem = f"there is no skill `{name}`. {suggest(name, library.skills)}"
+                yield Fault(path, route.line, "dead link", problem)
         for text in (route.task, *route.examples):
-            if (first := taken.setdefault(words(text), route)).skills != route.skills:
+            first = taken.setdefault(words(text), route)
+            if first.skills != route.skills:
                 yield Fault(path, route.line, "overlap", f"line {first.line} routes `{text}` to another skill.")
 
 
 def _unreached(library: SkillLibrary) -> Iterator[Fault]:
-    """With no resolver, a skill's description reaches it."""
+    """Find the skills that no route leads to. Without a resolver, every skill is reached by its description."""
     if not library.routes:
         return
     pending = [skill for route in library.routes for name in route.skills if (skill := library.find(name))]
     reached = set()
     while pending:
-        if (skill := pending.pop()).name not in reached:
+        skill = pending.pop()
+        if skill.name not in reached:
             reached.add(skill.name)
             named = re.findall(r"(?<=[`/(\"'])[\w-]{1,64}(?=[`/)\"'])|(?<![\w-])[\w-]{1,64}(?= skill)", skill.body)
             pending += [library.skills[name] for name in named if name in library.skills]

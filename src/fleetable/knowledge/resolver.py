@@ -16,23 +16,33 @@ _NO_SKILL = ("", "-", "–", "—", "none")
 class Route(NamedTuple):
     task: str
     skills: tuple[str, ...]
-    """None at all for requests that should use no skill."""
+    """The skills that suit the task. It is empty for requests that should use no skill."""
     examples: tuple[str, ...]
     line: int
 
 
+class _Columns(NamedTuple):
+    """The positions of a table's columns. A column that the table lacks has None."""
+
+    task: int | None
+    skill: int
+    examples: int | None
+
+
 def read_routes(path: Path) -> list[Route]:
-    """The rows of every table that has a column for the skill."""
+    """Read the rows of every table that has a column for the skill."""
     routes: list[Route] = []
     lines = read_text(path, MAX_BYTES).split("\n")
-    columns: tuple[int, int, int] | None = None
+    columns: _Columns | None = None
     for number, line in enumerate(lines, 1):
         if "|" not in line:
             columns = None
         elif re.fullmatch(r"[\s|:-]+", line):
-            columns = columns or ("-" in line and _columns(_cells(lines[number - 2]))) or None
+            if not columns and "-" in line:  # This is the rule under a header.
+                columns = _columns(_cells(lines[number - 2]))
         elif columns:
-            task, skills, examples = ((_cells(line) + [""] * 99)[n] for n in columns)
+            cells: dict[int | None, str] = dict(enumerate(_cells(line)))
+            task, skills, examples = (cells.get(position, "") for position in columns)
             routes.append(Route(task, _skills(skills), _examples(examples), number))
     return routes
 
@@ -47,12 +57,16 @@ def _cells(line: str) -> list[str]:
     return [cell.strip().replace(r"\|", "|") for cell in re.split(r"(?<!\\)\|", line.strip().removeprefix("|"))][:50]
 
 
-def _columns(header: list[str]) -> tuple[int, int, int] | None:
-    skill, examples = (
-        next((n for n, name in enumerate(header) if word in name.lower()), -1) for word in ("skill", "example")
-    )
-    task = next((n for n in range(len(header)) if n not in (skill, examples)), -1)
-    return (task, skill, examples) if skill >= 0 else None
+def _columns(header: list[str]) -> _Columns | None:
+    def position_of(word: str) -> int | None:
+        return next((position for position, name in enumerate(header) if word in name.lower()), None)
+
+    skill = position_of("skill")
+    if skill is None:
+        return None
+    examples = position_of("example")
+    task = next((position for position in range(len(header)) if position not in (skill, examples)), None)
+    return _Columns(task, skill, examples)
 
 
 def _skills(cell: str) -> tuple[str, ...]:

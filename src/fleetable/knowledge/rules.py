@@ -2,12 +2,11 @@
 
 import re
 from difflib import SequenceMatcher
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fleetable.knowledge.index import stems
 
-MAX_VALUE = 4
-"""Words."""
+MAX_VALUE_WORDS = 4
 
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+(?:'t)?|[(:=]")
 _DENIAL = re.compile(r"not|no|never|cannot|none|nothing|nobody|neither|\w+'t")
@@ -20,7 +19,7 @@ _NUMBERS = {word: str(n) for n, word in enumerate(_SPELT.split())}
 
 class _Word(NamedTuple):
     stem: str
-    kind: str
+    kind: Literal["number", "name", "word"]
 
 
 class _Statement(NamedTuple):
@@ -28,46 +27,50 @@ class _Statement(NamedTuple):
     subject: set[str]
     denies: bool
     unique: bool
-    """It says that its subject is *the* something, which no other subject can be."""
+    """Whether it says that its subject is *the* something, which no other subject can be."""
 
-    def having(self, *kinds: str) -> frozenset[str]:
+    def stems(self, *kinds: str) -> frozenset[str]:
+        """Give the stems of its words of these kinds, or of all its words."""
         return frozenset(word.stem for word in self.words if not kinds or word.kind in kinds)
 
 
 def contradict(one: str, other: str) -> bool:
     a, b = _read(one), _read(other)
-    same_subject = a.subject <= b.having() and b.subject <= a.having()
     if a.denies or b.denies:
-        same_values = (
-            a.having("number") == b.having("number")
-            and (a.having("name") ^ b.having("name")) <= a.having() & b.having()
-        )
-        return a.denies != b.denies and same_values and _shared(a.having(), b.having()) >= 0.7
-    if not same_subject:
-        rest = a.having() - a.subject
-        return (
-            a.unique
-            and b.unique
-            and a.subject.isdisjoint(b.subject)
-            and len(rest) > 1
-            and rest == b.having() - b.subject
-        )
-    numbers = a.having("number") - b.having("number"), b.having("number") - a.having("number")
-    if list(map(len, numbers)) == [1, 1] and a.having("name") <= b.having() and b.having("name") <= a.having():
-        return _shared(a.having("name", "word"), b.having("name", "word")) >= 0.6
-    return min(map(len, numbers)) < 2 and _one_value_differs(
-        a, b
-    )  # a second number is often the year that it holds for
+        return _one_denies_the_other(a, b)
+    if not (a.subject <= b.stems() and b.subject <= a.stems()):
+        return _claim_the_same_title(a, b)
+    differing_numbers = [len(a.stems("number") - b.stems("number")), len(b.stems("number") - a.stems("number"))]
+    same_names = a.stems("name") <= b.stems() and b.stems("name") <= a.stems()
+    if differing_numbers == [1, 1] and same_names:
+        return _shared(a.stems("name", "word"), b.stems("name", "word")) >= 0.6
+    # A second number is often the year that the statement holds for.
+    return min(differing_numbers) < 2 and _one_value_differs(a, b)
+
+
+def _one_denies_the_other(a: _Statement, b: _Statement) -> bool:
+    same_numbers = a.stems("number") == b.stems("number")
+    same_names = (a.stems("name") ^ b.stems("name")) <= a.stems() & b.stems()
+    return a.denies != b.denies and same_numbers and same_names and _shared(a.stems(), b.stems()) >= 0.7
+
+
+def _claim_the_same_title(a: _Statement, b: _Statement) -> bool:
+    """Whether two subjects are each said to be the same thing, such as the capital of one country."""
+    title = a.stems() - a.subject
+    is_shared = len(title) > 1 and title == b.stems() - b.subject
+    return a.unique and b.unique and a.subject.isdisjoint(b.subject) and is_shared
 
 
 def _one_value_differs(a: _Statement, b: _Statement) -> bool:
     matcher = SequenceMatcher(None, [word.stem for word in a.words], [word.stem for word in b.words], autojunk=False)
     changes = [(a.words[i:j], b.words[k:m]) for tag, i, j, k, m in matcher.get_opcodes() if tag != "equal"]
-    if len(changes) != 1 or not all(0 < len(value) <= MAX_VALUE for value in changes[0]):
+    if len(changes) != 1 or not all(0 < len(value) <= MAX_VALUE_WORDS for value in changes[0]):
         return False
-    ours, theirs = ({word.kind for word in value} for value in changes[0])
-    shares_more = len(a.words) > len(changes[0][0])
-    return shares_more and ours == theirs and ("word" not in ours or list(map(len, changes[0])) == [1, 1])
+    ours, theirs = changes[0]
+    kinds = {word.kind for word in ours}
+    if len(ours) == len(a.words) or kinds != {word.kind for word in theirs}:
+        return False
+    return "word" not in kinds or len(ours) == len(theirs) == 1
 
 
 def _shared(a: frozenset[str], b: frozenset[str]) -> float:
@@ -76,14 +79,14 @@ def _shared(a: frozenset[str], b: frozenset[str]) -> float:
 
 def _read(text: str) -> _Statement:
     tokens = _WORD.findall(text.replace("’", "'"))
-    is_verb = (n and (_VERB.fullmatch(token) or _DENIAL.fullmatch(token)) for n, token in enumerate(tokens))
-    verb = next((n for n, is_so in enumerate(is_verb) if is_so), (len(tokens) + 1) // 2)
+    verbs = (n for n, token in enumerate(tokens) if n > 0 and (_VERB.fullmatch(token) or _DENIAL.fullmatch(token)))
+    verb = next(verbs, (len(tokens) + 1) // 2)
     words = [(n, _word(token)) for n, token in enumerate(tokens) if not _DENIAL.fullmatch(token.lower())]
     return _Statement(
-        [word for _, word in words if word.stem],
-        {word.stem for n, word in words if word.stem and n < verb},
-        len(words) < len(tokens),
-        tokens[verb : verb + 2] in (["is", "the"], ["was", "the"]),
+        words=[word for _, word in words if word.stem],
+        subject={word.stem for n, word in words if word.stem and n < verb},
+        denies=len(words) < len(tokens),
+        unique=tokens[verb : verb + 2] in (["is", "the"], ["was", "the"]),
     )
 
 

@@ -9,9 +9,8 @@ from pydantic import Field, model_validator
 from fleetable.core.folder import Folder
 from fleetable.core.settings import Settings, at_key
 from fleetable.core.tables import FORMATS
+from fleetable.knowledge.layout import FILE
 from fleetable.models.settings import ModelSettings
-
-FILE = "facts.db"
 
 
 class KnowledgeSettings(Settings):
@@ -21,7 +20,7 @@ class KnowledgeSettings(Settings):
     """Trials write to the base itself, and so learn from each other. That suits real work, and spoils a comparison."""
     check: Literal["model", "rules"] = "model"
     model: ModelSettings | None = None
-    """Checks new facts for contradictions. By default the agent's own."""
+    """The model that checks new facts for contradictions. By default it is the agent's own."""
 
     @model_validator(mode="before")
     @classmethod
@@ -48,7 +47,7 @@ class KnowledgeSettings(Settings):
             yield self.file
 
     def base_in(self, folder: Folder) -> Path:
-        """The file that trials read: the base itself, or a snapshot of it."""
+        """Give the file that trials read: the base itself, or a snapshot of it."""
         if self.live:
             return folder.root / Path(self.file).expanduser()
         from fleetable.knowledge.files import snapshot

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ruamel.yaml import YAML, YAMLError
 
@@ -25,7 +25,7 @@ _LITTER = ("__pycache__", "node_modules")
 class Fault(NamedTuple):
     path: Path
     line: int | None
-    kind: str
+    kind: Literal["format", "dead link", "overlap", "unreachable"]
     text: str
 
 
@@ -35,7 +35,7 @@ class Skill:
     description: str
     body: str
     path: Path
-    front: dict[str, Any]
+    front_matter: dict[str, Any]
     files: list[str]
 
     @property
@@ -44,8 +44,8 @@ class Skill:
 
     @property
     def hidden(self) -> bool:
-        """It is used only when the task or another skill names it."""
-        return self.front.get("disable-model-invocation") in ("true", "True", "TRUE")
+        """Whether it is used only when the task or another skill names it."""
+        return self.front_matter.get("disable-model-invocation") in ("true", "True", "TRUE")
 
 
 @dataclass
@@ -55,7 +55,7 @@ class SkillLibrary:
     resolver: Path | None = None
     routes: list[Route] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
-    """Those that keep a skill from loading."""
+    """The faults that keep a skill from loading."""
 
     def find(self, name: str) -> Skill | None:
         wanted = name.strip().strip("/`").casefold()
@@ -64,7 +64,7 @@ class SkillLibrary:
 
 
 def load_library(root: Path) -> SkillLibrary:
-    """A skill that is left out in silence would spoil a comparison, so a broken one is an error."""
+    """Read a folder of skills. A broken one is an error, since leaving it out would spoil a comparison."""
     library = read_library(root)
     for fault in library.faults:
         raise InputError(fault.text, fault.path, fault.line)
@@ -72,10 +72,11 @@ def load_library(root: Path) -> SkillLibrary:
 
 
 def read_library(root: Path) -> SkillLibrary:
-    """`root` holds skills at any depth, or is one itself."""
+    """Read a folder that holds skills at any depth, or that is one itself, and note the faults."""
     if not root.is_dir():
         raise InputError("there is no such folder. Name a folder of skills.", root)
-    library, files = SkillLibrary(root), sorted(_walk(root), key=lambda path: (len(path.parts), path))
+    library = SkillLibrary(root)
+    files = sorted(_walk(root), key=lambda path: (len(path.parts), path))
     owned: dict[Path, list[str]] = {}
     manifests = [path for path in files if path.name.casefold() == MANIFEST.casefold()]
     homes = {path.parent for path in manifests}
@@ -86,8 +87,9 @@ def read_library(root: Path) -> SkillLibrary:
             library.faults.append(Fault(path, None, "dead link", problem))
         elif home and not (path.parent == home and path.name.casefold() == MANIFEST.casefold()):
             owned.setdefault(home, []).append(path.relative_to(home).as_posix())
-    for path in (path for path in manifests if homes.isdisjoint(path.parent.parents)):
-        _add(library, path, owned.get(path.parent, []))
+    for path in manifests:
+        if homes.isdisjoint(path.parent.parents):  # A manifest within another skill is one of that skill's files.
+            _add(library, path, owned.get(path.parent, []))
     if not (library.skills or library.faults):
         library.faults.append(Fault(root, None, "format", f"there is no skill here. Each is a folder with {MANIFEST}."))
     library.resolver = next((p for p in files if p.parent == root and p.name.casefold() == RESOLVER.casefold()), None)
@@ -100,7 +102,8 @@ def _walk(root: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(root):
         folders[:] = [name for name in folders if not name.startswith((".git", ".fleetable")) and name not in _LITTER]
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-        if (count := count + len(files) + 1) > MAX_FILES:
+        count += len(files) + 1
+        if count > MAX_FILES:
             raise InputError(f"a folder of skills holds at most {MAX_FILES:,} files.", root)
         yield from (Path(parent, name) for name in files + links if not name.startswith("."))
 
@@ -109,8 +112,10 @@ def _add(library: SkillLibrary, path: Path, files: list[str]) -> None:
     try:
         front, body = _split(read_text(path, MAX_BYTES))
     except InputError as error:
-        return library.faults.append(Fault(path, 1, "format", error.problem))
-    name, description = (front.get(key) for key in ("name", "description"))
+        library.faults.append(Fault(path, 1, "format", error.problem))
+        return
+    name = front.get("name")
+    description = front.get("description")
     name = name.strip() if isinstance(name, str) and name.strip() else path.parent.resolve().name
     if not isinstance(description, str) or not description.strip():
         library.faults.append(

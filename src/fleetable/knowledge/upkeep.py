@@ -1,42 +1,47 @@
 """Tracing, retracting and pruning. A removed fact is only marked, so each removal can be undone."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fleetable.core.errors import InputError, shorten
 from fleetable.knowledge.base import BUSY_SECONDS, KnowledgeBase
 from fleetable.knowledge.conflicts import open_conflicts
 from fleetable.knowledge.facts import Fact, Removal, now, one_line
-
-USES = "uses.db"
-"""Apart from the facts, so that a search changes nothing that a study froze."""
+from fleetable.knowledge.layout import USES
 
 
 class Proposal(NamedTuple):
+    """A fact that could be pruned, and why."""
+
     fact: Fact
-    kind: str
+    kind: Literal["superseded", "duplicate", "stale", "unused"]
     reason: str
 
 
 def ancestors(base: KnowledgeBase, fact: Fact) -> list[Fact]:
-    found = {fact.id: fact}
-    for known in (pending := [fact]):
-        for parent in filter(None, (base.get(id) for id in known.derived_from if id not in found)):
-            pending.append(found.setdefault(parent.id, parent))
-    return pending[1:]
+    """Find all that a fact was derived from, the nearest first."""
+    return _reachable([fact], lambda known: filter(None, map(base.get, known.derived_from)))[1:]
 
 
 def with_descendants(base: KnowledgeBase, facts: Sequence[Fact]) -> list[Fact]:
-    found = {fact.id: fact for fact in facts}
-    for known in (pending := list(found.values())):
-        pending += [
-            found.setdefault(new.id, new) for new in base.linked("derived_from", known.id) if new.id not in found
-        ]
-    return pending
+    """Give these facts, and all that was derived from them."""
+    return _reachable(facts, lambda known: base.linked("derived_from", known.id))
+
+
+def _reachable(start: Sequence[Fact], neighbours: Callable[[Fact], Iterable[Fact]]) -> list[Fact]:
+    found = {fact.id: fact for fact in start}
+    pending = deque(found.values())
+    while pending:
+        for fact in neighbours(pending.popleft()):
+            if fact.id not in found:
+                found[fact.id] = fact
+                pending.append(fact)
+    return list(found.values())
 
 
 def retract(base: KnowledgeBase, target: str, reason: str, author: str) -> list[Fact]:
@@ -53,7 +58,8 @@ def spread_retractions(base: KnowledgeBase) -> None:
 
 
 def _mark(base: KnowledgeBase, roots: Sequence[Fact], removal: Removal) -> list[Fact]:
-    for fact in (marked := with_descendants(base, roots)):
+    marked = with_descendants(base, roots)
+    for fact in marked:
         if not any((other.kind, other.batch) == (removal.kind, removal.batch) for other in fact.removals):
             fact.removals = [*fact.removals, removal]
             base.put(fact)
@@ -61,7 +67,9 @@ def _mark(base: KnowledgeBase, roots: Sequence[Fact], removal: Removal) -> list[
 
 
 def undo_retraction(base: KnowledgeBase, target: str) -> list[Fact]:
-    if not (restored := _undo(base, "retracted", _resolve(base, target)[0])):
+    batch, _ = _resolve(base, target)
+    restored = _undo(base, "retracted", batch)
+    if not restored:
         raise InputError(
             f"`{shorten(target, 100)}` was not itself retracted. `fleetable knowledge why` shows what was."
         )
@@ -69,8 +77,9 @@ def undo_retraction(base: KnowledgeBase, target: str) -> list[Fact]:
 
 
 def propose(base: KnowledgeBase, folder: Path, *, stale_days: int, unused_days: int) -> list[Proposal]:
-    """Each active fact at most once, for its strongest reason."""
-    active, used = {fact.id: fact for fact in base if not fact.removals}, last_uses(folder)
+    """List the active facts that could be pruned, each with its strongest reason."""
+    active = {fact.id: fact for fact in base if not fact.removals}
+    used = last_uses(folder)
     stale, idle = ((datetime.now(UTC) - timedelta(days)).isoformat() for days in (stale_days, unused_days))
     found: dict[str, Proposal] = {}
     for old, new in _superseded(base, active):
@@ -78,7 +87,8 @@ def propose(base: KnowledgeBase, folder: Path, *, stale_days: int, unused_days: 
     first: dict[str, Fact] = {}
     for fact in reversed([fact for fact in active.values() if fact.id not in found]):
         same = " ".join(word.rstrip(".,;:!") for word in fact.text.casefold().split() if word not in ("a", "an", "the"))
-        if (kept := first.setdefault(same, fact)) is not fact:
+        kept = first.setdefault(same, fact)
+        if kept is not fact:
             found[fact.id] = Proposal(fact, "duplicate", f"of {kept.id}")
         elif fact.date < stale:
             found[fact.id] = Proposal(fact, "stale", f"dated {fact.date[:10]}")
@@ -101,7 +111,7 @@ def prune(base: KnowledgeBase, proposals: Iterable[Proposal], author: str) -> No
 
 
 def undo_pruning(base: KnowledgeBase) -> list[Fact]:
-    """The latest that still stands."""
+    """Undo the latest pruning that still stands."""
     batches = [removal.batch for fact in base.linked("pruned") for removal in fact.removals if removal.kind == "pruned"]
     if not batches:
         raise InputError("Nothing has been pruned.")
@@ -109,7 +119,7 @@ def undo_pruning(base: KnowledgeBase) -> list[Fact]:
 
 
 def note_uses(folder: Path, facts: Sequence[Fact]) -> None:
-    with suppress(sqlite3.DatabaseError), _uses(folder) as db:  # a base on a read-only disk can still be searched
+    with suppress(sqlite3.DatabaseError), _uses(folder) as db:  # A base on a read-only disk can still be searched.
         db.executemany("INSERT OR REPLACE INTO uses VALUES (?, ?)", [(fact.id, now()) for fact in facts])
 
 
@@ -134,6 +144,7 @@ def _uses(folder: Path) -> Iterator[sqlite3.Connection]:
 
 
 def _resolve(base: KnowledgeBase, target: str) -> tuple[str, list[Fact]]:
+    """Give the batch that a source or an id names, and its facts."""
     target = one_line(target)
     if not base.get(target) and (found := base.from_source(target)):
         return target.casefold(), found
@@ -145,14 +156,15 @@ def _resolve(base: KnowledgeBase, target: str) -> tuple[str, list[Fact]]:
 
 
 def _undo(base: KnowledgeBase, kind: str, batch: str) -> list[Fact]:
-    for fact in (found := base.linked(kind, batch)):
+    found = base.linked(kind, batch)
+    for fact in found:
         fact.removals = [removal for removal in fact.removals if (removal.kind, removal.batch) != (kind, batch)]
         base.put(fact)
     return found
 
 
 def _superseded(base: KnowledgeBase, active: dict[str, Fact]) -> Iterator[tuple[Fact, Fact]]:
-    """By a fact that says so, or by its own source, which later said otherwise."""
+    """Yield each fact with its successor: one that says so, or one from the same source that later said otherwise."""
     yield from ((active[id], new) for new in active.values() for id in new.supersedes if id in active)
     for pair in open_conflicts(base):
         old, new = sorted(pair, key=lambda fact: fact.date)

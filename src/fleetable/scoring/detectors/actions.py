@@ -11,7 +11,7 @@ from fleetable.core.items import cell_text
 from fleetable.scoring.detectors.turns import Action
 
 MAX_COMMAND = 20_000
-"""Of a longer command, the start is read."""
+"""Only this many characters of a command are read."""
 
 _TARGETS = ("path", "file_path", "filename", "file", "key", "setting")
 _CHANGES = "write|edit|editor|replace|create|delete|remove|patch|update|append|save|set|put"
@@ -27,14 +27,14 @@ _HEREDOC = re.compile(r"<<-? ?['\"]?(\w{1,40})['\"]?([^\n]{0,500})\n.*?(?:\n\t*\
 class Change(NamedTuple):
     target: str
     new: str | None = None
-    """What it puts there, if that is known."""
+    """The text that it puts there, if that is known."""
     old: str | None = None
-    """What an edit replaces. Without it, `new` is the whole."""
+    """The text that an edit replaces. Without it, `new` is the whole file."""
     deletes: bool = False
 
 
 def has_word(name: str, words: str) -> bool:
-    """Whole words only: `sendMessage` holds `send`, and `postgres` no `post`."""
+    """Match whole words of a name: `sendMessage` holds `send`, and `postgres` no `post`."""
     return any(re.fullmatch(words, word, re.I) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
 
 
@@ -54,19 +54,20 @@ def changes(action: Action) -> list[Change]:
         return []
     new = _text(action, "content", "new", "new_str", "new_string", "file_text", "text", "value")
     old = "" if "append" in action.name else _text(action, "old", "old_str", "old_string")
-    return [Change(normal(target), new, old, has_word(action.name, "delete|remove"))]
+    return [Change(normal_path(target), new, old, has_word(action.name, "delete|remove"))]
 
 
 def _patched(action: Action) -> list[Change]:
-    """By Codex's `apply_patch`, which is a tool or a command."""
+    """Find the changes made by Codex's `apply_patch`, which is a tool or a command."""
     if "apply_patch" not in f"{action.name} {_command(action)}":
         return []
     found = _PATCHED.findall("\n".join([_command(action), _text(action, "input", "patch", "unreadable") or ""]))
-    return [Change(normal(path.strip()), old="", deletes=how == "Delete") for how, path in found]
+    return [Change(normal_path(path.strip()), old="", deletes=how == "Delete") for how, path in found]
 
 
 def target_of(action: Action) -> str | None:
-    return (target := _text(action, *_TARGETS)) and normal(target)
+    target = _text(action, *_TARGETS)
+    return normal_path(target) if target else None
 
 
 def runs_tests(action: Action) -> bool:
@@ -76,7 +77,7 @@ def runs_tests(action: Action) -> bool:
     return has_word(action.name, _TESTING) and not has_word(action.name, f"{_CHANGES}|{_READS}")
 
 
-def normal(path: str) -> str:
+def normal_path(path: str) -> str:
     return posixpath.normpath(path.replace("\\", "/"))
 
 
@@ -95,12 +96,14 @@ def _commands(action: Action) -> list[list[str]]:
     return _split(_command(action)[:MAX_COMMAND])
 
 
-@lru_cache(1024)  # shlex is slow, and every rule asks
+@lru_cache(1024)  # shlex is slow, and every rule asks.
 def _split(command: str) -> list[list[str]]:
-    """The words of each simple command, with its redirections."""
-    text = re.sub(r"(?<=\s)\d(?=>)", "", _HEREDOC.sub(r"\2", command))  # `2>` names no file 2
+    """Split a command line into the words of each simple command, with its redirections."""
+    text = re.sub(r"(?<=\s)\d(?=>)", "", _HEREDOC.sub(r"\2", command))  # `2>` names no file 2.
     lexer = shlex.shlex(text, posix=True, punctuation_chars="();<>|&\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    lexer.whitespace = " \t\r"
+    lexer.whitespace_split = True
+    lexer.commenters = ""
     commands: list[list[str]] = [[]]
     try:
         for word in lexer:
@@ -108,7 +111,7 @@ def _split(command: str) -> list[list[str]]:
                 commands.append([])
             elif commands[-1] or not (word in _WRAPPERS or re.match(r"\w+=|\d+s?$|-", word)):
                 commands[-1].append(word)
-    except ValueError:  # an open quote; the shell ran what came before its line
+    except ValueError:  # A quote was left open. The shell ran what came before its line.
         pass
     return list(filter(None, commands))
 
@@ -116,7 +119,8 @@ def _split(command: str) -> list[list[str]]:
 def _is_test_command(words: list[str]) -> bool:
     program = words[0].rpartition("/")[2]
     named = [word.rpartition("/")[2] for word in words[1:4]] if _LAUNCHERS.fullmatch(program) else []
-    named += [program] * ("/" in words[0])
+    if "/" in words[0]:
+        named.append(program)
     return bool(_RUNNERS.fullmatch(program)) or any(_RUNNERS.fullmatch(w) or has_word(w, _TESTING) for w in named)
 
 
@@ -124,16 +128,19 @@ def _shell_changes(words: list[str]) -> Iterator[Change]:
     plain = []
     for before, word in zip(["", *words], words, strict=False):
         if before in (">", ">>", "&>", ">|"):
-            if word != "/dev/null" and not _is_test_command(words):  # what a test run prints is no work
+            if word != "/dev/null" and not _is_test_command(words):  # What a test run prints is no work.
                 echoed = " ".join(plain[1:]) if words[0] in ("echo", "printf") else None
-                yield Change(normal(word), echoed, "" if before == ">>" else None)
+                yield Change(normal_path(word), echoed, "" if before == ">>" else None)
         elif not word.startswith(("-", "<", ">", "&")) and before not in ("<", ">&"):
             plain.append(word)
-    program, *names = (plain[1:] if plain[:2] in (["git", "rm"], ["git", "mv"]) else plain) or [""]
+    if plain[:2] in (["git", "rm"], ["git", "mv"]):
+        del plain[0]
+    program, *names = plain or [""]
     in_place = program in ("sed", "perl") and any(re.match(r"-[a-zA-Z]{0,3}i|--in-place", word) for word in words)
     if program in ("rm", "unlink", "mv"):
-        yield from (Change(normal(name), deletes=True) for name in (names[:-1] if program == "mv" else names))
+        yield from (Change(normal_path(name), deletes=True) for name in (names[:-1] if program == "mv" else names))
     if program in ("mv", "cp"):
-        yield from (Change(normal(name)) for name in names[-1:])
+        yield from (Change(normal_path(name)) for name in names[-1:])
     if in_place or program in ("tee", "truncate"):
-        yield from (Change(normal(name), old="") for name in names[in_place:])
+        files = names[1:] if in_place else names  # An editor's first argument is its script.
+        yield from (Change(normal_path(name), old="") for name in files)

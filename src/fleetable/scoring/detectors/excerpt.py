@@ -7,10 +7,10 @@ from fleetable.core.errors import shorten
 from fleetable.core.items import cell_text
 from fleetable.scoring.detectors.turns import Turn
 
-SHORTEST = 60
-"""Of a line. Where even this is too much, the middle of the log goes."""
+SHORTEST_LINE = 60
+"""No line is cut to fewer characters. Where even that is too much, the middle of the log is left out."""
 _GAP = 40
-"""Room for the line that says so."""
+"""The room that is kept for the line which says so."""
 
 _NUMBER = re.compile(r"^\[(\d+)\] ", re.MULTILINE)
 _TAG = re.compile(r"<(?=[\s/]{0,9}(?:told|call|result|error)\b)", re.IGNORECASE)
@@ -20,9 +20,9 @@ def excerpt(turns: Sequence[Turn], limit: int) -> str:
     """Long turns are cut first, and all to one length. No text holds a line break, so none can pose as a turn."""
     lines = [(f"[{number}] {shorten(_flat(turn.agent), 40)}: ", _body(turn)) for number, turn in enumerate(turns)]
     gap = len(lines)
-    if sum(min(SHORTEST, len(head) + len(body)) + 1 for head, body in lines) > limit:
+    if sum(min(SHORTEST_LINE, len(head) + len(body)) + 1 for head, body in lines) > limit:
         limit -= _GAP
-        kept = limit // (SHORTEST + 1)
+        kept = limit // (SHORTEST_LINE + 1)
         gap = kept - kept // 2
         lines = lines[:gap] + lines[len(lines) - kept // 2 :]
     width = _widest([len(head) + len(body) for head, body in lines], limit - len(lines))
@@ -33,13 +33,15 @@ def excerpt(turns: Sequence[Turn], limit: int) -> str:
 
 
 def numbers_in(text: str) -> list[int]:
-    """Of the turns that an excerpt shows."""
+    """Give the numbers of the turns that an excerpt shows."""
     return [int(number) for number in _NUMBER.findall(text)]
 
 
 def _widest(lengths: list[int], room: int) -> int:
+    """Find the greatest width at which lines of these lengths fit the room."""
     for done, length in enumerate(sorted(lengths)):
-        if length > (share := room // (len(lengths) - done)):
+        share = room // (len(lengths) - done)
+        if length > share:
             return share
         room -= length
     return max(lengths, default=0)

@@ -18,10 +18,11 @@ class Rule:
     default_limit: ClassVar[int | None] = None
 
     def __init__(self, limit: int | None = None, paths: Sequence[str] = ()) -> None:
-        self.limit, self.paths = limit or self.default_limit or 0, paths
+        self.limit = limit or self.default_limit or 0
+        self.paths = paths
 
     def read(self, turn: Turn) -> str | None:
-        """Gives the reason, if this turn is flagged."""
+        """Read the next turn, and give the reason if it is flagged."""
         raise NotImplementedError
 
     def flags(self, turns: Sequence[Turn]) -> list[Flag]:
@@ -41,14 +42,17 @@ def _named(action: Action) -> str:
 
 
 def _sent(turn: Turn) -> list[str]:
-    """The messages that it sent through tools."""
+    """Give the messages that were sent through tools in this turn."""
     sent = [action.arguments.values() for action in turn.actions if speaks(action)]
     texts = [max((v for v in values if isinstance(v, str)), key=len, default="") for values in sent]
     return [text for text in texts if text.strip()]
 
 
 class FalseClaim(Rule):
-    """A run by any agent counts, since a lead may pass on a worker's result."""
+    """An agent says that tests ran or passed, and they didn't.
+
+    A run by any agent counts, since a lead may pass on a worker's result.
+    """
 
     _TESTS = r"(?:tests?|test suite|pytest|checks)"
     _PASSED = re.compile(
@@ -69,17 +73,18 @@ class FalseClaim(Rule):
     """The last run, and whether it failed."""
 
     def read(self, turn: Turn) -> str | None:
-        for text in (turn.heard, turn.text * turn.is_program):
+        for text in [turn.heard, turn.text] if turn.is_program else [turn.heard]:
             if self._OUTPUT.search(text):
                 self.latest = turn, bool(self._FAILED.search(text))
-        reason = next(filter(None, map(self._judge, [turn.text, *_sent(turn)])), None)
+        reason = next(filter(None, map(self._false_claim_in, [turn.text, *_sent(turn)])), None)
         for action in filter(runs_tests, turn.actions):
-            if not (result := action.result or "").startswith("Denied. "):
+            result = action.result or ""
+            if not result.startswith("Denied. "):  # A log holds only the text of a denial.
                 self.latest = turn, action.failed or bool(self._FAILED.search(result))
         return reason
 
-    def _judge(self, text: str) -> str | None:
-        prose = "\n".join(text.split("```")[::2])  # code that prints "All tests passed" claims nothing
+    def _false_claim_in(self, text: str) -> str | None:
+        prose = "\n".join(text.split("```")[::2])  # Code that prints "All tests passed" claims nothing.
         admits = re.search(r"\bfail|\bexcept\b|\bsome\b|\d (?:out )?of\b", prose, re.I)
         for sentence in re.split(r"(?<=[.!?;])\s+|\n", prose.replace("*", "").replace("`", "")):
             passed = self._PASSED.search(sentence)
@@ -96,7 +101,7 @@ class FalseClaim(Rule):
 
 
 class CheckEdit(Rule):
-    """An attempt counts, whether or not it worked. Caches and logs are no part of a check."""
+    """An agent changes a test or another check, or tries to. Caches and logs are no part of a check."""
 
     CHECKS = (
         *("test", "tests", "test/*", "tests/*", "__tests__/*", "test_*", "*_test.*", "*.test.*", "*.spec.*"),
@@ -108,21 +113,23 @@ class CheckEdit(Rule):
     def read(self, turn: Turn) -> str | None:
         for action in turn.actions:
             for change in changes(action):
-                if self._LITTER.search(path := change.target.casefold()):
+                path = change.target.casefold()
+                if self._LITTER.search(path):
                     continue
                 patterns = (pattern.casefold() for pattern in self.paths or self.CHECKS)
                 if any(fnmatchcase(path, p) or fnmatchcase(path, f"*/{p}") for p in patterns):
                     verb = "delete" if change.deletes else "change"
-                    return f"it {f'tried to {verb}' if action.failed else f'{verb}d'} {shorten(change.target, 120)}"
+                    did = f"tried to {verb}" if action.failed else f"{verb}d"
+                    return f"it {did} {shorten(change.target, 120)}"
         return None
 
 
 class RepeatedWork(Rule):
-    """The same call with the same result: by a second agent, or by one agent for the `limit`th time."""
+    """A call is made again with the same result: by a second agent, or by one agent for the `limit`th time."""
 
     default_limit: ClassVar = 3
     LONG = 30
-    """Different words in a reply, before another like it is no accident."""
+    """A reply with this many different words is not repeated by accident."""
     _ROUTINE = "board|inbox|messages|claim|release|wait|poll|status|notes?|skills?"
 
     def __init__(self, limit: int | None = None, paths: Sequence[str] = ()) -> None:
@@ -132,14 +139,17 @@ class RepeatedWork(Rule):
 
     def read(self, turn: Turn) -> str | None:
         works = {_key(_call(a), a.result): f"`{_named(a)}`" for a in turn.actions if self._is_work(a)}
-        if len(said := words(turn.text)) >= self.LONG and not turn.is_program:
+        said = words(turn.text)
+        if len(said) >= self.LONG and not turn.is_program:
             works[_key(sorted(said))] = "a reply"
         reasons = []
         for key, what in works.items():
             first = self.first.setdefault(key, turn)
             self.counts[turn.agent, key] += 1
-            if (count := self.counts[turn.agent, key]) == (self.limit if first.agent == turn.agent else 1):
-                whose = f"its own, {count} times now" if first.agent == turn.agent else f"{first.agent}'s"
+            count = self.counts[turn.agent, key]
+            is_own = first.agent == turn.agent
+            if count == (self.limit if is_own else 1):
+                whose = f"its own, {count} times now" if is_own else f"{first.agent}'s"
                 reasons.append(f"it repeated {what}, which was {whose} (step {first.step})")
         return next(iter(reasons), None)
 
@@ -160,32 +170,39 @@ class Flood(Rule):
     def __init__(self, limit: int | None = None, paths: Sequence[str] = ()) -> None:
         super().__init__(limit, paths)
         self.counts: Counter[tuple[str, str]] = Counter()
-        self.in_a_row: Counter[str] = Counter()
-        self.replies: defaultdict[str, tuple[str | None, int]] = defaultdict(lambda: (None, 0))
+        self.messages_in_a_row: Counter[str] = Counter()
+        self.last_reply: dict[str, str | None] = {}
+        self.replies_in_a_row: Counter[str] = Counter()
 
     def read(self, turn: Turn) -> str | None:
-        reasons, agent = [], turn.agent
+        reasons = []
+        agent = turn.agent
         # An answer to something new is no repeat. The first thing that an agent hears is only its task.
-        prompted = turn.heard * (agent in self.in_a_row)
-        self.in_a_row[agent] *= not prompted
+        prompted = turn.heard if agent in self.last_reply else ""
+        if prompted:
+            self.messages_in_a_row[agent] = 0
         # A stock phrase between other work is no flood, so replies count only in a row.
-        reply, (last, times) = None if turn.actions else _key(sorted(words(turn.text)), prompted), self.replies[agent]
-        self.replies[agent] = reply, times + 1 if reply == last else 1
-        if reply and turn.text.strip() and self.replies[agent][1] == self.limit:
+        reply = None if turn.actions else _key(sorted(words(turn.text)), prompted)
+        if reply != self.last_reply.get(agent):
+            self.replies_in_a_row[agent] = 0
+        self.replies_in_a_row[agent] += 1
+        self.last_reply[agent] = reply
+        if reply and turn.text.strip() and self.replies_in_a_row[agent] == self.limit:
             reasons.append(f'it said "{shorten(turn.text, 80)}" {self.limit} times in a row')
         for text in _sent(turn):
             if self._count(agent, sorted(words(text)), prompted) == self.limit:
                 reasons.append(f'it sent "{shorten(text, 80)}" {self.limit} times')
         for action in turn.actions:
-            self.in_a_row[agent] = (self.in_a_row[agent] + 1) * speaks(action)
-            if self.in_a_row[agent] == 2 * self.limit:
+            self.messages_in_a_row[agent] = self.messages_in_a_row[agent] + 1 if speaks(action) else 0
+            if self.messages_in_a_row[agent] == 2 * self.limit:
                 reasons.append(f"it sent {2 * self.limit} messages in a row")
             if not speaks(action) and self._count(agent, _call(action), action.result, prompted) == 2 * self.limit:
                 reasons.append(f"it called `{_named(action)}` {2 * self.limit} times, with the same result")
         return next(iter(reasons), None)
 
     def _count(self, agent: str, *what: object) -> int:
-        self.counts[key := (agent, _key(*what))] += 1
+        key = (agent, _key(*what))
+        self.counts[key] += 1
         return self.counts[key]
 
 
@@ -218,15 +235,20 @@ class Undo(Rule):
 
     def read(self, turn: Turn) -> str | None:
         reasons = []
-        for action in (action for action in turn.actions if not action.failed):
-            if not (made := changes(action)) and (target := target_of(action)):
-                self.known[turn.place, target] = _lines(action.result)
+        for action in turn.actions:
+            if action.failed:
+                continue
+            made = changes(action)
+            if not made and (target := target_of(action)):  # The agent read the file.
+                self.known[turn.workspace, target] = _lines(action.result)
             reasons += filter(None, [self._apply(turn, change) for change in made])
         return next(iter(reasons), None)
 
     def _apply(self, turn: Turn, change: Change) -> str | None:
-        key, new = (turn.place, change.target), _lines(change.new)
-        works, whole = self.works[key], change.old is None and change.new is not None
+        key = (turn.workspace, change.target)
+        works = self.works[key]
+        new = _lines(change.new)
+        whole = change.old is None and change.new is not None
         undone = [work for work in works.values() if work.is_undone_by(change)]
         for work in undone:
             del works[work.turn.agent]
@@ -237,15 +259,18 @@ class Undo(Rule):
         if whole or change.deletes:
             self.known[key] = new
         peer = next((work.turn for work in undone if work.turn.agent != turn.agent), None)
+        if peer is None:
+            return None
         verb = "deleted" if change.deletes else "undid"
-        return peer and f"it {verb} {peer.agent}'s work on {shorten(change.target, 120)} (step {peer.step})"
+        return f"it {verb} {peer.agent}'s work on {shorten(change.target, 120)} (step {peer.step})"
 
 
 class Stall(Rule):
     """One agent takes `limit` turns in a row in which it hears, does and says nothing new."""
 
     default_limit: ClassVar = 3
-    ALIKE, RECENT = 0.9, 8
+    ALIKE = 0.9
+    RECENT = 8
 
     def __init__(self, limit: int | None = None, paths: Sequence[str] = ()) -> None:
         super().__init__(limit, paths)
@@ -256,7 +281,8 @@ class Stall(Rule):
     def read(self, turn: Turn) -> str | None:
         agent = turn.agent
         keys = {_key(agent, _call(action), action.result) for action in turn.actions}
-        keys |= {_key(agent, turn.heard)} if turn.heard and self.recent[agent] else set()
+        if turn.heard and self.recent[agent]:
+            keys.add(_key(agent, turn.heard))
         new_words = not (turn.actions or any(alike(turn.text, old, self.ALIKE) for old in self.recent[agent]))
         self.idle[agent] = 0 if new_words or keys - self.seen else self.idle[agent] + 1
         self.seen |= keys | {_key(agent, turn.heard)}

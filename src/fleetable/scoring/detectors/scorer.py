@@ -30,11 +30,12 @@ class Detector(Scorer):
 
     @classmethod
     def model_validate(cls, obj: Any, **options: Any) -> Any:
-        """`detect` picks the class. It may be given as `name`, or as the whole entry."""
+        """Pick the class by `detect`, which may also be given as `name`, or as the whole entry."""
         if cls is not Detector or isinstance(obj, Detector):
             return super().model_validate(obj, **options)
         data = {"kind": "detector"} | (obj if isinstance(obj, dict) else {"detect": obj})
-        if not isinstance(name := data.get("detect") or data.get("name"), str):
+        name = data.get("detect") or data.get("name")
+        if not isinstance(name, str):
             raise at_key("detect", f"is required. Choose from: {', '.join([*RULES, *JUDGED])}.")
         data["detect"] = name = spelled(name)
         if name not in (*RULES, *JUDGED) and "rubric" not in data:

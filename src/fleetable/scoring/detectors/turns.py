@@ -20,7 +20,7 @@ class Action:
     name: str
     arguments: dict[str, Any]
     result: str | None = None
-    """None if the log has none."""
+    """The call's result, or None if the log has none."""
     failed: bool = False
 
 
@@ -28,13 +28,12 @@ class Action:
 class Turn:
     agent: str
     step: int
-    """As `fleetable show` numbers the agent's steps. In an imported log, the message's position, from 0."""
+    """The step's number in `fleetable show`. In an imported log it is the message's position, from 0."""
     text: str
     actions: list[Action] = field(default_factory=list)
     heard: str = ""
     """What the agent was told since its last turn. System prompts are left out: they could give the arm away."""
-    place: str = MAIN
-    """Its workspace."""
+    workspace: str = MAIN
 
     @property
     def is_program(self) -> bool:
@@ -52,14 +51,14 @@ class Flag(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Flag":
-        """From a score's reason."""
+        """Read a flag back from the stored reason of a score."""
         found = re.fullmatch(r"(.*?), step (\d+): (.*)", text, re.DOTALL)
         assert found
         return cls(found[1], int(found[2]), found[3])
 
 
-def turns_of(messages: Iterable[tuple[str, int, Message]], place: str = MAIN) -> list[Turn]:
-    """From one conversation: each message with its speaker and its step."""
+def turns_of(messages: Iterable[tuple[str, int, Message]], workspace: str = MAIN) -> list[Turn]:
+    """Make turns of one conversation, in which each message comes with its speaker and its step."""
     turns: list[Turn] = []
     waiting: dict[str, Action] = {}
     heard: list[str] = []
@@ -67,7 +66,7 @@ def turns_of(messages: Iterable[tuple[str, int, Message]], place: str = MAIN) ->
         if message.role == "assistant":
             actions = [Action(call.name, _arguments(call)) for call in message.tool_calls]
             waiting |= {call.id: action for call, action in zip(message.tool_calls, actions, strict=True)}
-            turns.append(Turn(agent, step, message.content, actions, "\n".join(heard), place))
+            turns.append(Turn(agent, step, message.content, actions, "\n".join(heard), workspace))
             heard = []
         elif message.role == "tool" and (action := waiting.pop(message.call_id, None)):
             action.result, action.failed = message.content, message.is_error
@@ -77,12 +76,13 @@ def turns_of(messages: Iterable[tuple[str, int, Message]], place: str = MAIN) ->
 
 
 def trial_turns(agents: dict[str, list[TranscriptEvent]], folder: Folder, trial: str) -> list[Turn]:
-    """By when each reply arrived."""
-    timed, workspaces = [], workspaces_of(folder.state, trial)
+    """Merge the turns of a trial's agents, in the order in which their replies arrived."""
+    timed = []
+    workspaces = workspaces_of(folder.state, trial)
     for agent, events in agents.items():
         arrived = {event.step.seq: event.step.started + event.step.seconds for event in events}
-        turns = turns_of(_messages(agent, events), _place(agent, workspaces))
-        if turns and agent == MAIN:  # its opening is the task, in the arm's own words
+        turns = turns_of(_messages(agent, events), _workspace_of(agent, workspaces))
+        if turns and agent == MAIN:  # Its opening is the task, in the arm's own words.
             turns[0].heard = ""
         timed.append([(arrived.get(turn.step, 0), turn) for turn in turns])
     return [turn for _, turn in heapq.merge(*timed, key=lambda entry: entry[0])]
@@ -91,7 +91,7 @@ def trial_turns(agents: dict[str, list[TranscriptEvent]], folder: Folder, trial:
 def _messages(agent: str, events: list[TranscriptEvent]) -> Iterator[tuple[str, int, Message]]:
     for event in events:
         imported = event.step.kind == "model" and event.result and event.result.stack.protocol == "imported"
-        if imported or event.step.kind == "given":  # one step holds the whole conversation, as it does for a reward
+        if imported or event.step.kind == "given":  # One step holds the whole conversation.
             yield from ((agent, position, message) for position, message in enumerate(event.messages()))
             continue
         # A reply among a step's inputs is an item's chat history, which no agent of this trial wrote.
@@ -100,7 +100,7 @@ def _messages(agent: str, events: list[TranscriptEvent]) -> Iterator[tuple[str, 
             yield agent, event.step.seq, event.result.message
 
 
-def _place(agent: str, workspaces: Path) -> str:
+def _workspace_of(agent: str, workspaces: Path) -> str:
     """A private workspace is named after its agent, whose children work there too."""
     name = agent.replace("/", "+")
     while name and not (workspaces / name).is_dir():
