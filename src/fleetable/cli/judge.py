@@ -25,6 +25,7 @@ from fleetable.cli.shared.options import (
 from fleetable.core.errors import InputError
 
 if TYPE_CHECKING:
+    from fleetable.judge.calibration import Calibration
     from fleetable.models.settings import ModelSettings
     from fleetable.study.spec.design import Design
 
@@ -260,18 +261,24 @@ def _model(design: "Design", name: str | None, base_url: str | None, price: str 
     return design.settings.model.model_copy(update={"max_tokens": 4096})
 
 
-def _say_calibration(found: dict[str, Any]) -> None:
-    rates = {"tpr": "true positive rate", "tnr": "true negative rate", "accuracy": "accuracy"}
-    lines = [(name, found[key], found["intervals"][key]) for key, name in rates.items()] + [
-        ("Cohen's kappa", found["kappa"], None)
+def _say_calibration(found: "Calibration") -> None:
+    intervals = found["intervals"]
+    lines = [
+        ("true positive rate", found["tpr"], intervals["tpr"]),
+        ("true negative rate", found["tnr"], intervals["tnr"]),
+        ("accuracy", found["accuracy"], intervals["accuracy"]),
+        ("Cohen's kappa", found["kappa"], None),
     ]
-    _say_figures([*lines, ("same in both orders", found["consistency"], None)] if "consistency" in found else lines)
-    if confusions := [list(entry.values()) for entry in found["confusions"]]:
+    if "consistency" in found:
+        lines.append(("accuracy over single orders", found.get("accuracy_over_orders"), None))
+        lines.append(("same in both orders", found["consistency"], None))
+    _say_figures(lines)
+    if confusions := [[one["item"], one["label"], one["verdict"] or ""] for one in found["confusions"]]:
         output.say_table(
             f"{len(confusions):,} confusions (--json lists all)", ["item", "label", "verdict"], confusions[:MAX_LISTED]
         )
     lost = (
-        f" {found['lost']} more were lost to the server, and the same command tries them again."
+        f" {found.get('lost')} more were lost to the server, and the same command tries them again."
         if found.get("lost")
         else ""
     )

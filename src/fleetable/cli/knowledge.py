@@ -234,7 +234,7 @@ def export(
 
 def _opened(home: Path, *, write: bool = False) -> "AbstractContextManager[KnowledgeBase]":
     from fleetable.knowledge.base import opened
-    from fleetable.knowledge.settings import FILE
+    from fleetable.knowledge.layout import FILE
 
     return opened(home / FILE, write=write and (home / FILE).exists())  # only `add` starts a base
 
