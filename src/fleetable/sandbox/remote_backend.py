@@ -13,6 +13,7 @@ import shlex
 import signal
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
@@ -38,7 +39,10 @@ TRANSFER_SECONDS = 300
 """How long a request to the other machine may take, beyond its command's own time."""
 
 
+@dataclass
 class RemoteBackend(Backend):
+    """A machine is started by the first command, and given back when the workspace closes."""
+
     shell = ANY_SHELL
 
     def __post_init__(self) -> None:
