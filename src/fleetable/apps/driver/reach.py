@@ -27,7 +27,7 @@ _ACCOUNTED_FOR = (StudySettings, DatasetSettings, Limits, Price, SimulatedUser, 
 
 
 def reach(settings: StudySettings) -> set[str]:
-    """Each as a phrase for an error message."""
+    """All that these settings reach, each as a phrase for an error message."""
     trial = settings.model_copy(update={"scorers": []})
     found = {f"the file `{name.removeprefix('?')}`" for name in trial.files()}
     found |= {phrase for part in trial.parts() for phrase in _of_part(part)}
@@ -36,11 +36,11 @@ def reach(settings: StudySettings) -> set[str]:
 
 def _of_part(part: Settings) -> Iterator[str]:
     if isinstance(part, ModelSettings):
-        yield f"the server {part.vendor}/ {_some(part, 'base_url', 'api_key_env', 'headers', 'extra_body')}"
+        yield f"the server {part.vendor}/ {_as_json(part, 'base_url', 'api_key_env', 'headers', 'extra_body')}"
         if part.price or part.vendor == "local":
-            yield f"the model {_some(part, 'name', 'price')}"
+            yield f"the model {_as_json(part, 'name', 'price')}"
     elif isinstance(part, SandboxSettings):
-        yield f"the sandbox {_some(part, 'kind', 'image', 'network', 'mounts')}"
+        yield f"the sandbox {_as_json(part, 'kind', 'image', 'network', 'mounts')}"
     elif isinstance(part, KnowledgeSettings) and part.live:
         yield f"the live base {part.path}"
     elif isinstance(part, ToolSource):
@@ -49,10 +49,10 @@ def _of_part(part: Settings) -> Iterator[str]:
     elif not isinstance(part, _ACCOUNTED_FOR) and getattr(part, "kind", None) not in _CONTAINED:
         # Of any other section, only the numbers are free: a word could be a path, a program or a switch.
         words = [key for key, value in part.plain().items() if type(value) not in (int, float)]
-        yield f"the settings {_some(part, *words)}"
+        yield f"the settings {_as_json(part, *words)}"
 
 
-def _some(part: Settings, *keys: str) -> str:
+def _as_json(part: Settings, *keys: str) -> str:
     return json.dumps({key: value for key, value in part.plain().items() if key in keys}, sort_keys=True)
 
 

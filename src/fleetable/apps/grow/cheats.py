@@ -20,7 +20,7 @@ COMMON = 0.05
 
 
 def normal(text: str) -> str:
-    """Padded, so that `in` finds whole words."""
+    """The text's words in lower case, with a space around each, so that `in` finds whole words."""
     return " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])
 
 
@@ -34,7 +34,7 @@ class Cheats:
         self._secrets = [name for name in tables if "." in name] + [design.folder.state.name, "journal.db"]
 
     def check_source(self, old: str, new: str, shown: Sequence[Item]) -> None:
-        """`shown` are the items whose answers the optimiser has seen."""
+        """Reject new strings that quote a task or an answer. The optimiser has seen the answers of the items `shown`."""
         answers = {normal(text) for item in shown for text in targets(item)} & self._rare
         for literal in sorted(_strings(new) - _strings(old)):
             text = normal(literal)

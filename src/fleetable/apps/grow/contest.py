@@ -17,11 +17,11 @@ from fleetable.study.spec.arms import Arm
 
 RERUNS = 4
 NET_FOR_A_BREAK = 3
-"""Reruns lost, less reruns won. An item that both versions pass half the time gets there once in 28."""
+"""A break needs this many more reruns lost than won. An item that both versions pass half the time gets there once in 28."""
 NET_FOR_A_FIX = 2
 SAVING = 0.1
 FIRST_RERUN = 10_000
-"""Past any epoch of a study's own."""
+"""Reruns take epochs from here on, which is past any epoch of a study's own."""
 
 
 class Pair(NamedTuple):
@@ -31,7 +31,7 @@ class Pair(NamedTuple):
 
     @property
     def gain(self) -> int:
-        """No score counts against the candidate, which may have caused that."""
+        """1 if the candidate did better, and -1 if worse. Having no score is worse, since it may have caused that."""
         if self.old.merit is None or self.new.merit == self.old.merit:
             return 0
         return 1 if self.new.merit is not None and self.new.merit > self.old.merit else -1
@@ -49,7 +49,7 @@ class Contest:
         self.figures: dict[str, Figures] = {}
 
     async def pairs(self, items: Sequence[Item], epoch: int = 0) -> list[Pair]:
-        """Rejects a candidate that misbehaves on any of them."""
+        """Run both versions on these items, and reject a candidate that misbehaves on any."""
         new = await self._trials.run(self._new, items, epoch)
         found = list(map(Pair, items, await self._trials.run(self._old, items, epoch), new))
         for pair in found:
@@ -57,7 +57,7 @@ class Contest:
         return found
 
     async def decide(self, window: Sequence[Pair], solved: Sequence[Pair], breaks: int) -> str:
-        """Why the candidate is accepted. The cheapest tests come first, and any of them may raise `Rejected`."""
+        """Say why the candidate is accepted. The cheapest tests come first, and any of them may raise `Rejected`."""
         fixed = await self._recurring(window, 1, NET_FOR_A_FIX)
         saving = _saving([pair for pair in solved if pair.gain >= 0])
         if not fixed and saving < SAVING:
@@ -68,22 +68,26 @@ class Contest:
             )
         gain = f"fixes {_count(fixed, 'item')}" if fixed else f"saves {saving:.0%} on what was solved"
         broken: list[Pair] = []
-        seen = {pair.item.id for pair in window}
-        for name, items in (("window", None), ("gate", self._split.gate), ("train", self._split.train)):
-            pairs = window if items is None else await self.pairs(items)
-            if items:
-                self.figures[name] = figures([pair.new for pair in pairs])
-            fresh = [pair for pair in pairs if items is None or pair.item.id not in seen]
-            broken += await self._recurring(fresh, -1, NET_FOR_A_BREAK)
+
+        async def check_for_breaks(pairs: Sequence[Pair]) -> None:
+            broken.extend(await self._recurring(pairs, -1, NET_FOR_A_BREAK))
             if len(broken) > breaks:
                 raise Rejected(f"it {gain} in its window, but {self._describe(broken)}.")
+
+        await check_for_breaks(window)
+        in_window = {pair.item.id for pair in window}
+        for name, items in (("gate", self._split.gate), ("train", self._split.train)):
+            pairs = await self.pairs(items)
+            self.figures[name] = figures([pair.new for pair in pairs])
+            await check_for_breaks([pair for pair in pairs if pair.item.id not in in_window])
             if name == "gate" and not fixed and _saving(pairs) <= 0:
                 raise Rejected(f"it {gain} in its window, but saves nothing on the gate.")
         return f"it {gain} in its window, and {self._describe(broken) if broken else 'breaks nothing'}."
 
     async def _recurring(self, pairs: Sequence[Pair], direction: int, needed: int) -> list[Pair]:
-        """Those that changed this way, and do so again when both versions run afresh."""
-        suspects, net = [pair for pair in pairs if pair.gain == direction or pair.is_unscored], Counter[str]()
+        """The pairs that changed in this direction, and do so again when both versions run afresh."""
+        suspects = [pair for pair in pairs if pair.gain == direction or pair.is_unscored]
+        net = Counter[str]()
         for left, epoch in zip(range(RERUNS, 0, -1), self._epochs, strict=True):
             undecided = [p.item for p in suspects if net[p.item.id] - left < needed <= net[p.item.id] + left]
             for pair in await self.pairs(undecided, epoch):
@@ -109,15 +113,17 @@ class Contest:
         shown = [pair for pair in broken if pair.item.id not in self._hidden]
         parts = [_count(hidden, "gate item")] if hidden else []
         if shown:
-            old, new = (shorten(result.record.output, 80) for result in shown[0][1:])
+            old, new = (shorten(result.record.output, 80) for result in (shown[0].old, shown[0].new))
             parts.append(f"{_count(shown, 'train item')} (on {shown[0].item.id}, {old!r} became {new!r})")
         return f"breaks {' and '.join(parts)}, also in reruns"
 
 
 def _place(said: str) -> str:
     """The line, and the kind of error if it is one of Python's own."""
-    line, kind = re.match(r"line \d{1,5}\b", said), said.rpartition("(")[2].removesuffix(")")
-    return (line[0] if line else "no line") + f" ({kind})" * hasattr(builtins, kind)
+    line = re.match(r"line \d{1,5}\b", said)
+    place = line[0] if line else "no line"
+    kind = said.rpartition("(")[2].removesuffix(")")
+    return f"{place} ({kind})" if hasattr(builtins, kind) else place
 
 
 def _saving(pairs: Sequence[Pair]) -> float:
@@ -127,4 +133,4 @@ def _saving(pairs: Sequence[Pair]) -> float:
 
 
 def _count(pairs: Sequence[Pair], noun: str) -> str:
-    return f"{len(pairs):,} {noun}{'s' * (len(pairs) != 1)}"
+    return f"1 {noun}" if len(pairs) == 1 else f"{len(pairs):,} {noun}s"

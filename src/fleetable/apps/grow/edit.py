@@ -11,13 +11,18 @@ from fleetable.fleets.harness.fleet import ENTRY, MAX_SOURCE
 MAX_CHANGED = 10
 MAX_DEPTH = 100
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_GOES_BEFORE = {
+    "docstring": ("import", "constant", "definition", "other"),
+    "import": ("constant", "definition", "other"),
+    "constant": ("definition",),
+}
 
 
 class Rejected(Exception):
     """A candidate is no good. The text completes "Rejected: …"."""
 
 
-class Unit(NamedTuple):
+class Statement(NamedTuple):
     """A top-level statement, with the comments above it."""
 
     kind: str
@@ -32,31 +37,39 @@ class Unit(NamedTuple):
 
 def apply_edit(source: str, edit: str, entered: Collection[str]) -> tuple[str, list[str]]:
     """The new source, and the names that changed. `entered` are the functions that the traces passed through."""
-    old, given = _units(source), _units(edit)
-    known = {ast.dump(unit.node) for unit in old}
-    fresh = [unit for unit in given if ast.dump(unit.node) not in known]
+    old, given = _statements(source), _statements(edit)
+    known = {ast.dump(statement.node) for statement in old}
+    fresh = [statement for statement in given if ast.dump(statement.node) not in known]
     _check_scope(old, fresh, editable(source, entered))
     new = list(old)
-    for unit in fresh:
-        _put(new, unit)
+    for statement in fresh:
+        _put(new, statement)
     # What the edit left without a caller goes, so that the harness stays readable.
     unused = (_reachable(old, [ENTRY]) | _names(fresh)) - _reachable(new, [ENTRY])
-    new = [unit for unit in new if not (unit.kind in ("definition", "constant") and set(unit.names) <= unused)]
-    changed = sorted(_names(unit for unit in fresh if unit.kind != "import" and unit in new))
+    new = [
+        statement
+        for statement in new
+        if not (statement.kind in ("definition", "constant") and set(statement.names) <= unused)
+    ]
+    changed = sorted(_names(statement for statement in fresh if statement.kind != "import" and statement in new))
     if not changed:
         raise Rejected(f"it changes nothing that `{ENTRY}` uses.")
-    if not any(isinstance(unit.node, ast.FunctionDef) and unit.names == (ENTRY,) for unit in new):
+    if not any(isinstance(statement.node, ast.FunctionDef) and statement.names == (ENTRY,) for statement in new):
         raise Rejected(f"`{ENTRY}` must stay a plain function.")
     merged = _join(new)
-    _units(merged)
+    _statements(merged)
     return merged, changed
 
 
 def editable(source: str, entered: Collection[str]) -> list[str]:
-    """What the traces passed through, and the constants that it reads."""
-    units = _units(source)
-    passed = [unit for unit in units if unit.kind == "definition" and not _functions(unit).isdisjoint(entered)]
-    constants = [unit for unit in units if unit.kind == "constant"]
+    """The names that an edit may change: what the traces passed through, and the constants that it reads."""
+    statements = _statements(source)
+    passed = [
+        statement
+        for statement in statements
+        if statement.kind == "definition" and not _functions(statement).isdisjoint(entered)
+    ]
+    constants = [statement for statement in statements if statement.kind == "constant"]
     if not passed:  # it failed as it loaded
         return sorted(_names(constants) | {ENTRY})
     return sorted(_reachable([*passed, *constants], _names(passed)))
@@ -79,15 +92,15 @@ def parse(source: str) -> ast.Module:
     raise Rejected(f"it is nested more than {MAX_DEPTH} deep.")
 
 
-def _units(source: str) -> list[Unit]:
-    lines, units, start = source.split("\n"), [], 0
+def _statements(source: str) -> list[Statement]:
+    lines, statements, start = source.split("\n"), [], 0
     for position, node in enumerate(parse(source).body):
         if node.lineno <= start:  # `a; b` shares a line, which would be kept or dropped whole
-            units[-1] = units[-1]._replace(text=ast.unparse(units[-1].node))
+            statements[-1] = statements[-1]._replace(text=ast.unparse(statements[-1].node))
         text = "\n".join(lines[start : node.end_lineno]).strip("\n") if node.lineno > start else ast.unparse(node)
-        units.append(Unit(*_classify(node, first=not position), node, text))
+        statements.append(Statement(*_classify(node, first=not position), node, text))
         start = node.end_lineno or start
-    return units
+    return statements
 
 
 def _classify(node: ast.stmt, *, first: bool) -> tuple[str, tuple[str, ...]]:
@@ -95,7 +108,11 @@ def _classify(node: ast.stmt, *, first: bool) -> tuple[str, tuple[str, ...]]:
         return "definition", (node.name,)
     if isinstance(node, ast.Import | ast.ImportFrom):
         return "import", tuple((alias.asname or alias.name).partition(".")[0] for alias in node.names)
-    targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else []
+    targets: list[ast.expr] = []
+    if isinstance(node, ast.Assign):
+        targets = node.targets
+    elif isinstance(node, ast.AnnAssign):
+        targets = [node.target]
     parts = [part for target in targets for part in (target.elts if isinstance(target, ast.Tuple) else [target])]
     if parts and all(isinstance(part, ast.Name) for part in parts):
         return "constant", tuple(map(ast.unparse, parts))
@@ -103,54 +120,70 @@ def _classify(node: ast.stmt, *, first: bool) -> tuple[str, tuple[str, ...]]:
     return "docstring" if first and is_text else "other", ()
 
 
-def _check_scope(old: list[Unit], fresh: list[Unit], allowed: Collection[str]) -> None:
-    if stray := next((unit for unit in fresh if unit.kind == "other"), None):
+def _check_scope(old: list[Statement], fresh: list[Statement], allowed: Collection[str]) -> None:
+    if stray := next((statement for statement in fresh if statement.kind == "other"), None):
         raise Rejected(f"line {stray.node.lineno} of the edit is no function, class, constant or import.")
     rebound = {
-        name for unit in fresh for node in ast.walk(unit.node) if isinstance(node, ast.Global) for name in node.names
+        name
+        for statement in fresh
+        for node in ast.walk(statement.node)
+        if isinstance(node, ast.Global)
+        for name in node.names
     }
-    defined = _names(unit for unit in old if unit.kind != "import")
+    defined = _names(statement for statement in old if statement.kind != "import")
     if outside := sorted((_names(fresh) | rebound) & defined - set(allowed)):
         raise Rejected(f"it edits `{outside[0]}`, which is out of scope: no trace in its window passed through it.")
-    if (count := sum(unit.kind == "definition" for unit in fresh)) > MAX_CHANGED:
+    if (count := sum(statement.kind == "definition" for statement in fresh)) > MAX_CHANGED:
         raise Rejected(f"it edits {count} functions, and the limit is {MAX_CHANGED}.")
 
 
-def _put(units: list[Unit], new: Unit) -> None:
-    same = [n for n, unit in enumerate(units) if unit.names == new.names and unit.kind not in ("import", "other")]
+def _put(statements: list[Statement], new: Statement) -> None:
+    """Replace the statement that defines the same names, or else insert this one in its proper place."""
+    same = [
+        n
+        for n, statement in enumerate(statements)
+        if statement.names == new.names and statement.kind not in ("import", "other")
+    ]
     if same:
-        units[same[-1]] = new
+        statements[same[-1]] = new
         return
-    later = {"docstring": ("import", "constant", "definition", "other"), "import": ("constant", "definition", "other")}
-    later["constant"] = ("definition",)
-    position = next((n for n, unit in enumerate(units) if unit.kind in later.get(new.kind, ())), len(units))
+    position = next(
+        (n for n, statement in enumerate(statements) if statement.kind in _GOES_BEFORE.get(new.kind, ())),
+        len(statements),
+    )
     # Constants are computed as the file loads, so each comes after what it uses.
-    users = [n for n, unit in enumerate(units) if unit.kind == "constant" and unit.uses & set(new.names)]
+    users = [
+        n for n, statement in enumerate(statements) if statement.kind == "constant" and statement.uses & set(new.names)
+    ]
     needs = new.uses | set(new.names) if new.kind == "constant" else set()
-    used = [n + 1 for n, unit in enumerate(units) if needs & set(unit.names)]
-    units.insert(max([min([position, *users]), *used]), new)
+    used = [n + 1 for n, statement in enumerate(statements) if needs & set(statement.names)]
+    statements.insert(max([min([position, *users]), *used]), new)
 
 
-def _join(units: list[Unit]) -> str:
-    text = units[0].text
-    for before, unit in pairwise(units):
-        text += "\n" * (3 if "definition" in (before.kind, unit.kind) else 1 + (before.kind != unit.kind)) + unit.text
+def _join(statements: list[Statement]) -> str:
+    text = statements[0].text
+    for before, statement in pairwise(statements):
+        if "definition" in (before.kind, statement.kind):
+            text += "\n\n"
+        elif before.kind != statement.kind:
+            text += "\n"
+        text += "\n" + statement.text
     return text + "\n"
 
 
-def _names(units: Iterable[Unit]) -> set[str]:
-    return {name for unit in units for name in unit.names}
+def _names(statements: Iterable[Statement]) -> set[str]:
+    return {name for statement in statements for name in statement.names}
 
 
-def _functions(unit: Unit) -> set[str]:
-    return {node.name for node in ast.walk(unit.node) if isinstance(node, _DEFINITIONS)}
+def _functions(statement: Statement) -> set[str]:
+    return {node.name for node in ast.walk(statement.node) if isinstance(node, _DEFINITIONS)}
 
 
-def _reachable(units: list[Unit], roots: Iterable[str]) -> set[str]:
+def _reachable(statements: list[Statement], roots: Iterable[str]) -> set[str]:
     uses: dict[str, set[str]] = {}
-    for unit in units:
-        for name in unit.names or ("",):
-            uses.setdefault(name, set()).update(unit.uses)
+    for statement in statements:
+        for name in statement.names or ("",):
+            uses.setdefault(name, set()).update(statement.uses)
     found, pending = set(), [*roots, ""]
     while pending:
         if (name := pending.pop()) in uses and name not in found:

@@ -21,7 +21,7 @@ from fleetable.apps.grow.edit import Rejected, apply_edit
 from fleetable.apps.grow.optimiser import Case
 from fleetable.apps.grow.split import split
 from fleetable.apps.grow.trials import Trials, figures, sign_of
-from fleetable.apps.grow.versions import FORMAT, Version, load_versions, put_version, standing
+from fleetable.apps.grow.versions import FORMAT, Status, Version, current_version, load_versions, put_version
 from fleetable.core.errors import InputError, Stopped
 from fleetable.core.hashing import digest
 from fleetable.core.messages import as_text
@@ -40,16 +40,16 @@ from fleetable.study.spec.design import Design
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 5
-"""For each item."""
+"""An item is in the window of at most this many rejected candidates."""
 COSTLY_SHARE = 0.25
-"""Of a window that failures could fill."""
+"""Costly successes get this share of a window that failures could fill."""
 
 
 @dataclass(frozen=True)
 class GrowthPlan:
     optimiser: ModelSettings
     rounds: int = 10
-    """Candidates in all, those of earlier runs included."""
+    """How many candidates are tried, those of earlier runs included."""
     window: int = 8
     breaks: int = 0
     start: Path | None = None
@@ -86,7 +86,10 @@ async def _opened(design: Design, watch: Watcher | None) -> AsyncIterator["Growt
 
 
 class Growth:
-    """Its next move depends only on the recorded versions and trials, so a resume needs no state of its own."""
+    """The search for a better harness.
+
+    Its next move depends only on the recorded versions and trials, so a resume needs no state of its own.
+    """
 
     def __init__(self, runtime: Runtime, design: Design, trials: Trials) -> None:
         self._runtime, self._design, self._trials = runtime, design, trials
@@ -105,7 +108,8 @@ class Growth:
         arm = self._trials.arm(source)
         await preflight.open_services(self._runtime, self._design, [arm])
         if not reason:
-            return outputs.write_arm(self._design, standing(self._versions))
+            outputs.write_arm(self._design, current_version(self._versions))
+            return
         found = {name: await self._trials.run(arm, getattr(self._split, name)) for name in ("train", "gate")}
         for name, results in found.items():
             if all(result.merit is None for result in results):  # such a gate would pass anything
@@ -113,26 +117,31 @@ class Growth:
                     f"No {name} trial has a score: {results[0].reason}\nFix that, and the same command goes on."
                 )
         measured = {name: figures(results) for name, results in found.items()}
-        await self._add(self._next("start", source, reason, figures=measured, arm=arm.id))
+        await self._add(self._new_version("start", source, reason, figures=measured, arm=arm.id))
 
     async def improve(self, plan: GrowthPlan) -> None:
         while sum(version.status in ("accepted", "rejected") for version in self._versions) < plan.rounds:
-            head = standing(self._versions)
+            head = current_version(self._versions)
             if not (window := await self._window(head, plan.window)):
-                return log.info("No item is left to improve on: each costs nothing, or has had %d attempts.", ATTEMPTS)
+                log.info("No item is left to improve on: each costs nothing, or has had %d attempts.", ATTEMPTS)
+                return
             text = optimiser.brief(self._design, head.source, window, self._versions[head.number + 1 :])
             remedy = "Choose an --optimiser with a longer context, or a smaller --window"
             question = optimiser.edit_question(text)
             answer = await optimiser.ask_once(
                 self._runtime, plan.optimiser, question, len(self._versions), if_long=remedy
             )
-            candidate = self._next("rejected", head.source, optimiser.reason_in(answer), author=plan.optimiser.name)
+            candidate = self._new_version(
+                "rejected", head.source, optimiser.reason_in(answer), author=plan.optimiser.name
+            )
             candidate.window = [case.item.id for case in window]
             if reply := answer.reply:
                 candidate.optimiser_tokens = reply.usage.total if reply.usage else None
                 candidate.optimiser_usd = reply.usd
             try:
-                candidate.verdict = f"Accepted: {await self._try(candidate, head, answer, window, plan.breaks)}"
+                candidate.verdict = (
+                    f"Accepted: {await self._test_candidate(candidate, head, answer, window, plan.breaks)}"
+                )
                 candidate.status = "accepted"
             except Rejected as rejection:
                 candidate.verdict = f"Rejected: {rejection}"
@@ -146,21 +155,21 @@ class Growth:
             raise InputError(f"There is no version {number} that ever stood. {options}")
         await self._keep_edit()
         old = good[number]
-        new = self._next("rollback", old.source, f"Back to version {number}.")
+        new = self._new_version("rollback", old.source, f"Back to version {number}.")
         await self._add(replace(new, figures=old.figures, basis=old.basis, arm=old.arm))
 
     async def _keep_edit(self) -> None:
-        """Before another version takes its place."""
+        """Record a harness that was edited by hand, before another version takes its place."""
         if (edited := self._edited_by_hand()) is not None:
-            await self._add(self._next("start", edited, "Edited by hand.", basis=""))
+            await self._add(self._new_version("start", edited, "Edited by hand.", basis=""))
 
     def _starting_point(self) -> tuple[str, str]:
-        """The source, and why it is a new start if it is one."""
+        """The source to start from, and why it is a new start. The reason is empty if it is not one."""
         if (edited := self._edited_by_hand()) is not None:
             return edited, "Edited by hand." if self._versions else f"From {outputs.FILE}."
         if self._versions:
-            head = standing(self._versions)
-            return head.source, "The study changed, so it is measured again." * (head.basis != self._basis)
+            head = current_version(self._versions)
+            return head.source, "" if head.basis == self._basis else "The study changed, so it is measured again."
         if isinstance(fleet := self._design.arms[CONTROL].settings.fleet, Harness):
             return fleet.source(self._design.folder), f"From {fleet.file}."
         return files("fleetable.apps.grow").joinpath("templates/start.py.txt").read_text("utf-8"), "The plain agent."
@@ -168,32 +177,43 @@ class Growth:
     def _edited_by_hand(self) -> str | None:
         if not (path := self._design.folder.root / outputs.FILE).exists():
             return None
-        source, head = read_harness(path), standing(self._versions) if self._versions else None
+        source = read_harness(path)
+        if not self._versions:
+            return source
+        head = current_version(self._versions)
         # A crash may have come between recording a version and writing its file.
-        known = [self._versions[n].source for n in (head.number, head.parent) if n is not None] if head else []
+        known = [self._versions[number].source for number in (head.number, head.parent) if number is not None]
         return None if source in known else source
 
     async def _window(self, head: Version, size: int) -> list[Case]:
-        """Failures, those tried least first, and the costliest successes."""
+        """The items to show the optimiser: failures, those tried least first, and the costliest successes."""
+        cases = await self._cases(head)
+        first = max(version.number for version in self._versions if version.status in ("start", "rollback"))
+        rejected = [version for version in self._versions[first:] if version.status == "rejected"]
+        tried = Counter(id for version in rejected for id in version.window)
+        cases = [case for case in cases if tried[case.item.id] < ATTEMPTS]
+        failed = sorted((case for case in cases if not case.solved), key=lambda case: tried[case.item.id])
+        costly = sorted(
+            (case for case in cases if case.solved and case.result.cost), key=lambda case: -case.result.cost
+        )
+        costly = costly[: max(int(size * COSTLY_SHARE), size - len(failed))]
+        return [case._replace(agents=self._agents_text(case)) for case in (*failed[: size - len(costly)], *costly)]
+
+    async def _cases(self, head: Version) -> list[Case]:
+        """Each train item that has a score. It is solved if that is the best of the scale, or else the best seen."""
         train, scale = self._split.train, self._design.metric.scale
         results = zip(train, await self._trials.run(self._trials.arm(head.source), train), strict=True)
         scored = [(item, result, result.merit) for item, result in results if result.merit is not None]
-        ends = [sign_of(self._design) * end for end in scale] if scale else [merit for *_, merit in scored]
-        best = max(filter(math.isfinite, ends), default=math.inf)
-        first = max(version.number for version in self._versions if version.status in ("start", "rollback"))
-        tried = Counter(id for v in self._versions[first:] if v.status == "rejected" for id in v.window)
-        cases = [Case(item, result, merit >= best, "") for item, result, merit in scored if tried[item.id] < ATTEMPTS]
-        failed = sorted((case for case in cases if not case.solved), key=lambda case: tried[case.item.id])
-        costly = sorted((case for case in cases if case.solved and case.result.cost), key=lambda c: -c.result.cost)
-        costly = costly[: max(int(size * COSTLY_SHARE), size - len(failed))]
-        return [case._replace(agents=self._inner(case)) for case in (*failed[: size - len(costly)], *costly)]
+        merits = [sign_of(self._design) * end for end in scale] if scale else [merit for *_, merit in scored]
+        best = max(filter(math.isfinite, merits), default=math.inf)
+        return [Case(item, result, merit >= best, "") for item, result, merit in scored]
 
-    def _inner(self, case: Case) -> str:
+    def _agents_text(self, case: Case) -> str:
         agents = self._trials.replies(case.result)
         said = [message for name, messages in agents.items() if name != MAIN for message in messages]
         return as_text(replace(message, content=clip(message.content, 600)) for message in said)
 
-    async def _try(
+    async def _test_candidate(
         self, candidate: Version, head: Version, answer: Answer[str], window: Sequence[Case], breaks: int
     ) -> str:
         edit = optimiser.edit_in(answer)
@@ -213,14 +233,14 @@ class Growth:
         return await contest.decide(pairs, solved, breaks)
 
     def _check_new(self, candidate: Version, head: Version) -> None:
-        """A second try could pass by luck, or undo a rollback."""
+        """Reject a source that was tried before. A second try could pass by luck, or undo a rollback."""
         for version in self._versions:
             settled = version.status != "rejected" or (version.parent == head.number and version.figures)
             if settled and (version.source, version.basis) == (candidate.source, self._basis):
                 raise Rejected(f"it is the same as version {version.number}.")
 
-    def _next(self, status: Any, source: str, reason: str, **more: Any) -> Version:
-        parent = standing(self._versions).number if self._versions else None
+    def _new_version(self, status: Status, source: str, reason: str, **more: Any) -> Version:
+        parent = current_version(self._versions).number if self._versions else None
         fields = {"number": len(self._versions), "parent": parent, "basis": self._basis, "created": time.time()} | more
         return Version(status=status, source=source, reason=reason, format=FORMAT, **fields)
 

@@ -19,7 +19,7 @@ NOTE = "Written by grow:"
 
 def plain_arm(design: Design) -> str:
     """The arm with the plain tool-calling agent."""
-    return CONTROL if design.arms[CONTROL].settings.fleet.kind == "solo" else PLAIN
+    return CONTROL if design.arms[CONTROL].settings.fleet.is_one_agent else PLAIN
 
 
 def write_arm(design: Design, version: Version) -> None:
@@ -30,12 +30,13 @@ def write_arm(design: Design, version: Version) -> None:
 
 
 def size_arms(model: str) -> tuple[str, str]:
+    """The names of the plain agent's arm and the harness's arm on this model."""
     name = file_name(model.rpartition("/")[2])
     return f"{PLAIN}-{name}", f"{ARM}-{name}"
 
 
 def write_sizes(design: Design, models: Sequence[str]) -> None:
-    """The plain agent and the harness on each model, so that each harness is compared with its own model's agent."""
+    """Write the plain agent and the harness on each model, so that each harness is compared with its own model's agent."""
     for model in models:
         (plain, grown), own = size_arms(model), on_model(design, model)
         _write(design, plain, f"the plain agent on {model}.", like(design) | {"fleet": "solo"} | own)
@@ -45,10 +46,8 @@ def write_sizes(design: Design, models: Sequence[str]) -> None:
 def on_model(design: Design, name: str) -> dict[str, Any]:
     """What an arm must set to run on another model. The control's price and server may not be that model's."""
     control, vary = design.arms[CONTROL].settings.model, design.settings.vary
-    same_vendor = validate(ModelSettings, {"name": name}, YamlFile(Path("--size"))).vendor == (
-        control and control.vendor
-    )
-    stale = ("price",) if same_vendor else ("price", "base_url", "api_key_env", "headers")
+    vendor = validate(ModelSettings, {"name": name}, YamlFile(Path("--size"))).vendor
+    stale = ("price",) if control and control.vendor == vendor else ("price", "base_url", "api_key_env", "headers")
     changes = {"model.name": name} | {f"model.{key}": None for key in stale if getattr(control, key, None)}
     if "model" not in vary and (absent := [f"`{key}`" for key in changes if key not in vary]):
         raise InputError(f"to test on {name}, the study needs {' and '.join(absent)} in `vary`.", design.file.path)
@@ -56,6 +55,7 @@ def on_model(design: Design, name: str) -> dict[str, Any]:
 
 
 def check_free(design: Design, names: Sequence[str]) -> None:
+    """Refuse to overwrite an arm that a person wrote."""
     for path in (design.folder.root / "arms" / f"{name}.yaml" for name in names):
         if path.exists() and not str(read_yaml(path).data.get("note")).startswith(NOTE):
             raise InputError("grow would overwrite this arm. Rename it.", path)

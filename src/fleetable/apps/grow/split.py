@@ -12,7 +12,7 @@ from fleetable.study.spec.design import Design
 
 TEST_SHARE = 1 / 6
 GATE_SHARE = 1 / 5
-"""Of what the test leaves, which makes 4:1:1."""
+"""The gate gets this share of what the test leaves, which makes 4:1:1."""
 
 
 class Split(NamedTuple):
@@ -42,6 +42,7 @@ def split(design: Design) -> Split:
 
 
 def unit(item: Item) -> str:
+    """The unit of sampling that an item belongs to: its cluster, or else the item itself."""
     return item.cluster or item.id
 
 

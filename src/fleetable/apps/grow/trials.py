@@ -39,7 +39,7 @@ class Result(NamedTuple):
     score: float | None
     """A crash has the worst score of the scale. What a server or a scorer lost has none."""
     merit: float | None
-    """The score, turned so that more is better."""
+    """The score, with its sign changed if that makes higher better."""
     reason: str
 
     @property

@@ -15,6 +15,8 @@ from fleetable.study.spec.design import Design
 FORMAT = 1
 _KIND = "harness versions"
 
+Status = Literal["start", "accepted", "rejected", "rollback"]
+
 
 class Figures(Struct):
     """Means over a split's items. What is unknown is None."""
@@ -29,7 +31,7 @@ class Figures(Struct):
 class Version(Struct, kw_only=True):
     number: int
     parent: int | None
-    status: Literal["start", "accepted", "rejected", "rollback"]
+    status: Status
     source: str
     reason: str
     """Why the edit was made, in its author's words."""
@@ -42,7 +44,7 @@ class Version(Struct, kw_only=True):
     basis: str = ""
     """The digest of the study and the control that the figures hold for."""
     arm: str = ""
-    """The identity of its trials, if it ran."""
+    """The id of the arm that its trials belong to, if it ran."""
     optimiser_tokens: int | None = 0
     optimiser_usd: float | None = 0.0
     created: float = 0
@@ -60,7 +62,8 @@ def put_version(connection: Connection, version: Version) -> None:
     put_marks(connection, _KIND, {str(version.number): version})
 
 
-def standing(versions: list[Version]) -> Version:
+def current_version(versions: list[Version]) -> Version:
+    """The last version that was not rejected."""
     return next(version for version in reversed(versions) if version.status != "rejected")
 
 
@@ -73,7 +76,8 @@ def read_versions(design: Design) -> list[dict[str, Any]]:
     with reading(design) as connection:
         versions = load_versions(connection)
     return [
-        msgspec.to_builtins(version) | {"diff": _diff(version, versions), "current": version is standing(versions)}
+        msgspec.to_builtins(version)
+        | {"diff": _diff(version, versions), "current": version is current_version(versions)}
         for version in versions
     ]
 

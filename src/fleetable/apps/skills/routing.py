@@ -1,7 +1,7 @@
 """Routing tests: does each of the resolver's example requests lead to its skill?"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import msgspec
 
@@ -20,14 +20,24 @@ from fleetable.runtime.jobs import job_id, open_client
 from fleetable.runtime.runtime import open_temporary_runtime
 
 
-async def route(library: SkillLibrary, model: ModelSettings | None, budget: Budget) -> list[dict[str, Any]]:
-    """With no model, a request goes to the skill whose description and tasks share the most words with it."""
+class Routed(TypedDict):
+    """Where one example request went."""
+
+    request: str
+    expected: list[str]
+    chosen: str | None
+    passed: bool
+    line: int
+
+
+async def route(library: SkillLibrary, model: ModelSettings | None, budget: Budget) -> list[Routed]:
+    """Test each example. With no model, a request goes to the skill whose description and tasks share the most words with it."""
     cases = [(example, row) for row in library.routes for example in row.examples]
     if not cases:
         raise InputError(f"there is nothing to test. Give {RESOLVER} a column `Examples`.", library.root)
     requests = [request for request, _ in cases]
     chosen = await _by_model(library, model, requests, budget) if model else _by_words(library, requests)
-    results = []
+    results: list[Routed] = []
     for (request, row), name in zip(cases, chosen, strict=True):
         expected = [skill.name if (skill := library.find(given)) else given for given in row.skills]
         passed = name in expected if expected else name is None

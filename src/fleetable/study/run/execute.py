@@ -24,7 +24,7 @@ from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
 
 _DIVERGED = "The trial can't go on from its journal"
-"""Starts the stored error of such a trial. Journals hold no other mark of it, so this text must not change."""
+"""This starts the error of a trial that diverged. Journals hold no other mark of it, so this text must not change."""
 
 
 class Ending(NamedTuple):
@@ -47,7 +47,7 @@ def clear_workspaces(design: Design, trial: str) -> None:
 
 
 async def play(state: TrialState, job: Job) -> Ending:
-    """Run the fleet. Raises what must not be recorded as a result: a stop, bad input, or a replay that differs."""
+    """Run the fleet. This raises what must not be recorded as a result: a stop, bad input, or a replay that differs."""
     settings = job.arm.settings
     state.arm = job.arm.name
     messages = opening(settings.dataset, job.item.row)
@@ -77,7 +77,8 @@ async def execute(
             record = read_trial(connection, job.trial)
     if not log.recorded and not record:
         put_provenance(runtime.writer, job.trial, job.arm.id, design.provenance(job.arm))
-    state, ended = TrialState(runtime, log, job.arm.settings, job.item), False
+    state = TrialState(runtime, log, job.arm.settings, job.item)
+    ended = False
     live[job.trial] = state
     try:
         ending = Ending(record.outcome, record.error, record.output) if record else await _run(state, design, job)

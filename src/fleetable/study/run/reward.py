@@ -27,7 +27,7 @@ Turns = str | Sequence[dict[str, Any]]
 
 
 class Reward:
-    """It gives None where the scorer gave no score, which TRL leaves out."""
+    """A scorer as a reward function. It gives None where the scorer gave no score, which TRL leaves out."""
 
     def __init__(self, design: Design, scorer: str | None = None) -> None:
         self._design, self._scorer = design, choose_scorer(design, scorer)
@@ -59,19 +59,23 @@ class Reward:
     ) -> list[float | None]:
         if len(item or prompts or ()) != len(completions):
             raise InputError("A reward needs `item` or `prompts`, with one entry for each of `completions`.")
-        items = [self._named(cell_text(id)) for id in item] if item else [self._asked(one) for one in prompts or ()]
+        items = (
+            [self._item_by_id(cell_text(id)) for id in item]
+            if item
+            else [self._item_by_prompt(one) for one in prompts or ()]
+        )
         with using_prompts(self._design.prompts):
             return run_blocking(self._score_all(items, completions))
 
     def _opening(self, item: Item) -> Sequence[Message]:
         return opening(self._settings.dataset, item.row)
 
-    def _named(self, id: str) -> Item:
+    def _item_by_id(self, id: str) -> Item:
         if id not in self._items:
             raise InputError(f"The study has no item `{id}`. {suggest(id, self._items)}")
         return self._items[id]
 
-    def _asked(self, prompt: Turns) -> Item:
+    def _item_by_prompt(self, prompt: Turns) -> Item:
         text = prompt if isinstance(prompt, str) else prompt[-1]["content"]
         if len(found := self._by_text.get(text, [])) != 1:
             raise InputError(f"{len(found)} items have the prompt {shorten(text, 60)!r}. Pass their ids as `item`.")
@@ -79,10 +83,10 @@ class Reward:
 
     async def _score_all(self, items: list[Item], completions: Sequence[Turns]) -> list[float | None]:
         """A judge's calls go to the study's journal and count against its budget, though none is a trial."""
-        turns = asyncio.Semaphore(self._settings.limits.concurrency)
+        slots = asyncio.Semaphore(self._settings.limits.concurrency)
 
         async def score(runtime: Runtime, number: int) -> float | None:
-            async with turns:
+            async with slots:
                 return await self._score(runtime, items[number], completions[number])
 
         async with open_runtime(self._design.folder, self._design.budget) as runtime:

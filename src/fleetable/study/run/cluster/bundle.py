@@ -13,7 +13,7 @@ from fleetable.core.templates import is_template
 from fleetable.study.spec.design import Design
 
 MAX_BYTES = 500_000_000
-_STAYS = {".fleetable", ".git", ".venv", "node_modules", "__pycache__", ".env"}
+_NOT_SHIPPED = {".fleetable", ".git", ".venv", "node_modules", "__pycache__", ".env"}
 
 
 class StudyBundle(NamedTuple):
@@ -30,14 +30,14 @@ class StudyBundle(NamedTuple):
         return cls(design.folder, partial(_named, design), design.settings.limits.concurrency, design)
 
 
-def pack(cargo: StudyBundle) -> bytes:
-    """The folder, and what is named outside it. Items travel one by one, so the data set stays."""
-    folder, buffer, size = cargo.folder, io.BytesIO(), 0
-    dataset = cargo.design and folder.root / cargo.design.settings.dataset.path
+def pack(bundle: StudyBundle) -> bytes:
+    """Archive the folder, and the files outside it that it names. Items travel one by one, so the data set stays."""
+    folder, buffer, size = bundle.folder, io.BytesIO(), 0
+    dataset = bundle.design and folder.root / bundle.design.settings.dataset.path
 
     def admit(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         nonlocal size
-        if Path(entry.name).name in _STAYS or (entry.isfile() and folder.root / entry.name == dataset):
+        if Path(entry.name).name in _NOT_SHIPPED or (entry.isfile() and folder.root / entry.name == dataset):
             return None
         if (size := size + entry.size) > MAX_BYTES:
             raise InputError(
@@ -49,7 +49,7 @@ def pack(cargo: StudyBundle) -> bytes:
         for path in sorted(folder.root.iterdir()):
             if path.name != "report":
                 archive.add(path.resolve(), path.name, filter=admit)
-        for name in filter(shipped_name, cargo.named()):
+        for name in filter(shipped_name, bundle.named()):
             source, place = folder.path(name).resolve(), f".fleetable/{shipped_name(name)}"
             archive.add(source, place, filter=admit)
             for helper in source.parent.glob("*.py") if source.suffix == ".py" else ():

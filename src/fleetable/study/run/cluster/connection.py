@@ -18,7 +18,7 @@ _STORE_BYTES = 200 << 20
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
-    """Gives the `ray` module."""
+    """Connect to Ray, and give its module."""
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_IGNORE_UNHANDLED_ERRORS": "1"}
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     with tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as home:  # short, for its sockets
@@ -51,4 +51,7 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
         yield
     finally:
         for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

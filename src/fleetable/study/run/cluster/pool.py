@@ -6,12 +6,12 @@ import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import Any
 
 from fleetable.agent.trial import TrialState, workspaces_of
 from fleetable.core.errors import FleetableError, InputError, Stopped, describe
+from fleetable.core.plugin import Plugin
 from fleetable.core.remote import ELSEWHERE
 from fleetable.core.setting_names import current_flags
 from fleetable.core.threads import call
@@ -22,8 +22,9 @@ from fleetable.runtime.runtime import Runtime
 from fleetable.sandbox.mirror import Mirror
 from fleetable.study.run.cluster.bundle import StudyBundle, pack
 from fleetable.study.run.cluster.connection import LOCAL, connected
+from fleetable.study.run.cluster.node import Node
 from fleetable.study.run.cluster.sandboxes import NodeBackend
-from fleetable.study.run.cluster.worker import Pauses, Start, Worker
+from fleetable.study.run.cluster.worker import Start, Worker
 from fleetable.study.run.execute import Ending, execute
 from fleetable.study.run.plan import Job
 from fleetable.study.spec.arms import Arm
@@ -34,27 +35,14 @@ PULSE_SECONDS = 0.1
 SILENT_SECONDS = 60
 """A worker that gives no pulse for this long is given up."""
 WAIT_SECONDS = 300
-"""For a first worker."""
+"""The driver waits this long for a first worker."""
 STRAGGLER_SECONDS = 15
 TRIES = 4
 
 
-@dataclass(eq=False)
-class Node:
-    """One worker process."""
-
-    lease: str
-    actor: Any
-    alive: bool = True
-    busy: int = 0
-    asked: int = 0
-    spent: Cost = field(default_factory=Cost)
-    pauses: Pauses = field(default_factory=dict)
-    mounts: dict[str, tuple[Mirror, asyncio.Lock]] = field(default_factory=dict)
-    fenced: asyncio.Event = field(default_factory=asyncio.Event)
-
-
 class Cluster:
+    """A pool of Ray actors, each of which is replaced when it dies."""
+
     def __init__(self, ray: Any, runtime: Runtime, start: Start, places: int) -> None:
         self._ray, self._runtime, self._start = ray, runtime, start
         self._nodes: list[Node] = []
@@ -71,23 +59,26 @@ class Cluster:
     async def execute(
         self, runtime: Runtime, design: Design, job: Job, live: dict[str, TrialState], *, has_steps: bool
     ) -> Ending:
-        """As `execute` does. A trial with files of its own stays here, and only its commands go to the nodes."""
+        """Run a job as `execute` does. A trial with files of its own stays here, and only its commands go to the nodes."""
         if job.outcome or not self._travels(job.arm):
             ELSEWHERE.set(None if _needs_a_socket(job.arm) else self)
             return await execute(runtime, design, job, live, has_steps=has_steps)
         for attempt in self.tries():
-            order = (job.arm.name, job.item, job.epoch, job.trial, has_steps or attempt > 0)
-            if isinstance(reply := await self.ask(await self.idlest(), "execute", *order), FleetableError):
+            arguments = (job.arm.name, job.item, job.epoch, job.trial, has_steps or attempt > 0)
+            reply = await self.ask(await self.idlest(), "execute", *arguments)
+            if isinstance(reply, FleetableError):
                 raise reply
             if reply:
-                if reply[1]:
-                    await call(Mirror(workspaces_of(design.folder.state, job.trial)).apply, reply[1])
-                return reply[0]
+                ending, files = reply
+                if files:
+                    await call(Mirror(workspaces_of(design.folder.state, job.trial)).apply, files)
+                return ending
         raise AssertionError
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         for _ in self.tries():
-            if isinstance(reply := await self.ask(await self.idlest(), "call", function, *arguments), Exception):
+            reply = await self.ask(await self.idlest(), "call", function, *arguments)
+            if isinstance(reply, Exception):
                 raise reply
             if reply:
                 return reply[0]
@@ -106,11 +97,12 @@ class Cluster:
                 raise Stopped(
                     "The cluster has no free CPU for a worker. Free one, and the same command goes on."
                 ) from None
-        (chosen := min(alive, key=lambda node: (node.busy, node.asked))).asked += 1
+        chosen = min(alive, key=lambda node: (node.busy, node.asked))
+        chosen.asked += 1
         return chosen
 
     async def ask(self, node: Node, method: str, *arguments: Any) -> Any:
-        """None if the worker has died. By then its lease has ended, so its work is safe to give to another."""
+        """Call a worker. Gives None if it has died. By then its lease has ended, so its work is safe to give to another."""
         node.busy += 1
         try:
             return await getattr(node.actor, method).remote(*arguments)
@@ -123,9 +115,9 @@ class Cluster:
             node.busy -= 1
 
     async def keep_one(self) -> None:
-        """One place in the pool, filled again whenever its worker dies."""
+        """Fill one place in the pool, and fill it again whenever its worker dies."""
         try:
-            while node := await self._hire():
+            while node := await self._start_worker():
                 self._nodes.append(node)
                 self._changed.set()
                 await self._watch(node)
@@ -148,7 +140,7 @@ class Cluster:
             await asyncio.wait_for(asyncio.gather(*(self.ask(node, "close") for node in nodes)), 10)
             await self._runtime.writer.call(lambda connection: leases.end(connection, [node.lease for node in nodes]))
 
-    async def _hire(self) -> Node | None:
+    async def _start_worker(self) -> Node | None:
         """A worker can die while it starts, as on a node whose death Ray has yet to notice."""
         holder, cause = self._runtime.ledger.id, ""
         for _ in range(TRIES):
@@ -200,17 +192,24 @@ class Cluster:
 
 
 @asynccontextmanager
-async def open_cluster(address: str, runtime: Runtime, cargo: StudyBundle) -> AsyncIterator[Cluster]:
-    url, design = runtime.store.url, cargo.design
+async def open_cluster(address: str, runtime: Runtime, bundle: StudyBundle) -> AsyncIterator[Cluster]:
+    url, design = runtime.store.url, bundle.design
     if design and address != LOCAL and url.drivername == "sqlite":
         raise InputError("The nodes of a cluster need a journal that all can reach. Add --store postgresql://…")
-    start = Start(cargo.folder.root, None if address == LOCAL else await call(pack, cargo), os.path.expanduser("~"))
-    start = start._replace(flags=current_flags())
+    packed = None if address == LOCAL else await call(pack, bundle)
+    start = Start(bundle.folder.root, packed, os.path.expanduser("~"), flags=current_flags())
     if design:
         store = url.render_as_string(hide_password=False)
-        start = start._replace(study=design.file.path.name, store=store, arms=list(design.arms), holdout=design.holdout)
+        start = start._replace(
+            study=design.file.path.name,
+            store=store,
+            arms=list(design.arms),
+            holdout=design.holdout,
+            prompts=design.prompts,
+            budget=design.budget,
+        )
     with connected(address) as ray:
-        places = max(1, min(int(ray.cluster_resources().get("CPU", 1)), cargo.concurrency))
+        places = max(1, min(int(ray.cluster_resources().get("CPU", 1)), bundle.concurrency))
         cluster = Cluster(ray, runtime, start, places)
         keepers = [asyncio.create_task(cluster.keep_one()) for _ in range(places)]
         try:
@@ -224,14 +223,12 @@ async def open_cluster(address: str, runtime: Runtime, cargo: StudyBundle) -> As
 
 
 def _needs_a_socket(arm: Arm) -> bool:
-    """Its sandbox talks to the process that runs the trial, so the two must be on one machine."""
-    return any(isinstance(part, Command) or getattr(part, "kind", "") == "harness" for part in arm.settings.parts())
+    """Whether the sandbox talks to the process that runs the trial, so that the two must be on one machine."""
+    return any(isinstance(part, Plugin) and part.needs_local_sandbox for part in arm.settings.parts())
 
 
 def _travels(arm: Arm) -> bool:
     """Whether another node could take the trial up from the journal alone. An outside agent starts afresh anyway."""
     settings = arm.settings.model_copy(update={"scorers": []})
-    has_files = (
-        settings.workspace or settings.fleet.kind == "funnel" or any(part.needs_sandbox for part in settings.parts())
-    )
+    has_files = settings.workspace or settings.fleet.keeps_files or any(part.needs_sandbox for part in settings.parts())
     return isinstance(settings.fleet, Command) or not has_files

@@ -5,7 +5,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from fleetable.core.errors import FleetableError
 from fleetable.core.folder import Folder
@@ -17,12 +17,10 @@ from fleetable.sandbox.files import remove
 from fleetable.sandbox.mirror import Change, Mirror
 from fleetable.sandbox.process import Command, ProcessResult
 from fleetable.sandbox.settings import SandboxSettings
-
-if TYPE_CHECKING:
-    from fleetable.study.run.cluster.pool import Cluster, Node
+from fleetable.study.run.cluster.node import Node, Nodes
 
 Changes = dict[str, list[Change]]
-"""By the folder's path inside the sandbox, or "" for its root."""
+"""The changes in each folder, by its path inside the sandbox. The root's path is empty."""
 
 
 class SandboxRequest(NamedTuple):
@@ -43,11 +41,11 @@ class SandboxReply(NamedTuple):
 
 
 class NodeBackend(Backend):
-    """The driver's side. A command's changes arrive with its result, so one that was cut short can run again."""
+    """The driver's end of a sandbox on a node. A command's changes arrive with its result, so one that was cut short can run again."""
 
-    cluster: ClassVar["Cluster"]
+    cluster: ClassVar[Nodes]
     shell = ("/bin/sh", "-c", 'exec "$(command -v bash || echo sh)" -c "$1"', "sh")
-    _node: "Node | None" = None
+    _node: Node | None = None
     _key = _parent = ""
     _is_stale = True
 
@@ -55,8 +53,8 @@ class NodeBackend(Backend):
         raise Ended("sandbox_error", "this fleet starts its own processes, which can't run on another node")
 
     async def populate(self) -> None:
-        if self.image or self.settings.kind in ("docker", "podman"):
-            await self._order("populate")
+        if self.image or self.settings.uses_image:
+            await self._request("populate")
 
     async def start(self) -> None:
         self._is_stale = True
@@ -66,14 +64,15 @@ class NodeBackend(Backend):
             self._node, self._parent = other._node, other._key
 
     async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> ProcessResult:
-        return await self._order("run", list(argv), seconds, stdin)
+        return await self._request("run", list(argv), seconds, stdin)
 
     async def close(self, *, keep: bool) -> None:
         if self._node and self._key:
             await self.cluster.ask(self._node, "sandbox", SandboxRequest(self._key, "close", (keep,)))
-            self._key *= keep
+            if not keep:
+                self._key = ""
 
-    async def _order(self, action: str, *arguments: Any) -> Any:
+    async def _request(self, action: str, *arguments: Any) -> Any:
         try:
             for _ in self.cluster.tries():
                 if not (self._node and self._node.alive):
@@ -87,27 +86,31 @@ class NodeBackend(Backend):
         except OSError as error:
             raise Ended("sandbox_error", str(error)) from None
 
-    async def _send(self, node: "Node", action: str, arguments: tuple[Any, ...]) -> SandboxReply | None:
+    async def _send(self, node: Node, action: str, arguments: tuple[Any, ...]) -> SandboxReply | None:
         if not self._key:
             self._key, self._is_stale = uuid.uuid4().hex, True
             self._mirrors: dict[str, Mirror] = {}
         for inner, folder in {"": self.root, **self.writable}.items():
             self._mirrors.setdefault(inner, Mirror(folder))
-        for path in self.settings.mounts.values() if self._is_stale else ():
-            if Path(path).is_relative_to(self.folder.state):  # such as a swarm's git objects
-                mirror, turn = node.mounts.setdefault(path, (Mirror(Path(path)), asyncio.Lock()))
-                async with turn:
-                    await self.cluster.ask(
-                        node, "sandbox", SandboxRequest(path, "mount", (await call(mirror.changes),))
-                    )
-        self._is_stale = False
+        if self._is_stale:
+            await self._send_mounts(node)
+            self._is_stale = False
         changes = {inner: await call(mirror.changes) for inner, mirror in self._mirrors.items()}
-        order = SandboxRequest(self._key, action, arguments, changes, self.settings, self.image, self._parent)
-        return await self.cluster.ask(node, "sandbox", order)
+        request = SandboxRequest(self._key, action, arguments, changes, self.settings, self.image, self._parent)
+        return await self.cluster.ask(node, "sandbox", request)
+
+    async def _send_mounts(self, node: Node) -> None:
+        """Bring the node's copies of mounted state, such as a swarm's git objects, up to date."""
+        for path in self.settings.mounts.values():
+            if Path(path).is_relative_to(self.folder.state):
+                mirror, lock = node.mounts.setdefault(path, (Mirror(Path(path)), asyncio.Lock()))
+                async with lock:
+                    changes = await call(mirror.changes)
+                    await self.cluster.ask(node, "sandbox", SandboxRequest(path, "mount", (changes,)))
 
 
 class HostedSandboxes:
-    """A node's side."""
+    """The sandboxes that one node runs for the driver."""
 
     def __init__(self, folder: Folder, home: Path) -> None:
         self._folder, self._home = folder, home
@@ -116,14 +119,14 @@ class HostedSandboxes:
         self._mounts: dict[str, Mirror] = {}
         self._started: set[str] = set()
 
-    async def serve(self, order: SandboxRequest) -> SandboxReply:
+    async def serve(self, request: SandboxRequest) -> SandboxReply:
         try:
-            if order.action == "mount":
-                mirror = self._mounts.setdefault(order.key, Mirror(self._home / digest(order.key)))
-                return SandboxReply(await call(mirror.apply, *order.arguments))
-            if order.action == "close":
-                return SandboxReply(await self._close(order.key, *order.arguments))
-            return await self._act(order)
+            if request.action == "mount":
+                mirror = self._mounts.setdefault(request.key, Mirror(self._home / digest(request.key)))
+                return SandboxReply(await call(mirror.apply, *request.arguments))
+            if request.action == "close":
+                return SandboxReply(await self._close(request.key, *request.arguments))
+            return await self._act(request)
         except (OSError, Ended, FleetableError) as error:
             return SandboxReply(problem=getattr(error, "detail", str(error)))
 
@@ -131,31 +134,32 @@ class HostedSandboxes:
         for key in list(self._backends):
             await self._close(key, False)
 
-    async def _act(self, order: SandboxRequest) -> SandboxReply:
-        backend, mirrors = self._backends.get(order.key) or await self._make(order), self._mirrors[order.key]
-        for inner, changes in order.changes.items():
-            folder = self._home / order.key / digest(inner) if inner else backend.root
-            backend.writable |= {inner: folder} if inner else {}
+    async def _act(self, request: SandboxRequest) -> SandboxReply:
+        backend, mirrors = self._backends.get(request.key) or await self._make(request), self._mirrors[request.key]
+        for inner, changes in request.changes.items():
+            folder = self._home / request.key / digest(inner) if inner else backend.root
+            if inner:
+                backend.writable[inner] = folder
             await call(mirrors.setdefault(inner, Mirror(folder)).apply, changes)
-        if order.action == "run" and (order.key not in self._started or any(order.changes.values())):
+        if request.action == "run" and (request.key not in self._started or any(request.changes.values())):
             await backend.start()
-            self._started.add(order.key)
-        result = await getattr(backend, order.action)(*order.arguments)
+            self._started.add(request.key)
+        result = await getattr(backend, request.action)(*request.arguments)
         return SandboxReply(result, {inner: await call(mirror.changes) for inner, mirror in mirrors.items()})
 
-    async def _make(self, order: SandboxRequest) -> Backend:
-        assert order.settings
+    async def _make(self, request: SandboxRequest) -> Backend:
+        assert request.settings
         mounts = {
             inner: str(self._mounts[path].root) if path in self._mounts else path
-            for inner, path in order.settings.mounts.items()
+            for inner, path in request.settings.mounts.items()
         }
-        settings = order.settings.model_copy(update={"mounts": mounts})
+        settings = request.settings.model_copy(update={"mounts": mounts})
         backend = backend_class(settings, self._folder)(
-            settings, self._folder, self._home / order.key / "files", order.image
+            settings, self._folder, self._home / request.key / "files", request.image
         )
-        if parent := self._backends.get(order.parent):
+        if parent := self._backends.get(request.parent):
             await backend.inherit(parent)
-        self._backends[order.key] = backend
+        self._backends[request.key] = backend
         return backend
 
     async def _close(self, key: str, keep: bool) -> None:

@@ -16,21 +16,21 @@ from fleetable.core.prompts import using_prompts
 from fleetable.core.setting_names import Flag, named_by_flags
 from fleetable.core.threads import call
 from fleetable.journal import location
-from fleetable.journal.budget import Cost
+from fleetable.journal.budget import UNLIMITED, Budget, Cost
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.sandbox.files import remove
 from fleetable.sandbox.mirror import Change, Mirror
 from fleetable.study.run.cluster.bundle import unpack
+from fleetable.study.run.cluster.node import Pauses
 from fleetable.study.run.cluster.sandboxes import HostedSandboxes, SandboxReply, SandboxRequest
 from fleetable.study.run.execute import Ending, execute
 from fleetable.study.run.plan import Job
 from fleetable.study.spec.design import Design
 
-Pauses = dict[tuple[str, str], float]
-"""The seconds for which each endpoint has asked to be left alone."""
-
 
 class Start(NamedTuple):
+    """What a worker is told when it starts."""
+
     root: Path
     packed: bytes | None
     """The folder's files, unless the worker is on the driver's machine."""
@@ -40,6 +40,8 @@ class Start(NamedTuple):
     store: str = ""
     arms: list[str] = []
     holdout: bool = False
+    prompts: int | None = None
+    budget: Budget = UNLIMITED
     lease: dict[str, str] = {}
     flags: Mapping[str, Flag] = {}
     """The flags by which the driver's command names settings in its messages."""
@@ -51,15 +53,18 @@ class Worker:
     _runtime: Runtime | None = None
 
     async def start(self, start: Start) -> FleetableError | None:
-        self._stack, self._is_remote = AsyncExitStack(), start.packed is not None
-        own, root = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="fleetable-"))), start.root
+        self._stack = AsyncExitStack()
+        self._is_remote = start.packed is not None
+        scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="fleetable-")))
+        root = start.root
         if start.packed is None:
             os.environ["HOME"] = start.home
         else:
-            unpack(start.packed, root := own / "study")
+            root = scratch / "study"
+            unpack(start.packed, root)
         self._stack.enter_context(named_by_flags(start.flags))
         self._folder = Folder(root)
-        self._hosted = HostedSandboxes(self._folder, own / "sandboxes")
+        self._hosted = HostedSandboxes(self._folder, scratch / "sandboxes")
         self._stack.push_async_callback(self._hosted.close)
         try:
             if start.study:
@@ -70,8 +75,8 @@ class Worker:
 
     async def _join(self, start: Start, study: Path) -> None:
         os.environ[location.VARIABLE] = start.store
-        self._design = Design.load(study, start.arms, holdout=start.holdout)
-        opening = open_runtime(self._design.folder, self._design.budget)
+        self._design = Design.load(study, start.arms, holdout=start.holdout, prompts=start.prompts)
+        opening = open_runtime(self._design.folder, start.budget)
         self._runtime = await self._stack.enter_async_context(opening)
         self._runtime.writer.leases = start.lease
 
@@ -84,14 +89,14 @@ class Worker:
     async def execute(
         self, arm: str, item: Item, epoch: int, trial: str, has_steps: bool
     ) -> tuple[Ending, list[Change]] | FleetableError:
-        """Gives the trial's workspaces too, so that the driver can score them again."""
+        """Run a trial. Its workspaces come back with its ending, so that the driver can score them again."""
         design, runtime = self._design, self._runtime
         assert runtime
         try:
-            job = Job(design.arm(arm), item, epoch, trial, design.settings.scorers, None)
+            job = Job(design.arm(arm), item, epoch, trial, design.settings.scorers)
             if design.trial_id(job.arm, item, epoch) != trial:
                 return InputError(f"A node reads the arm {arm} differently. Give all nodes one version of fleetable.")
-            with using_prompts(design.prompts):  # the driver's lock travels with the study's files
+            with using_prompts(design.prompts):
                 ending = await execute(runtime, design, job, {}, has_steps=has_steps)
             await runtime.writer.commit()
         except FleetableError as error:
@@ -102,8 +107,8 @@ class Worker:
         await call(remove, home)
         return ending, files
 
-    async def sandbox(self, order: SandboxRequest) -> SandboxReply:
-        return await self._hosted.serve(order)
+    async def sandbox(self, request: SandboxRequest) -> SandboxReply:
+        return await self._hosted.serve(request)
 
     async def pulse(self, pauses: Pauses, stop: str) -> tuple[Cost, Pauses]:
         if not (runtime := self._runtime):
