@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 from importlib.resources import files
 
 import pytest
@@ -9,9 +10,20 @@ import pytest
 import fleetable
 from fleetable import InputError, Stopped, Study
 from fleetable.agent.tools import builtin
+from fleetable.apps.research.research import ResearchOptions, research
 from fleetable.core import prompts
-from fleetable.journal.provenance import UNRECORDED, Provenance, count_provenance
+from fleetable.core.tasks import run_blocking
+from fleetable.journal.provenance import (
+    UNRECORDED,
+    Provenance,
+    count_provenance,
+    prompt_version_of_work,
+    prompts_of_journal,
+)
+from fleetable.journal.store import Store
+from fleetable.models.settings import ModelSettings
 from fleetable.study.run.plan import reading
+from fleetable.study.spec import design as design_module
 from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design
 from tests.support.server import call, error
@@ -186,3 +198,28 @@ def test_a_design_never_changes_and_its_variants_are_new_ones(study):
         design.arms["other"] = design.arms["control"]
     narrowed = design.narrowed(design.items[:1], design.arms.values(), holdout=True)
     assert (len(narrowed.items), len(design.items), design.holdout) == (1, 4, False)
+
+
+def test_research_that_began_under_version_1_is_found_again_and_not_repeated(server, reword, tmp_path, monkeypatch):
+    reword("fleets/research", "Research anew.")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    (tmp_path / "notes.md").write_text("Two.")
+    server.script = lambda seen: "Two."
+    options = ResearchOptions(question="1+1", model=ModelSettings(**server.model("chat")), corpus=tmp_path / "notes.md")
+    with monkeypatch.context() as released:
+        released.setattr(design_module, "LATEST", 1)
+        released.setattr("fleetable.apps.research.research.LATEST", 1)
+        first = run_blocking(research(options))
+    calls = server.count
+    assert run_blocking(research(options)).folder == first.folder
+    assert server.count == calls
+    assert not any("Research anew." in seen.system for seen in server.requests)
+
+
+def test_in_an_old_journal_begun_work_keeps_version_1_and_a_new_job_gets_the_latest(study):
+    state = under_version_1(study()).run().path / ".fleetable"
+    with prompts_of_journal(state):
+        assert prompts.prompt_version() == 1
+    with closing(Store(state)) as store:
+        asked = [("old", True), ("new", False), ("new", True)]
+        assert [prompt_version_of_work(store, job, has_begun=begun) for job, begun in asked] == [1, 2, 2]

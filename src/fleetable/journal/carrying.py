@@ -19,7 +19,8 @@ def trials_of_other_versions(connection: Connection, arm: str, prompts: int) -> 
     found = dict(
         connection.execute(select(columns).where(provenance.c.arm == arm, provenance.c.prompts != prompts)).all()
     )
-    if prompts != UNRECORDED.prompts == read_prompt_version(connection):
+    has_unrecorded = read_prompt_version(connection) == UNRECORDED.prompts
+    if has_unrecorded and prompts != UNRECORDED.prompts:
         of_other_arms = select(trials.c.id).where(trials.c.arm != arm)
         begun = select(steps.c.trial).union(select(trials.c.id)).subquery()
         unrecorded = select(begun.c[0]).except_(select(provenance.c.trial), of_other_arms)

@@ -1,13 +1,15 @@
 """Which code ran each trial, and which prompt version a journal's work goes on under."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, func, select
 
-from fleetable.core.prompts import prompt_version
+from fleetable.core.prompts import LATEST, defaulting_to_prompts, prompt_version
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.rows import upsert
 from fleetable.journal.schema import provenance, trials
@@ -90,3 +92,24 @@ def settle_prompt_version(store: Store) -> int:
         version = prompt_version()
         store.write(lambda connection: put_prompt_version(connection, JOURNAL, prompt_version()))
     return version
+
+
+def prompt_version_of_work(store: Store, work: str, *, has_begun: bool) -> int:
+    """The prompt version of one of many jobs in a journal. A new job takes the latest, and keeps it."""
+    with store.connect() as connection:
+        version = read_prompt_version(connection, work)
+        if version is None and has_begun:  # only fleetable 0.1.0 began jobs without noting it
+            version = read_prompt_version(connection)
+    if version is None:
+        version = LATEST
+        store.write(lambda connection: put_prompt_version(connection, work, LATEST))
+    return version
+
+
+@contextmanager
+def prompts_of_journal(state: Path) -> Iterator[None]:
+    """Default to a journal's prompt version before its runtime is open, as reading settings or a calibration needs."""
+    with closing(Store(state, create=False)) as store, store.connect() as connection:
+        version = read_prompt_version(connection)
+    with defaulting_to_prompts(version or LATEST):
+        yield

@@ -1,4 +1,4 @@
-"""Which sections of a system prompt can go?"""
+"""`ablate` finds the sections of a system prompt that can go."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fleetable.core.errors import InputError, Stopped, shorten
+from fleetable.core.records import Record
 from fleetable.core.yamlfile import read_yaml, write_yaml
 from fleetable.report.gate import gate
 from fleetable.study.analysis.evidence import Evidence, look_at
@@ -18,6 +19,16 @@ from fleetable.study.spec.design import Design
 MAX_SECTIONS = 40
 SHORTENED = "shortened"
 NOTE = "Written by ablate:"
+
+
+class Ablation(Record):
+    """What `ablate --json` prints."""
+
+    sections: list[dict[str, Any]]
+    """Each has its `text`, whether it was `removed`, and the fields of the gate's result without it alone."""
+    characters: dict[str, int]
+    prompt: str
+    holdout: GateResult | None
 
 
 def sections(prompt: str) -> list[str]:
@@ -40,9 +51,7 @@ def sections(prompt: str) -> list[str]:
     return [prompt]
 
 
-async def ablate(
-    path: Path, margin: float | None, options: runner.RunOptions, allow: Collection[str] = ()
-) -> dict[str, Any]:
+async def ablate(path: Path, margin: float | None, options: runner.RunOptions, allow: Collection[str] = ()) -> Ablation:
     """Gate the removal of each section, and confirm the shorter prompt on the holdout. `allow` is as for the gate."""
     check_allowed(allow)
     design = Design.load(path, [CONTROL])
@@ -85,14 +94,14 @@ async def ablate(
     confirmed = None
     if removed:
         (confirmed,) = await test({SHORTENED: removed}, holdout=True)
-    return {
-        "sections": [
+    return Ablation(
+        sections=[
             {"text": shorten(part.strip(), 200), "removed": n in removed, **alone[n]} for n, part in enumerate(parts)
         ],
-        "characters": {"before": len(_without(parts, [])), "after": len(_without(parts, removed))},
-        "prompt": _without(parts, removed),
-        "holdout": confirmed,
-    }
+        characters={"before": len(_without(parts, [])), "after": len(_without(parts, removed))},
+        prompt=_without(parts, removed),
+        holdout=confirmed,
+    )
 
 
 def _stop_if_undecided(result: GateResult) -> None:
@@ -105,15 +114,13 @@ def _stop_if_undecided(result: GateResult) -> None:
 
 
 def _check(design: Design, parts: Sequence[str], margin: float | None) -> None:
+    control = design.arms[CONTROL].settings.model_copy(update={"system": design.settings.system})
     needs = {
         f"a system prompt of 2 to {MAX_SECTIONS} sections (it has {len(parts)})": 2 <= len(parts) <= MAX_SECTIONS,
         "`system` in `vary`": "system" in design.settings.vary,
         "a `margin`, the loss that you would accept": margin,
         "`dataset.holdout`, such as 0.3, to confirm the result on": design.settings.dataset.holdout,
-        "a control whose file changes nothing but `system`": design.arms[CONTROL].settings.model_copy(
-            update={"system": design.settings.system}
-        )
-        == design.settings,
+        "a control whose file changes nothing but `system`": control == design.settings,
     }
     if absent := [need for need, met in needs.items() if not met]:
         raise InputError(f"to ablate, the study needs {'; and '.join(absent)}.", design.file.path)
@@ -122,8 +129,10 @@ def _check(design: Design, parts: Sequence[str], margin: float | None) -> None:
 def _check_room(evidence: Evidence, margin: float) -> None:
     """If the control has no margin left to lose, every removal passes, and that says nothing of the prompt."""
     metric, mean = evidence.metric, evidence.metric.mean(CONTROL)
-    worst = metric.scale[not metric.higher_is_better] if metric.scale else None
-    if mean is not None and worst is not None and abs(mean - worst) <= margin:
+    if mean is None or metric.scale is None:
+        return
+    worst = min(metric.scale) if metric.higher_is_better else max(metric.scale)
+    if abs(mean - worst) <= margin:
         problem = f"the control scores {mean:.3g}, within the margin ({margin:g}) of the worst possible, {worst:g}"
         remedy = "Mend the prompt or the scorer, or use a stronger model or a smaller margin."
         raise InputError(

@@ -18,11 +18,13 @@ from fleetable.core.errors import BudgetSpent, FleetableError, describe, shorten
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.outcomes import LOST, Ended
-from fleetable.core.prompts import clip, prompt
+from fleetable.core.prompts import clip, prompt, using_prompts
 from fleetable.core.threads import call
 from fleetable.fleets.standalone import open_trial
 from fleetable.fleets.team import Team, run_fleet
 from fleetable.journal.budget import Cost
+from fleetable.journal.provenance import prompt_version_of_work
+from fleetable.journal.records import read_steps
 from fleetable.journal.steps import Diverged
 from fleetable.runtime.runtime import open_runtime
 from fleetable.sandbox.files import remove
@@ -43,10 +45,11 @@ async def run_round(coworker: Coworker, job: Job) -> None:
     """Run the job's next round. Whatever is not the agent's fault pauses the job, and loses nothing."""
     job.problem = ""
     try:
-        try:
-            await _run_trial(coworker, job, anew=False)
-        except Diverged:  # its settings were edited while it was under way
-            await _run_trial(coworker, job, anew=True)
+        with using_prompts(_prompt_version(coworker, job)):
+            try:
+                await _run_trial(coworker, job, anew=False)
+            except Diverged:  # its settings were edited while it was under way
+                await _run_trial(coworker, job, anew=True)
     except Exception as error:
         if not isinstance(error, FleetableError | Ended):
             log.warning("The job %s failed: %s", job.id, describe(error))
@@ -58,6 +61,13 @@ async def run_round(coworker: Coworker, job: Job) -> None:
         notice = Post(f"I had to pause, and nothing is lost. {job.problem}")
         coworker.post(job, f"pause {job.round} {digest(notice.text[:60], len(job.said))}", notice)
         coworker.save(job)
+
+
+def _prompt_version(coworker: Coworker, job: Job) -> int:
+    """A job keeps the prompts that it began with, while a later job in the same journal gets the latest."""
+    with coworker.store.connect() as connection:
+        has_begun = job.round > 1 or bool(read_steps(connection, job.trial))
+    return prompt_version_of_work(coworker.store, f"job {job.id}", has_begun=has_begun)
 
 
 async def _run_trial(coworker: Coworker, job: Job, *, anew: bool) -> None:

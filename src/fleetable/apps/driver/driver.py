@@ -1,5 +1,6 @@
 """A study in an agent's hands. It can read, add arms and run them, but not reach frozen inputs, caps or the holdout."""
 
+import math
 import os
 import re
 import tempfile
@@ -17,9 +18,10 @@ from fleetable.core.prompts import clip
 from fleetable.core.threads import call
 from fleetable.core.yamlfile import read_yaml, write_yaml
 from fleetable.journal.budget import UNLIMITED, Budget, Cost, charged
+from fleetable.journal.records import TrialRecord
 from fleetable.report.comparison import compare
 from fleetable.study.analysis.records import Comparison
-from fleetable.study.analysis.results import current_trials
+from fleetable.study.analysis.results import Scores, current_trials
 from fleetable.study.io.show import show
 from fleetable.study.run import runner
 from fleetable.study.run.plan import reading
@@ -126,30 +128,11 @@ class Driver:
     def list_trials(self, arm: str = CONTROL, limit: int = 10, offset: int = 0) -> dict[str, Any]:
         """List an arm's trials, worst first, each with its input, target, output and scores."""
         design = self.design(arm)
-        chosen, metric = design.arm(arm), design.metric
-        sign, rows = 1 if metric.better == "higher" else -1, []
-        with reading(design) as connection:
-            for index, record, scores in current_trials(design, chosen, connection):
-                value = score.value if (score := scores[metric.label]) else None
-                rank = (value is None, sign * (value or 0), index, record.epoch)
-                rows.append((rank, record._replace(output=clip(record.output, EXCERPT)), scores))
-        rows.sort(key=lambda row: row[0])
-        listed = []
-        for (_, _, index, epoch), record, scores in rows[max(0, offset) :][: max(0, min(limit, MAX_LISTED))]:
-            item = design.items[index]
-            listed.append(
-                {
-                    "item": item.id,
-                    "epoch": epoch,
-                    "input": clip(as_task(opening(chosen.settings.dataset, item.row)), EXCERPT),
-                    "target": clip(cell_text(item.target), EXCERPT),
-                    "output": record.output,
-                    "outcome": record.outcome,
-                    "scores": {name: score and score.value for name, score in scores.items()},
-                    "reason": shorten(record.error or (s.reason if (s := scores[metric.label]) else ""), EXCERPT),
-                }
-            )
-        return {"arm": chosen.name, "total": len(rows), "trials": listed}
+        chosen = design.arm(arm)
+        trials = _worst_first(design, chosen)
+        page = trials[max(0, offset) :][: max(0, min(limit, MAX_LISTED))]
+        listed = [_listed(design, chosen, *trial) for trial in page]
+        return {"arm": chosen.name, "total": len(trials), "trials": listed}
 
     def read_transcript(self, arm: str, item: str | int, epoch: int = 0, page: int = 1) -> str:
         """Read the whole conversation of one trial, with its tool calls."""
@@ -159,12 +142,16 @@ class Driver:
         with reading(design) as connection:
             agents = read_conversations(connection, trial)
         parts = [f"# {agent}\n\n{as_text(messages)}" for agent, messages in agents.items()]
-        parts += [f"Outcome: {shown.record.outcome} {shown.record.error}"] if shown.record else []
+        if shown.record:
+            parts.append(f"Outcome: {shown.record.outcome} {shown.record.error}")
         parts += [f"Score {name}: {score.value} {score.reason}" for name, score in shown.scores.items()]
         text = "\n\n".join(part.rstrip() for part in parts)
-        if not 1 <= page <= (pages := max(1, -(-len(text) // PAGE))):
+        pages = max(1, math.ceil(len(text) / PAGE))
+        if not 1 <= page <= pages:
             raise InputError(f"The transcript has pages 1 to {pages}.")
-        return text[(page - 1) * PAGE : page * PAGE] + f"\n[page {page} of {pages}]" * (pages > 1)
+        if pages == 1:
+            return text
+        return f"{text[(page - 1) * PAGE : page * PAGE]}\n[page {page} of {pages}]"
 
 
 def brief(comparison: Comparison) -> dict[str, Any]:
@@ -177,7 +164,41 @@ def brief(comparison: Comparison) -> dict[str, Any]:
     return {key: comparison[key] for key in _OF_A_STUDY} | {"arms": arms}
 
 
+def _worst_first(design: Design, arm: Arm) -> list[tuple[int, TrialRecord, Scores]]:
+    """An arm's trials, each with its item's index. Those that have no score come last."""
+    sign = 1 if design.metric.better == "higher" else -1
+
+    def rank(trial: tuple[int, TrialRecord, Scores]) -> tuple[bool, float, int, int]:
+        index, record, scores = trial
+        score = scores[design.metric.label]
+        value = score.value if score else None
+        return value is None, sign * (value or 0), index, record.epoch
+
+    with reading(design) as connection:
+        trials = [
+            (index, record._replace(output=clip(record.output, EXCERPT)), scores)
+            for index, record, scores in current_trials(design, arm, connection)
+        ]
+    return sorted(trials, key=rank)
+
+
+def _listed(design: Design, arm: Arm, index: int, record: TrialRecord, scores: Scores) -> dict[str, Any]:
+    item, metric = design.items[index], scores[design.metric.label]
+    return {
+        "item": item.id,
+        "epoch": record.epoch,
+        "input": clip(as_task(opening(arm.settings.dataset, item.row)), EXCERPT),
+        "target": clip(cell_text(item.target), EXCERPT),
+        "output": record.output,
+        "outcome": record.outcome,
+        "scores": {name: score.value if score else None for name, score in scores.items()},
+        "reason": shorten(record.error or (metric.reason if metric else ""), EXCERPT),
+    }
+
+
 def _admit(design: Design, name: str, draft: Path) -> None:
+    """Refuse a drafted arm that reaches further than the study's own arms do, or that is at fault."""
+
     def load(folder: Folder) -> Arm:
         return design.read_arm(name, draft, folder)
 

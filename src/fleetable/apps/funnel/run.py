@@ -27,6 +27,7 @@ from fleetable.core.threads import call
 from fleetable.core.yamlfile import read_yaml
 from fleetable.journal.budget import Budget
 from fleetable.journal.marks import put_marks, read_marks
+from fleetable.journal.provenance import prompts_of_journal
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.study.spec.arms import validate
 
@@ -76,8 +77,9 @@ def _setting(round: Round) -> CampaignContext:
 async def _opened(path: Path, options: FunnelOptions) -> AsyncIterator["_Runner"]:
     folder = history.funnel_folder(path)
     file = read_yaml(folder.root / FILE)
-    plan = validate(FunnelFile, file.data, file)
-    check_plan(plan, folder, plan)
+    with prompts_of_journal(folder.state):
+        plan = validate(FunnelFile, file.data, file)
+        check_plan(plan, folder, plan)
     async with open_runtime(folder, Budget.of(plan.limits)) as runtime:
         if (lock := runtime.store.try_lock("funnel")) is None:
             raise Stopped("Another process is running this funnel. When it has ended, the same command goes on.")

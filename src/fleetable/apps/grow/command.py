@@ -13,6 +13,7 @@ from fleetable.apps.grow.split import split
 from fleetable.apps.grow.versions import read_versions
 from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
+from fleetable.core.records import Record
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.records import read_trials
 from fleetable.report.comparison import compare
@@ -27,8 +28,27 @@ log = logging.getLogger(__name__)
 _TESTS = "harness tests"
 
 
+class Grown(Record):
+    """What `grow --json` prints."""
+
+    question: str
+    metric: str
+    is_rate: bool
+    harness: str
+    arm: str
+    baseline: str
+    version: int
+    split: dict[str, int]
+    versions: list[dict[str, Any]]
+    test: dict[str, Any] | None
+    """The stored comparison on the test items, once the current version has had one."""
+    growing: dict[str, Any]
+    """The `tokens` and `usd` that growing took."""
+    break_even: dict[str, Any] | None
+
+
 def load(path: Path, caps: dict[str, Any], arms: Sequence[str] = (CONTROL,)) -> Design:
-    """`caps` stand in for the study's own `limits.usd` and `limits.tokens`."""
+    """Read the study. `caps` stand in for the study's own `limits.usd` and `limits.tokens`."""
     design = Design.load(path, arms)
     return design.with_budget(replace(design.budget, **caps))
 
@@ -47,30 +67,30 @@ async def grow_and_test(design: Design, plan: growth.GrowthPlan, sizes: Sequence
     await runner.run(view, view.select([]), runner.RunOptions(retry=True, watch=plan.watch))
     found = compare(view)
     found.drop_warnings("unequal_spend")  # that is the aim
-    lost = sum(arm["blame"].get("stack", 0) for arm in found["arms"].values())
+    lost = sum(arm.blame.get("stack", 0) for arm in found.arms.values())
     with reading(design) as connection:
         put_marks(connection, _TESTS, {_test_key(design): {**found, "identities": arms, "lost": lost}})
 
 
-def summarise(design: Design) -> dict[str, Any]:
-    """What `grow --json` prints. It calls no model."""
+def summarise(design: Design) -> Grown:
+    """Report on the harness from the journal. It calls no model."""
     if not (versions := read_versions(design)):
         raise InputError("no harness has been grown here. Run `fleetable grow` first.", design.folder.root)
     test, spent = _test_of(design), _spent(design, versions)
-    return {
-        "question": design.settings.question,
-        "metric": design.metric.label,
-        "is_rate": design.metric.scale == (0, 1),
-        "harness": str(design.file.path.parent / outputs.FILE),
-        "arm": outputs.ARM,
-        "baseline": outputs.plain_arm(design),
-        "version": next(version["number"] for version in versions if version["current"]),
-        "split": {name: len(items) for name, items in split(design)._asdict().items()},
-        "versions": versions,
-        "test": test and {key: value for key, value in test.items() if key not in ("identities", "lost")},
-        "growing": spent,
-        "break_even": test and _break_even(spent, test["arms"][outputs.ARM]),
-    }
+    return Grown(
+        question=design.settings.question,
+        metric=design.metric.label,
+        is_rate=design.metric.scale == (0, 1),
+        harness=str(design.file.path.parent / outputs.FILE),
+        arm=outputs.ARM,
+        baseline=outputs.plain_arm(design),
+        version=next(version["number"] for version in versions if version["current"]),
+        split={name: len(items) for name, items in split(design)._asdict().items()},
+        versions=versions,
+        test=test and {key: value for key, value in test.items() if key not in ("identities", "lost")},
+        growing=spent,
+        break_even=test and _break_even(spent, test["arms"][outputs.ARM]),
+    )
 
 
 def _check(design: Design, plan: growth.GrowthPlan, sizes: Sequence[str]) -> None:
@@ -88,7 +108,7 @@ def _check(design: Design, plan: growth.GrowthPlan, sizes: Sequence[str]) -> Non
     if absent := [need for need, met in needs.items() if not met]:
         raise InputError(f"to grow a harness, the study needs {'; and '.join(absent)}.", design.file.path)
     check_prices(settings.limits, [plan.optimiser])
-    if control.settings.sandbox.kind == "none":
+    if not control.settings.sandbox.is_isolated:
         log.warning("`sandbox: none` lets the optimiser's code run on this machine, with no protection.")
     if not settings.dataset.holdout:
         log.warning("With no `dataset.holdout`, `run` and `compare` will include the items that the harness grew on.")
@@ -114,7 +134,7 @@ def _test_of(design: Design) -> dict[str, Any] | None:
 
 
 def _spent(design: Design, versions: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The optimiser, and every version's trials with their reruns and judges. The test is no part of growing."""
+    """The cost of the optimiser, and of every version's trials, reruns and judges. The test is no part of growing."""
     costs = [(version["optimiser_tokens"], version["optimiser_usd"]) for version in versions]
     test = {item.id for item in split(design).test}
     with reading(design) as connection:
@@ -122,16 +142,14 @@ def _spent(design: Design, versions: Sequence[dict[str, Any]]) -> dict[str, Any]
             for record, scores in read_trials(connection, arm):
                 if record.item in test or 0 < record.epoch < FIRST_RERUN:  # `run` made it
                     continue
-                costs += [
-                    (record.usage and record.usage.total, record.usd),
-                    *((s.tokens, s.usd) for s in scores.values()),
-                ]
+                costs.append((record.usage.total if record.usage else None, record.usd))
+                costs += [(score.tokens, score.usd) for score in scores.values()]
     tokens, usd = (None if None in column else sum(column) for column in zip(*costs, strict=True))
     return {"tokens": tokens, "usd": usd}
 
 
 def _break_even(spent: dict[str, Any], arm: dict[str, Any]) -> dict[str, Any] | None:
-    """After how many items growing has paid for itself. In tokens where a price is unknown, or the model is free."""
+    """After how many items growing has paid for itself. It counts tokens if a price is unknown or the model is free."""
     for unit in ("usd", "tokens"):
         versus = arm["per_trial"][unit]["vs_control"]
         if spent[unit] is not None and versus["diff"] is not None and (unit == "tokens" or versus["diff"]):

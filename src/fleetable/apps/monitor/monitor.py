@@ -18,6 +18,7 @@ from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
 from fleetable.journal.budget import Budget
 from fleetable.journal.marks import put_marks, read_marks
+from fleetable.journal.provenance import prompts_of_journal
 from fleetable.judge import calibration
 from fleetable.judge.batch import judge_all
 from fleetable.judge.judge import Case
@@ -45,7 +46,8 @@ class Monitor:
         judge, folder = self.judge, self.folder
         if judge.pairwise or len(judge.criteria(folder)) > 1:
             raise InputError("A monitor needs a pass-or-fail judge of one criterion.")
-        judge.prepare(folder)
+        with prompts_of_journal(folder.state):
+            judge.prepare(folder)
         async with open_runtime(folder, self.budget, judge.models) as runtime:
             pin = judge.pin(folder)  # The pin depends on the prompt version, which the journal settles.
             series = f"monitor:{pin}"  # Another judge starts another series.

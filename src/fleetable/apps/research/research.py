@@ -8,12 +8,14 @@ from typing import Any
 
 from fleetable.core.errors import InputError
 from fleetable.core.files import write_whole
-from fleetable.core.prompts import prompt
+from fleetable.core.folder import Folder
+from fleetable.core.prompts import LATEST, prompt, using_prompts
 from fleetable.core.setting_names import setting_name
 from fleetable.models.settings import ModelSettings
 from fleetable.study.io.export import ExportRow
 from fleetable.study.run.oneoff import JobLimits, default_folder, run_once, without_none
 from fleetable.study.run.runner import Progress
+from fleetable.study.spec.design import frozen_prompt_version
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,18 +58,27 @@ class ResearchResult:
 
 async def research(options: ResearchOptions, watch: Callable[[Progress], None] | None = None) -> ResearchResult:
     """Answer the question. A second call with the same options goes on from the journal, and repeats no model call."""
-    settings = _study_settings(options)
-    folder = options.folder or default_folder("research", options.question, settings)
+    folder = options.folder or _default_folder(options)
+    settings = _study_settings(options, frozen_prompt_version(Folder(folder)))
     trial = await run_once(folder, options.question, settings, watch)
     write_whole(folder / "report.md", trial["output"] + "\n")
     return ResearchResult(trial["output"], trial["outcome"], folder, trial)
 
 
-def _study_settings(options: ResearchOptions) -> dict[str, Any]:
+def _default_folder(options: ResearchOptions) -> Path:
+    """The system prompt is part of the folder's name, so work under an earlier prompt version is looked for first."""
+    versions = range(1, LATEST + 1)
+    folders = [default_folder("research", options.question, _study_settings(options, one)) for one in versions]
+    return next((folder for folder in folders if folder.exists()), folders[-1])
+
+
+def _study_settings(options: ResearchOptions, prompts: int) -> dict[str, Any]:
+    with using_prompts(prompts):
+        system = prompt("fleets/research")
     fleet = without_none(worker_model=_worker_model(options), max_workers=options.max_workers)
     settings = {
         "model": options.model.plain(),
-        "system": prompt("fleets/research"),
+        "system": system,
         "tools": _tools(options),
         "context": "cliff",
         "fleet": {"kind": "lead", "cite": True} | fleet,

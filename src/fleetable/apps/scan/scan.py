@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from fleetable.core.prompts import using_prompts
 from fleetable.core.setting_names import setting_name
 from fleetable.core.settings import validated
 from fleetable.journal.budget import UNLIMITED, Budget
+from fleetable.journal.provenance import prompts_of_journal
 from fleetable.scoring.detectors.reader import Attributor
 from fleetable.scoring.detectors.scorer import JudgedDetector
 from fleetable.study.spec.design import Design
@@ -56,7 +56,7 @@ class _Source(NamedTuple):
 async def scan(options: ScanOptions) -> ScanResult:
     """Run the detectors. Judges' verdicts are journalled, so the same scan pays for none of them twice."""
     source = _open(options)
-    with using_prompts(source.design.prompts) if source.design else nullcontext():
+    with using_prompts(source.design.prompts) if source.design else prompts_of_journal(source.folder.state):
         return await _scan(options, source)
 
 

@@ -5,22 +5,23 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 
+from fleetable.agent.tools.source import Named
 from fleetable.agent.transcript import read_conversations
 from fleetable.apps.grow.cheats import normal
 from fleetable.apps.grow.optimiser import ask_once
 from fleetable.apps.grow.split import unit
 from fleetable.apps.grow.trials import like, sign_of
-from fleetable.core.errors import InputError, shorten, suggest
+from fleetable.core.errors import InputError, shorten
 from fleetable.core.files import read_text, write_whole
 from fleetable.core.hashing import digest_path
 from fleetable.core.items import Item
 from fleetable.core.messages import as_task, as_text
 from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip, prompt
+from fleetable.core.records import Record
 from fleetable.core.yamlfile import read_yaml, write_yaml
 from fleetable.journal.records import TrialRecord
 from fleetable.knowledge import resolver
@@ -33,6 +34,7 @@ from fleetable.runtime.prices import check_prices
 from fleetable.sandbox.workspace import Workspace
 from fleetable.study.analysis.records import Comparison
 from fleetable.study.analysis.results import current_trials
+from fleetable.study.io.show import find_item
 from fleetable.study.run.plan import reading
 from fleetable.study.run.runner import RunOptions, run
 from fleetable.study.run.trial_runner import open_runner
@@ -44,14 +46,28 @@ ATTEMPTS = 3
 TRANSCRIPT = 60_000
 TEST = "tests/test.sh"
 _TAKEN = "this exists, and nothing was written. Remove it, or give --name."
-_WORDING = {
-    True: {
-        "running": ", and say how to run each script, as scripts/FILE",
-        "scripts": "the steps that are always the same, as programs in `sh` or `python3`, each with `file` and `content`.",
-        "test": "a shell script that runs in the skill's folder, tries the scripts on new input, and exits 0 only if they are right.",
-    },
-    False: {"running": "", "scripts": "an empty list, since the agent can run no programs.", "test": "empty text."},
+_WITH_A_SHELL = {
+    "running": ", and say how to run each script, as scripts/FILE",
+    "scripts": "the steps that are always the same, as programs in `sh` or `python3`, each with `file` and `content`.",
+    "test": "a shell script that runs in the skill's folder, tries the scripts on new input, and exits 0 only if they are right.",
 }
+_WITHOUT_A_SHELL = {
+    "running": "",
+    "scripts": "an empty list, since the agent can run no programs.",
+    "test": "empty text.",
+}
+
+
+class MadeSkill(Record):
+    """What `skills make --json` prints."""
+
+    item: str
+    trial: str
+    skill: str | None
+    """The skill's folder. It is None if no draft passed."""
+    faults: list[str]
+    """Why the last draft did not pass."""
+    arm: str = ""
 
 
 class Script(Struct, forbid_unknown_fields=True):
@@ -83,8 +99,8 @@ _SCHEMA = object_schema(
 
 async def make_skill(
     design: Design, arm: Arm, item_id: str | None, model: ModelSettings, name: str | None
-) -> dict[str, Any]:
-    """Nothing is written unless a draft passes lint and its own test. `faults` says why the last one didn't."""
+) -> MadeSkill:
+    """Have a model draft a skill. Nothing is written unless a draft passes lint and its own test."""
     if "skills" not in design.settings.vary:
         raise InputError("to test a skill, the study needs `skills` in `vary`.", design.file.path)
     if name and not is_name(name):
@@ -93,8 +109,9 @@ async def make_skill(
     item, record = _solved_trial(design, arm, item_id)
     with reading(design) as connection:
         transcript = "\n\n".join(map(as_text, read_conversations(connection, record.id).values()))
-    wording = _WORDING[any(getattr(source, "name", "") == "bash" for source in arm.settings.tools)]
-    found: dict[str, Any] = {"item": item.id, "trial": record.id, "skill": None, "faults": []}
+    has_shell = any(isinstance(source, Named) and source.name == "bash" for source in arm.settings.tools)
+    wording = _WITH_A_SHELL if has_shell else _WITHOUT_A_SHELL
+    made = MadeSkill(item=item.id, trial=record.id, skill=None, faults=[])
     feedback = ""
     async with open_runner(design) as runner:
         for attempt in range(ATTEMPTS):
@@ -102,17 +119,17 @@ async def make_skill(
             question = Question(text, lambda reply: read_proposal(reply, Draft), _SCHEMA)
             answer = await ask_once(runner.runtime, model, question, attempt)
             with tempfile.TemporaryDirectory(prefix="skill-", dir=design.folder.state) as scratch:
-                draft, found["faults"] = await _try(design, arm, item, answer, name, Path(scratch))
-                if draft and not found["faults"]:
-                    return found | _adopt(design, arm, item, draft, Path(scratch) / "skills" / draft.name)
-            feedback = f"\nYour last reply was:\n{clip(answer.text, 8000)}\nMend these faults:\n" + "\n".join(
-                found["faults"]
-            )
-    return found
+                draft, made.faults = await _check_draft(design, arm, item, answer, name, Path(scratch))
+                if draft and not made.faults:
+                    made.skill, made.arm = _adopt(design, arm, item, draft, Path(scratch) / "skills" / draft.name)
+                    break
+            faults = "\n".join(made.faults)
+            feedback = f"\nYour last reply was:\n{clip(answer.text, 8000)}\nMend these faults:\n{faults}"
+    return made
 
 
 async def compare_on_others(path: Path, arm: str, item_id: str, options: RunOptions) -> Comparison:
-    """On the holdout if there is one, and otherwise without the skill's own item and its cluster."""
+    """Test the skill's arm on the holdout if there is one, and otherwise without the skill's own item and its cluster."""
     design = Design.load(path, [arm])
     own = next(item for item in design.items if item.id == item_id)
     held = [item for item in design.all_items if item.held_out]
@@ -124,25 +141,26 @@ async def compare_on_others(path: Path, arm: str, item_id: str, options: RunOpti
 
 
 def _solved_trial(design: Design, arm: Arm, item_id: str | None) -> tuple[Item, TrialRecord]:
-    """Of those with the best score, the one that took the most calls, and so has the most to teach."""
-    ids, sign, scale = [item.id for item in design.items], sign_of(design), design.metric.scale
-    wanted = {item_id} & set(ids) or {id for id in ids if id.startswith(item_id or "")}
-    if item_id and len(wanted) != 1:
-        raise InputError(f"No one item has the id `{item_id}`. {suggest(item_id, ids[:1000])}")
+    """Of the trials with the best score, the one that took the most calls, and so has the most to teach."""
+    wanted = find_item(design, item_id) if item_id else None
+    sign, scale = sign_of(design), design.metric.scale
+    ranked = []
     with reading(design) as connection:
-        scored = [
-            (sign * score.value, record.calls, -index, record)
-            for index, record, scores in current_trials(design, arm, connection)
-            if record.item in wanted and (score := scores[design.metric.label]) and score.value is not None
-        ]
-    best = max(scored, key=lambda entry: entry[:3], default=None)
-    if not best or (scale and best[0] < max(sign * end for end in scale)):
+        for index, record, scores in current_trials(design, arm, connection):
+            item, score = design.items[index], scores[design.metric.label]
+            if (wanted and item is not wanted) or not score or score.value is None:
+                continue
+            merit = sign * score.value
+            if not scale or merit >= max(sign * end for end in scale):
+                ranked.append(((merit, record.calls, -index), item, record))
+    if not ranked:
         what = f"the item {item_id}" if item_id else "any item"
         raise InputError(f"The arm {arm.name} has not solved {what}. Run it, or name another arm or item.")
-    return design.items[-best[2]], best[3]
+    _, item, record = max(ranked, key=lambda entry: entry[0])
+    return item, record
 
 
-async def _try(
+async def _check_draft(
     design: Design, arm: Arm, item: Item, answer: Answer[Draft], name: str | None, scratch: Path
 ) -> tuple[Draft | None, list[str]]:
     if (draft := answer.value) is None:
@@ -154,15 +172,14 @@ async def _try(
     _write_skill(draft, home)
     faults = [fault.text for fault in lint(read_library(home))]
     task = normal(as_task(opening(arm.settings.dataset, item.row)))
-    if len(task) > 20 and task in normal(
-        " ".join([draft.description, draft.instructions, *(script.content for script in draft.scripts)])
-    ):
+    written = " ".join([draft.description, draft.instructions, *(script.content for script in draft.scripts)])
+    if len(task) > 20 and task in normal(written):
         faults.append("It holds this task's own text. Make it general.")
-    if draft.scripts and not faults:
-        faults += (
-            await _run_test(design, arm, item, home, scratch) if draft.test.strip() else ["Its scripts have no test."]
-        )
-    return draft, faults
+    if faults or not draft.scripts:
+        return draft, faults
+    if not draft.test.strip():
+        return draft, ["Its scripts have no test."]
+    return draft, await _run_test(design, arm, item, home, scratch)
 
 
 def _write_skill(draft: Draft, home: Path) -> None:
@@ -171,7 +188,9 @@ def _write_skill(draft: Draft, home: Path) -> None:
     )
     write_whole(home / MANIFEST, f"---\n{front}---\n\n{draft.instructions.strip()}\n")
     files = {f"scripts/{script.file.removeprefix('scripts/')}": script.content for script in draft.scripts}
-    for name, content in (files | {TEST: draft.test} if files else {}).items():
+    if files:
+        files[TEST] = draft.test
+    for name, content in files.items():
         write_whole(home / name, content.rstrip() + "\n")
         (home / name).chmod(0o755)
 
@@ -191,8 +210,11 @@ async def _run_test(design: Design, arm: Arm, item: Item, home: Path, scratch: P
         await workspace.discard()
 
 
-def _adopt(design: Design, arm: Arm, item: Item, draft: Draft, home: Path) -> dict[str, Any]:
-    """In a folder of its own, since adding to the baseline's would change the baseline."""
+def _adopt(design: Design, arm: Arm, item: Item, draft: Draft, home: Path) -> tuple[str, str]:
+    """Write the skill and an arm that has it, and give the skill's folder and the arm's name.
+
+    The arm gets a library of its own, since adding to the baseline's would change the baseline.
+    """
     name, root = f"skill-{draft.name}", design.file.path.parent
     folder, file = root / f"skills-with-{draft.name}", root / "arms" / f"{name}.yaml"
     note = f"With the skill {draft.name}, which was made from the item {item.id}."
@@ -206,11 +228,11 @@ def _adopt(design: Design, arm: Arm, item: Item, draft: Draft, home: Path) -> di
     if not folder.exists():
         shutil.move(made, folder)
     write_yaml(file, settings)
-    return {"skill": str(folder / draft.name), "arm": name}
+    return str(folder / draft.name), name
 
 
 def _with_known(design: Design, arm: Arm, draft: Draft, home: Path) -> Path:
-    """Puts the arm's own skills beside the new one, as they are, so that nothing else differs between the arms."""
+    """Put the arm's own skills beside the new one, as they are, so that nothing else differs between the arms."""
     made, table = home.parent, resolver.HEADER + resolver.row(draft.description, [draft.name], draft.examples)
     if not arm.settings.skills:
         write_whole(made / resolver.RESOLVER, table)

@@ -1,7 +1,6 @@
 """Routing tests: does each of the resolver's example requests lead to its skill?"""
 
 from collections.abc import Sequence
-from typing import TypedDict
 
 import msgspec
 
@@ -10,6 +9,7 @@ from fleetable.agent.tools.skills import USE_SKILL, describe, use_skill
 from fleetable.core.errors import InputError, Stopped
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import Ended
+from fleetable.core.records import Record
 from fleetable.core.similar import Index
 from fleetable.core.tasks import gather
 from fleetable.journal.budget import Budget
@@ -20,7 +20,7 @@ from fleetable.runtime.jobs import job_id, open_client
 from fleetable.runtime.runtime import open_temporary_runtime
 
 
-class Routed(TypedDict):
+class Routed(Record):
     """Where one example request went."""
 
     request: str
@@ -41,7 +41,7 @@ async def route(library: SkillLibrary, model: ModelSettings | None, budget: Budg
     for (request, row), name in zip(cases, chosen, strict=True):
         expected = [skill.name if (skill := library.find(given)) else given for given in row.skills]
         passed = name in expected if expected else name is None
-        results.append({"request": request, "expected": expected, "chosen": name, "passed": passed, "line": row.line})
+        results.append(Routed(request=request, expected=expected, chosen=name, passed=passed, line=row.line))
     return results
 
 

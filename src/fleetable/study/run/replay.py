@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from fleetable.agent.trial import SCORING, TrialState
 from fleetable.core.errors import FleetableError
 from fleetable.core.prompts import using_prompts
+from fleetable.core.records import Record
 from fleetable.journal.budget import Budget
 from fleetable.journal.records import TrialRecord, arms_tried, read_recorded, read_trials
 from fleetable.journal.steps import Diverged, Step, TrialLog
@@ -29,7 +30,7 @@ class Difference(NamedTuple):
     problem: str
 
 
-class Replayed(TypedDict):
+class Replayed(Record):
     """What `replay --json` prints."""
 
     replayed: int
@@ -54,7 +55,7 @@ async def replay(design: Design, arms: Sequence[Arm]) -> Replayed:
                     if difference := await replay_ended(runtime, job, record):
                         place = {"arm": arm.name, "item": record.item, "epoch": record.epoch}
                         differences.append(place | difference._asdict())
-    return {"replayed": replayed, "same": replayed - len(differences), "differences": differences}
+    return Replayed(replayed=replayed, same=replayed - len(differences), differences=differences)
 
 
 async def replay_ended(runtime: Runtime, job: Job, record: TrialRecord) -> Difference | None:

@@ -1,15 +1,16 @@
 """Where a study stands."""
 
-from typing import Any, TypedDict
+from typing import Any
 
 from fleetable.core.prompts import LATEST
+from fleetable.core.records import Record
 from fleetable.journal.budget import charged
 from fleetable.study.run.plan import plan_arm, reading
 from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design
 
 
-class ArmStatus(TypedDict):
+class ArmStatus(Record):
     planned: int
     done: int
     lost: int
@@ -19,7 +20,7 @@ class ArmStatus(TypedDict):
     outcomes: dict[str, int]
 
 
-class Status(TypedDict):
+class Status(Record):
     """What `status --json` and `freeze --json` print."""
 
     version: str
@@ -38,23 +39,23 @@ def status(design: Design) -> Status:
     with reading(design) as connection:
         for name, arm in design.arms.items():
             plan = plan_arm(design, arm, connection)
-            arms[name] = {
-                "planned": plan.to_run + plan.outcomes.total(),
-                "done": plan.outcomes.total(),
-                "lost": len(plan.lost),
-                "reuse": plan.outcomes.total() - plan.to_score,
-                "rescore": plan.to_score,
-                "run": plan.to_run,
-                "outcomes": dict(plan.outcomes),
-            }
+            arms[name] = ArmStatus(
+                planned=plan.to_run + plan.outcomes.total(),
+                done=plan.outcomes.total(),
+                lost=len(plan.lost),
+                reuse=plan.outcomes.total() - plan.to_score,
+                rescore=plan.to_score,
+                run=plan.to_run,
+                outcomes=dict(plan.outcomes),
+            )
         spent = charged(connection)
     limits = design.settings.limits
-    return {
-        "version": now.version,
-        "frozen": before is not None,
-        "changes": lock.changes(before, now) if before else [],
-        "prompts": {"version": design.prompts, "latest": LATEST},
-        "arms": arms,
-        "spent": spent._asdict(),
-        "limits": {"usd": limits.usd, "tokens": limits.tokens},
-    }
+    return Status(
+        version=now.version,
+        frozen=before is not None,
+        changes=lock.changes(before, now) if before else [],
+        prompts={"version": design.prompts, "latest": LATEST},
+        arms=arms,
+        spent=spent._asdict(),
+        limits={"usd": limits.usd, "tokens": limits.tokens},
+    )
