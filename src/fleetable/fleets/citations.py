@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from fleetable.agent.loop import Agent
 from fleetable.core.errors import shorten
 from fleetable.core.messages import ToolCall
-from fleetable.core.prompts import prompt, prompt_version
+from fleetable.core.prompts import prompt
 from fleetable.core.similar import Index, words
 from fleetable.fleets.attempts import Undecided, ask_decider
 from fleetable.fleets.team import Team
@@ -106,9 +106,9 @@ async def _choose(team: Team, number: int, batch: Sequence[_Claim]) -> dict[int,
     try:
         answer = await ask_decider(team, citer(f"citer-{number}"), question)
     except Undecided as loss:
-        if loss.outcome != "rejected" or prompt_version() >= 2:
+        if loss.outcome != "rejected":
             raise
-        # Version 1 gives a second agent the try without a schema, which the ask now makes itself.
+        # A finished report is worth one more try, even if the server didn't say that the schema was at fault.
         answer = await ask_decider(team, citer(f"citer-{number}.2"), replace(question, schema=None))
     if answer.value is None:
         return None

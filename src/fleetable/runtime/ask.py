@@ -29,6 +29,7 @@ Schema = dict[str, Any]
 CUT_OFF = "it was cut off by `max_tokens`"
 
 _MAX_OBJECTS = 1000
+_ABOUT_A_SCHEMA = re.compile(r"schema|format|json|grammar|structured|output_config", re.IGNORECASE)
 _OUTCOME_OF_STOP = {"length": "truncated", "refusal": "refused", "allowance": "token_limit"}
 _PROBLEM_OF_OUTCOME = {"truncated": CUT_OFF, "refused": "the model refused"}
 """The endings that still leave a reply, and so a reason to ask once more."""
@@ -124,9 +125,13 @@ async def _ask_twice(conversation: "_Conversation", question: Question[T], *, on
 
 async def _say(conversation: "_Conversation", text: str, schema: Schema | None) -> Answer[Any]:
     answer = await conversation.go_on([Message("user", text)], schema)
-    if schema and answer.ending and answer.ending.outcome == "rejected" and prompt_version() >= 2:
-        return await conversation.go_on([], None)  # Some servers refuse any schema.
+    if schema and _refuses_a_schema(answer.ending) and prompt_version() >= 2:
+        return await conversation.go_on([], None)
     return answer
+
+
+def _refuses_a_schema(ending: Ended | None) -> bool:
+    return ending is not None and ending.outcome == "rejected" and bool(_ABOUT_A_SCHEMA.search(ending.detail))
 
 
 def _read(answer: Answer[Any], question: Question[T]) -> Answer[T]:
