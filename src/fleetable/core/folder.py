@@ -58,6 +58,10 @@ class Folder:
     def text(self, name: str) -> str:
         return self.once(("text", name), lambda: read_text(self.path(name), MAX_TEXT).strip())
 
+    def defines_class(self, file: str, name: str) -> bool:
+        """Whether a Python file defines this class. If so, validating settings that name the class runs the file."""
+        return self.code.defines_class(self.path(file), name)
+
     def digests(self, names: Iterable[str]) -> dict[str, str]:
         """The digest of each name. One that starts with `?`, such as an image, counts only if it is an existing path."""
         found = {}

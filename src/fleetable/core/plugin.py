@@ -119,4 +119,4 @@ _adapter = cache(TypeAdapter)
 
 def _names_a_class(reference: str, folder: Folder) -> bool:
     file, _, name = reference.rpartition(":")
-    return folder.code.defines_class(folder.path(file), name)
+    return folder.defines_class(file, name)

@@ -25,6 +25,7 @@ _STATES = {"ACCEPT": "accepted", "DUPLICATE": "duplicate", "REJECT": "rejected"}
 
 class Forum(Fleet):
     is_self_contained: ClassVar = True
+    ledgers: ClassVar = ("claims", "findings")
 
     n: int = Field(default=4, ge=1, le=MAX_WORKERS)
     reviews: int = Field(default=1, ge=0, le=9)

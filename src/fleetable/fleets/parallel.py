@@ -30,6 +30,7 @@ _APPLIES_TO = {"pattern": ["vote"], "check": ["best", "union"], "judge_model": [
 
 class Parallel(Fleet):
     is_self_contained: ClassVar = True
+    ledgers: ClassVar = ("findings",)
 
     n: int = Field(default=4, ge=1, le=MAX_WORKERS)
     combine: Literal["vote", "best", "union"] = "vote"

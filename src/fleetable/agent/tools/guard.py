@@ -34,24 +34,22 @@ class Decision(Struct):
     layer: Literal["arm", "policy", "person", "auto"] = "arm"
 
 
-def subject(tool: Tool, sandbox: str = "auto") -> Subject:
-    return Subject(
-        tool.spec.name, tool.traits.read_only, tool.traits.in_sandbox and sandbox != "none", tool.traits.builtin
-    )
+def subject(tool: Tool, *, isolated: bool = True) -> Subject:
+    return Subject(tool.spec.name, tool.traits.read_only, tool.traits.in_sandbox and isolated, tool.traits.builtin)
 
 
 class Guard:
     def __init__(self, context: ToolContext) -> None:
         self._context = context
         self._auto = context.settings.auto
-        self._sandbox = context.settings.sandbox.kind
+        self._isolated = context.settings.sandbox.is_isolated
         self._policies = [(identity, identity.policy) for identity in context.identity.chain() if identity.policy]
         self.can_ask = context.settings.asks_people and context.identity.parent is None
         """A child can't be granted anything, or it could come to have more than its parent."""
 
     def at_best(self, tool: Tool) -> str:
         """Return the most that the policies could allow of this tool, whatever its arguments."""
-        asked = subject(tool, self._sandbox)
+        asked = subject(tool, isolated=self._isolated)
         return _worst([policy.at_best(identity, asked) for identity, policy in self._policies]).effect
 
     async def classify(self, aside: Steps, call: ToolCall, tool: Tool, arguments: dict[str, Any]) -> Verdict | None:
@@ -91,7 +89,7 @@ class Guard:
             resolved = await self._with_real_paths(tool, given)
         except ToolError as error:
             return Decision(False, "the gate", str(error), layer="policy")
-        asked = subject(tool, self._sandbox)
+        asked = subject(tool, isolated=self._isolated)
         ruling = _worst([policy.decide(identity, asked, resolved, time.time()) for identity, policy in self._policies])
         if ruling.effect == "error":
             return Decision(False, ruling.by, f"The policy can't decide: {ruling.detail}", layer="policy")

@@ -189,7 +189,8 @@ async def settings_for(options: TaskOptions) -> CoworkerSettings:
     limits = data.get("limits") or {}
     if isinstance(limits, dict):  # anything else is reported below, at its line
         data["limits"] = limits | options.limits.as_settings()
-    with named_by_flags({}):  # the options are valid by now, so a fault is at a key of the file
+    # The options are valid by now, so a fault is at a key of the file.
+    with named_by_flags({}), Folder(file.path.parent.absolute()).as_current():
         return validate(CoworkerSettings, data, file)
 
 

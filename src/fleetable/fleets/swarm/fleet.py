@@ -1,7 +1,7 @@
 """The `swarm` fleet: workers claim tasks, change their own checkouts, and submit to one merge queue."""
 
 from itertools import cycle
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -40,6 +40,8 @@ def _as_command(value: Any) -> Any:
 
 
 class Swarm(Fleet):
+    ledgers: ClassVar = ("claims", "merges")
+
     n: int = Field(default=4, ge=1, le=MAX_WORKERS)
     check: Template = Field(min_length=1)
     check_seconds: float = Field(default=600, gt=0)

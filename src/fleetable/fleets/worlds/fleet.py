@@ -79,6 +79,7 @@ class WorldFleet(Fleet):
 
     model_config = ConfigDict(extra="allow")
     needs_model: ClassVar = False
+    ledgers: ClassVar = ("moves",)
 
     world: str
     seats: Annotated[dict[str, SeatHolder], BeforeValidator(lambda seats: {} if seats is None else seats)] = {}

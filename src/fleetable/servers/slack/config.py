@@ -21,7 +21,7 @@ class Config:
         self._file = read_yaml(path)
         self.root = path.parent.absolute()
         self._shared = {key: value for key, value in self._file.data.items() if key != "channels"}
-        self._default = validate(CoworkerSettings, self._shared, self._file)
+        self._default = self._validate(self._shared, self._file)
         channels = self._file.data.get("channels") or {}
         if not isinstance(channels, dict):
             raise self._file.error(("channels",), "`channels` should be a section, with a key for each channel's ID.")
@@ -57,7 +57,11 @@ class Config:
         if isinstance(own.get("limits"), dict):
             data["limits"] = (self._shared.get("limits") or {}) | own["limits"]
         lines = {place[2:]: line for place, line in self._file.lines.items() if place[:2] == ("channels", id)}
-        return validate(CoworkerSettings, data, YamlFile(self._file.path, data, self._file.lines | lines))
+        return self._validate(data, YamlFile(self._file.path, data, self._file.lines | lines))
+
+    def _validate(self, data: dict[str, Any], file: YamlFile) -> CoworkerSettings:
+        with Folder(self.root).as_current():
+            return validate(CoworkerSettings, data, file)
 
 
 def app_manifest(url: str | None, *, private: bool) -> dict[str, Any]:

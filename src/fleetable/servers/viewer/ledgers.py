@@ -8,6 +8,7 @@ import msgspec
 
 from fleetable.agent.transcript import address, owner
 from fleetable.core.errors import shorten
+from fleetable.fleets.fleet import Fleet
 from fleetable.fleets.shared import CHANGE, Change
 from fleetable.journal.steps import Step
 from fleetable.servers.viewer.filters import duration, fields
@@ -53,8 +54,10 @@ class LedgerTable(NamedTuple):
     title: str
     subject: str
     read: Callable[[Sequence[RecordedChange]], list[LedgerRow]]
-    fleets: tuple[str, ...]
-    """Only these kinds of fleet keep this ledger. A user's own fleet may share something else under the same name."""
+
+    def is_kept_by(self, fleet: Fleet) -> bool:
+        """A fleet must declare its ledgers, because a user's own may share something else under the same name."""
+        return self.title.lower() in fleet.ledgers
 
 
 def _claims(changes: Sequence[RecordedChange]) -> list[LedgerRow]:
@@ -115,9 +118,9 @@ def _moves(rounds: Sequence[RecordedChange]) -> list[LedgerRow]:
 
 
 LEDGERS = {
-    f"{CHANGE}claims": LedgerTable("Claims", "task", _claims, ("forum", "swarm")),
-    f"{CHANGE}findings": LedgerTable("Findings", "finding", _findings, ("forum", "parallel")),
-    f"{CHANGE}queue": LedgerTable("Merges", "change", _merges, ("swarm",)),
-    "record:moves": LedgerTable("Moves", "move", _moves, ("world",)),
+    f"{CHANGE}claims": LedgerTable("Claims", "task", _claims),
+    f"{CHANGE}findings": LedgerTable("Findings", "finding", _findings),
+    f"{CHANGE}queue": LedgerTable("Merges", "change", _merges),
+    "record:moves": LedgerTable("Moves", "move", _moves),
 }
 """Each table is found by the kind of the steps that it reads."""

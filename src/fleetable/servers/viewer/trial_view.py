@@ -104,9 +104,9 @@ class TrialView:
 
     @cached_property
     def ledgers(self) -> list[str]:
-        fleet = self._visit.snapshot.design.arms[self.arm].settings.fleet.kind
+        fleet = self._visit.snapshot.design.arms[self.arm].settings.fleet
         kinds = {s.kind for s in self._steps}
-        return [kind for kind, ledger in LEDGERS.items() if kind in kinds and fleet in ledger.fleets]
+        return [kind for kind, ledger in LEDGERS.items() if kind in kinds and ledger.is_kept_by(fleet)]
 
     @cached_property
     def started(self) -> float:

@@ -43,7 +43,7 @@ class StudySettings(AgentSettings):
             raise at_key("model", "is required. Add it, as in `model: {name: openai/some-model}`.")
         if not self.scorers:
             raise at_key("scorers", "needs at least one, as in `scorers: [{kind: exact}]`.")
-        if self.stop_on and self.fleet.kind in ("command", "recorded"):
+        if self.stop_on and not self.fleet.uses_agent_loop:
             raise at_key("stop_on", f"can't watch a `{self.fleet.kind}` fleet, whose loop runs elsewhere. Use `scan`.")
         labels = [scorer.label for scorer in self.scorers]
         if twice := {label for label in labels if labels.count(label) > 1}:
