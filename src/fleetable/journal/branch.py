@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fleetable.journal.cancellation import CURRENT, Cancelled, CancelScope
+from fleetable.journal.cancellation import CURRENT, CancelScope
 from fleetable.journal.steps import Steps
-
-__all__ = ["CURRENT", "Branch", "Cancelled", "current"]
 
 
 class Branch(CancelScope):

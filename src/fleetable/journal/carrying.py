@@ -15,10 +15,8 @@ def trials_of_other_versions(connection: Connection, arm: str, prompts: int) -> 
 
     An unfinished trial with no provenance names no arm. So all unfinished work without one may be listed too.
     """
-    columns = provenance.c["trial", "prompts"]
-    found = dict(
-        connection.execute(select(columns).where(provenance.c.arm == arm, provenance.c.prompts != prompts)).all()
-    )
+    query = select(provenance.c.trial, provenance.c.prompts).where(provenance.c.arm == arm)
+    found = dict(connection.execute(query.where(provenance.c.prompts != prompts)).all())
     has_unrecorded = read_prompt_version(connection) == UNRECORDED.prompts
     if has_unrecorded and prompts != UNRECORDED.prompts:
         of_other_arms = select(trials.c.id).where(trials.c.arm != arm)

@@ -1,7 +1,7 @@
 """The entries of a study's `scorers` list."""
 
 import math
-from typing import Any, ClassVar, Literal, Self, SupportsFloat
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -131,6 +131,6 @@ def _as_score(result: Any) -> Score:
     if result is None:
         return Score(None, "the scorer returned None")
     score = result if isinstance(result, Score) else Score(result)
-    if score.value is not None and not isinstance(score.value, SupportsFloat):
+    if score.value is not None and not hasattr(score.value, "__float__"):
         raise TypeError(f"it returned a {type(score.value).__name__}, not a number, a boolean, None or a Score")
     return score

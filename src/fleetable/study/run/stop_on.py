@@ -6,7 +6,7 @@ from typing import Any
 from fleetable.agent.trial import TrialState
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.fleets.team import Team
-from fleetable.journal.branch import Cancelled
+from fleetable.journal.cancellation import Cancelled
 from fleetable.scoring.detectors.scorer import Detector
 from fleetable.scoring.detectors.watch import Watch
 
