@@ -9,8 +9,10 @@ from matplotlib.ticker import MaxNLocator
 
 from fleetable.report import plots
 from fleetable.report.world import world_plot
-from fleetable.study.analysis import words
-from fleetable.study.analysis.compare import Analysis
+from fleetable.report import numbers
+from fleetable.report.comparison import compare
+from fleetable.study.analysis.evidence import Evidence
+from fleetable.study.analysis.records import Comparison
 
 _DRAWN_HERE = ("effect", "cost")
 _LABEL_HEIGHT = 8
@@ -53,19 +55,19 @@ class Scatter(NamedTuple):
     dots: list[Dot]
 
 
-def report_plots(analysis: Analysis) -> dict[str, bytes]:
+def report_plots(evidence: Evidence) -> dict[str, bytes]:
     """Draw, as SVG, each of the report's plots that has something to show and that no template draws."""
     drawn = {}
 
     def draw_all(comparison: plots.Comparison) -> None:
-        for name, draw in {"world": partial(world_plot, analysis), **plots.PLOTS}.items():
+        for name, draw in {"world": partial(world_plot, evidence), **plots.PLOTS}.items():
             is_shown = name in _DRAWN_HERE or (name == "curves" and "world" in drawn)
             if not is_shown and (figure := draw(comparison)):
                 buffer = io.BytesIO()
                 figure.savefig(buffer, format="svg")
                 drawn[name] = buffer.getvalue()
 
-    plots.render(draw_all, analysis.comparison)  # for the report's style, and not its slow PNG
+    plots.render(draw_all, evidence.comparison)  # for the report's style, and not its slow PNG
     return drawn
 
 
@@ -91,7 +93,7 @@ def score_against_cost(comparison: Mapping[str, Any]) -> Scatter | None:
         x, y = across.share(cost), 100 - up.share(arm["mean"])
         label_y = max([y, *(dot.label_y + _LABEL_HEIGHT for dot in dots if abs(dot.x - x) < _LABEL_WIDTH)])
         low, high = (None if arm[end] is None else 100 - up.share(arm[end]) for end in ("low", "high"))
-        spent = words.money(cost) if unit == "usd" else f"{words.number(cost)} tokens"
-        title = f"{name}: {words.estimate(arm, comparison['is_rate'])} at {spent} a trial"
+        spent = numbers.money(cost) if unit == "usd" else f"{numbers.number(cost)} tokens"
+        title = f"{name}: {numbers.estimate(arm, comparison['is_rate'])} at {spent} a trial"
         dots.append(Dot(name, x, y, low, high, label_y, (arm["vs_control"] or {}).get("verdict", "control"), title))
     return Scatter(unit, across, up, dots)

@@ -10,7 +10,7 @@ from fleetable.agent.trial import FLEET, OUTSIDE, SCORING
 from fleetable.core.errors import shorten
 from fleetable.core.items import cell_text, cell_value
 from fleetable.core.prompts import clip
-from fleetable.study.analysis import words
+from fleetable.report import numbers
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -49,7 +49,7 @@ def tick(value: float, rate: bool = False) -> str:
 
 
 def figure(value: float | None) -> str:
-    return f"{value:,}" if isinstance(value, int) else words.number(value)
+    return f"{value:,}" if isinstance(value, int) else numbers.number(value)
 
 
 def caller(agent: str) -> str:
@@ -71,7 +71,7 @@ FILTERS: dict[str, Any] = {"n": "{:,}".format, "text": cell_text} | {
         caller,
         shorten,
         clip,
-        words.money,
-        words.number,
+        numbers.money,
+        numbers.number,
     )
 }

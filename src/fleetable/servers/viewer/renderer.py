@@ -12,7 +12,7 @@ from fleetable.core.outcomes import BLAME
 from fleetable.journal.browse import count_results, read_runs
 from fleetable.servers.viewer.filters import FILTERS
 from fleetable.servers.viewer.visit import Page, ViewerState, Visit, link
-from fleetable.study.analysis import words
+from fleetable.report import numbers
 
 
 class PageRenderer:
@@ -25,7 +25,7 @@ class PageRenderer:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._templates.globals |= {"words": words, "link": link, "BLAME": BLAME, "viewer": state}
+        self._templates.globals |= {"words": numbers, "link": link, "BLAME": BLAME, "viewer": state}
         self._templates.filters |= FILTERS
         for name in self._templates.list_templates():  # now, so that no page's first visit is slow
             self._templates.get_template(name)

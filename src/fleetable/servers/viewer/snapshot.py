@@ -20,7 +20,9 @@ from fleetable.report.tables import tables
 from fleetable.servers.viewer.charts import report_plots
 from fleetable.servers.viewer.flags import code_detectors
 from fleetable.study.analysis import labels
-from fleetable.study.analysis.compare import Analysis
+from fleetable.report.comparison import compare
+from fleetable.study.analysis.evidence import Evidence
+from fleetable.study.analysis.records import Comparison
 from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
 
@@ -76,10 +78,10 @@ class Snapshot:
         self.design = layout.design
         self.made = time.time()
         self.versions = read_versions(self.design)
-        self.analysis = Analysis(self.design)
-        self.comparison = self.analysis.comparison
+        self.evidence = Evidence(self.design)
+        self.comparison = self.evidence.comparison
         self.tables = list(tables(self.comparison))
-        self.plots = report_plots(self.analysis)
+        self.plots = report_plots(self.evidence)
         with reading(self.design) as connection:
             self.spent = charged(connection)
             self.failures = read_failures(connection)
@@ -97,14 +99,14 @@ class Snapshot:
             trials[outcome].append(trial)
             trials[BLAME[outcome]].append(trial)
         failed = self.layout.cells(self.failures)
-        results = self.analysis.results
+        results = self.evidence.results
         found = {"completed": {name: result.ended & ~failed[name] for name, result in results.items()}}
         found |= {name: self.layout.cells(ids) for name, ids in sorted(trials.items())}
         return _not_empty(found | {UNDER_WAY: self.layout.cells(self.under_way)})
 
     def _flags(self, connection: Connection) -> dict[str, Cells]:
         found: defaultdict[str, Cells] = defaultdict(lambda: self.layout.cells(()))
-        for arm, result in self.analysis.results.items():
+        for arm, result in self.evidence.results.items():
             for count, values in result.counts.items():
                 kind, _, name = count.partition(":")
                 if flag := {"flag": name, "denied": "denied", "compactions": "compacted"}.get(kind):
@@ -114,7 +116,7 @@ class Snapshot:
 
     def _rank_for_labels(self) -> list[list[str]]:
         trials: defaultdict[str, list[str]] = defaultdict(list)
-        ended = {name: result.ended.tolist() for name, result in self.analysis.results.items()}
+        ended = {name: result.ended.tolist() for name, result in self.evidence.results.items()}
         for trial, (arm, row, epoch) in self.layout.places.items():
             if ended[arm][row][epoch] and self.failures.get(trial) not in LOST:
                 trials[arm].append(trial)

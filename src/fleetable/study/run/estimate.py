@@ -9,9 +9,11 @@ from fleetable.core.messages import BYTES_PER_TOKEN
 from fleetable.core.usage import Usage
 from fleetable.models.model import ASSUMED_OUTPUT
 from fleetable.models.prices import tariff_for
-from fleetable.stats.means import ALPHA, spread
+from fleetable.stats.means import ALPHA, estimate_mean
 from fleetable.stats.power import detectable_effect, items_needed
-from fleetable.study.analysis.compare import Analysis
+from fleetable.report.comparison import compare
+from fleetable.study.analysis.evidence import Evidence
+from fleetable.study.analysis.records import Comparison
 from fleetable.study.analysis.results import ArmResults
 from fleetable.study.run import preflight
 from fleetable.study.run.plan import plan_arm, reading
@@ -63,14 +65,14 @@ class _TrialCost(NamedTuple):
 def estimate(design: Design, arms: Sequence[Arm]) -> Estimate:
     design.check(arms)
     preflight.check_prices(design, arms)
-    analysis = Analysis(design)
+    evidence = Evidence(design)
     entries: dict[str, ArmEstimate] = {}
     with reading(design) as connection:
         for arm in arms:
             plan = plan_arm(design, arm, connection).summary()
             if any(design.arms[name].id == arm.id for name in entries):  # an earlier arm runs these very trials
                 plan = {"reuse": sum(plan.values()), "rescore": 0, "run": 0}
-            entries[arm.name] = _for_arm(plan, _measured(analysis.results[arm.name]) or _guessed(design, arm))
+            entries[arm.name] = _for_arm(plan, _measured(evidence.results[arm.name]) or _guessed(design, arm))
     prices = [entry["usd"] for entry in entries.values()]
     return {
         "arms": entries,
@@ -78,7 +80,7 @@ def estimate(design: Design, arms: Sequence[Arm]) -> Estimate:
         "calls": sum(entry["calls"] for entry in entries.values()),
         "tokens": sum(entry["tokens"] for entry in entries.values()),
         "usd": None if None in prices else sum(filter(None, prices)),
-        **_power(analysis),
+        **_power(evidence),
     }
 
 
@@ -122,23 +124,23 @@ def _guessed(design: Design, arm: Arm) -> _TrialCost:
     return _TrialCost(turns, sum(call.total for call in calls), usd, basis)
 
 
-def _power(analysis: Analysis) -> Power:
-    design, metric = analysis.design, analysis.metric
-    alpha = ALPHA / max(1, len(design.arms) - 1, analysis.family)
+def _power(evidence: Evidence) -> Power:
+    design, metric = evidence.design, evidence.metric
+    alpha = ALPHA / max(1, len(design.arms) - 1, evidence.family)
     variances = []
-    for arm in analysis.baselines:
+    for arm in evidence.baselines:
         diffs = metric.means[arm] - metric.means[CONTROL]
         if (known := ~np.isnan(diffs)).sum() >= ENOUGH:
-            found = spread(diffs[known], None if analysis.clusters is None else analysis.clusters[known])
+            found = estimate_mean(diffs[known], None if evidence.clusters is None else evidence.clusters[known])
             if found.se:
                 variances.append(found.se**2 * known.sum())
     if variances:
         variance, basis = float(np.mean(variances)), "from the differences seen so far"
     elif metric.scale:
         # At worst, a cluster's items all say the same.
-        sizes = np.ones(1) if analysis.clusters is None else np.bincount(analysis.clusters)
+        sizes = np.ones(1) if evidence.clusters is None else np.bincount(evidence.clusters)
         variance = DISCORDANT * (metric.scale[1] - metric.scale[0]) ** 2 * float(sizes @ sizes / sizes.sum())
-        basis = f"if arms disagree on {DISCORDANT:.0%} of {'items' if analysis.clusters is None else 'clusters'}"
+        basis = f"if arms disagree on {DISCORDANT:.0%} of {'items' if evidence.clusters is None else 'clusters'}"
     else:
         return {
             "detectable_effect": None,
