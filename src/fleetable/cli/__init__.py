@@ -3,6 +3,8 @@
 A command imports the library only when it runs, so that `--help` stays quick.
 """
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -40,6 +42,10 @@ def _root(
 
 
 def main() -> None:
+    # Imports make many objects and almost no garbage. Searching them for cycles, while they load and again at exit,
+    # would take a quarter of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logger = logging.getLogger("fleetable")
     logger.addHandler(output.LogHandler())

@@ -175,12 +175,3 @@ def _label_axis(axes: Axes, label: str, rate: bool) -> None:
         axes.xaxis.set_major_formatter(
             FuncFormatter(lambda value, _: f"{round(value * 100, 6):g}".replace("-", "\N{MINUS SIGN}"))
         )
-
-
-PLOTS = {"effect": effect, "cost": cost, "sweep": sweep, "curves": curves}
-
-
-def render(draw, data):  # noqa: ANN001, ANN201  # the former home of `drawing.render`, until its last caller has moved
-    from fleetable.report import drawing
-
-    return drawing.render(lambda: draw(data))

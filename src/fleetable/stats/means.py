@@ -114,6 +114,3 @@ def mean_interval(
 
 def clip(interval: Interval | None, scale: Interval | None) -> Interval | None:
     return (max(interval[0], scale[0]), min(interval[1], scale[1])) if interval and scale else interval
-
-
-spread = estimate_mean  # the former name, until its last caller has moved

@@ -1,16 +1,13 @@
 """This module works out the geometry of the charts. Templates draw them as SVG, so that they take the theme and hold links."""
 
-import io
-from collections.abc import Iterable, Mapping
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from matplotlib.ticker import MaxNLocator
 
-from fleetable.report import plots
-from fleetable.report.world import world_plot
 from fleetable.report import numbers
-from fleetable.report.comparison import compare
+from fleetable.report.drawing import render
+from fleetable.report.study import study_plots
 from fleetable.study.analysis.evidence import Evidence
 from fleetable.study.analysis.records import Comparison
 
@@ -55,45 +52,37 @@ class Scatter(NamedTuple):
     dots: list[Dot]
 
 
-def report_plots(evidence: Evidence) -> dict[str, bytes]:
+def report_plots(evidence: Evidence, comparison: Comparison) -> dict[str, bytes]:
     """Draw, as SVG, each of the report's plots that has something to show and that no template draws."""
-    drawn = {}
-
-    def draw_all(comparison: plots.Comparison) -> None:
-        for name, draw in {"world": partial(world_plot, evidence), **plots.PLOTS}.items():
-            is_shown = name in _DRAWN_HERE or (name == "curves" and "world" in drawn)
-            if not is_shown and (figure := draw(comparison)):
-                buffer = io.BytesIO()
-                figure.savefig(buffer, format="svg")
-                drawn[name] = buffer.getvalue()
-
-    plots.render(draw_all, evidence.comparison)  # for the report's style, and not its slow PNG
-    return drawn
+    plots = study_plots(evidence, comparison)
+    drawn = {name: render(draw, ["svg"]) for name, draw in plots.items() if name not in _DRAWN_HERE}
+    return {name: files["svg"] for name, files in drawn.items() if files}
 
 
-def difference_axis(comparison: Mapping[str, Any]) -> Axis:
-    entries = [arm["vs_control"] for arm in comparison["arms"].values() if arm["vs_control"]]
-    margin = comparison["margin"] or 0
-    return Axis([-margin, margin, *(entry[key] for entry in entries for key in ("diff", "low", "high"))])
+def difference_axis(comparison: Comparison) -> Axis:
+    contrasts = [arm.vs_control for arm in comparison.arms.values() if arm.vs_control]
+    margin = comparison.margin or 0
+    return Axis([-margin, margin, *(value for one in contrasts for value in (one.diff, one.low, one.high))])
 
 
-def score_against_cost(comparison: Mapping[str, Any]) -> Scatter | None:
+def score_against_cost(comparison: Comparison) -> Scatter | None:
     """Plot scores against money, or against tokens where all arms are free or a price is unknown."""
-    arms = {name: arm for name, arm in comparison["arms"].items() if arm["mean"] is not None}
-    costs = {unit: [arm["per_trial"][unit]["mean"] for arm in arms.values()] for unit in ("usd", "tokens")}
-    units = (unit for unit, means in costs.items() if any(means) and None not in means)
-    unit = next(units, None)
+    means = {name: arm.mean for name, arm in comparison.arms.items() if arm.mean is not None}
+    arms = [comparison.arms[name] for name in means]
+    costs = {unit: [arm.per_trial[unit].mean for arm in arms] for unit in ("usd", "tokens")}
+    unit = next((unit for unit, own in costs.items() if any(own) and None not in own), None)
     if len(arms) < 2 or unit is None:
         return None
-    across = Axis([0, 1.1 * max(costs[unit])])
-    up = Axis((arm[key] for arm in arms.values() for key in ("mean", "low", "high")), 4)
+    across = Axis([0, 1.1 * max(filter(None, costs[unit]))])
+    up = Axis((value for arm in arms for value in (arm.mean, arm.low, arm.high)), 4)
     dots: list[Dot] = []
-    for name, arm in sorted(arms.items(), key=lambda entry: -entry[1]["mean"]):
-        cost = arm["per_trial"][unit]["mean"]
-        x, y = across.share(cost), 100 - up.share(arm["mean"])
+    for name in sorted(means, key=lambda name: -means[name]):
+        arm = comparison.arms[name]
+        cost = arm.per_trial[unit].mean or 0
+        x, y = across.share(cost), 100 - up.share(means[name])
         label_y = max([y, *(dot.label_y + _LABEL_HEIGHT for dot in dots if abs(dot.x - x) < _LABEL_WIDTH)])
-        low, high = (None if arm[end] is None else 100 - up.share(arm[end]) for end in ("low", "high"))
+        low, high = (None if end is None else 100 - up.share(end) for end in (arm.low, arm.high))
         spent = numbers.money(cost) if unit == "usd" else f"{numbers.number(cost)} tokens"
-        title = f"{name}: {numbers.estimate(arm, comparison['is_rate'])} at {spent} a trial"
-        dots.append(Dot(name, x, y, low, high, label_y, (arm["vs_control"] or {}).get("verdict", "control"), title))
+        title = f"{name}: {numbers.estimate(arm, comparison.is_rate)} at {spent} a trial"
+        dots.append(Dot(name, x, y, low, high, label_y, arm.vs_control.verdict if arm.vs_control else "control", title))
     return Scatter(unit, across, up, dots)

@@ -10,9 +10,9 @@ from fleetable.apps.funnel.history import funnel_folder, journal, read_verdicts
 from fleetable.core.hashing import digest
 from fleetable.core.outcomes import BLAME
 from fleetable.journal.browse import count_results, read_runs
+from fleetable.report import numbers
 from fleetable.servers.viewer.filters import FILTERS
 from fleetable.servers.viewer.visit import Page, ViewerState, Visit, link
-from fleetable.report import numbers
 
 
 class PageRenderer:

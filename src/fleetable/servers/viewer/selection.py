@@ -31,14 +31,14 @@ class Selection:
     def __init__(self, visit: Visit) -> None:
         self._visit = visit
         self._snapshot = visit.snapshot
-        analysis = visit.snapshot.analysis
+        evidence = visit.snapshot.evidence
         self.filters = {key: visit.text(key) for key in KEYS if visit.text(key)}
-        self.arm = visit.choice("arm", analysis.results)
-        self.scorer = visit.choice("scorer", analysis.scores, analysis.design.metric.label)
-        self.measure = analysis.scores[self.scorer]
-        self.tested = [self.arm] if self.arm else list(analysis.results)
-        base = analysis.baselines.get(self.arm)
-        self.columns = [base, self.arm] if base else list(analysis.results)
+        self.arm = visit.choice("arm", evidence.results)
+        self.scorer = visit.choice("scorer", evidence.scores, evidence.design.metric.label)
+        self.measure = evidence.scores[self.scorer]
+        self.tested = [self.arm] if self.arm else list(evidence.results)
+        base = evidence.baselines.get(self.arm)
+        self.columns = [base, self.arm] if base else list(evidence.results)
         text = visit.text("q")
         if len(text) > MAX_QUERY:
             raise InputError(f"A search takes up to {MAX_QUERY} characters.")
@@ -97,7 +97,7 @@ class Selection:
             return [np.fmax.reduce([sign * measure.means[arm] for arm in self.tested])]
         if sort == "order":
             return []
-        results = self._snapshot.analysis.results
+        results = self._snapshot.evidence.results
         return [np.fmax.reduce(np.hstack([results[arm].costs[sort] for arm in self.tested]), axis=1)]
 
 

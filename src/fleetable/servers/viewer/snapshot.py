@@ -16,13 +16,12 @@ from fleetable.core.outcomes import BLAME, LOST
 from fleetable.journal.browse import read_failures
 from fleetable.journal.budget import charged
 from fleetable.journal.records import unfinished
+from fleetable.report.comparison import comparison_of, other_warnings
 from fleetable.report.tables import tables
 from fleetable.servers.viewer.charts import report_plots
 from fleetable.servers.viewer.flags import code_detectors
 from fleetable.study.analysis import labels
-from fleetable.report.comparison import compare
 from fleetable.study.analysis.evidence import Evidence
-from fleetable.study.analysis.records import Comparison
 from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
 
@@ -79,9 +78,10 @@ class Snapshot:
         self.made = time.time()
         self.versions = read_versions(self.design)
         self.evidence = Evidence(self.design)
-        self.comparison = self.evidence.comparison
+        self.comparison = comparison_of(self.evidence)
+        self.warnings = other_warnings(self.comparison)
         self.tables = list(tables(self.comparison))
-        self.plots = report_plots(self.evidence)
+        self.plots = report_plots(self.evidence, self.comparison)
         with reading(self.design) as connection:
             self.spent = charged(connection)
             self.failures = read_failures(connection)

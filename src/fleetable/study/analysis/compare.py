@@ -129,15 +129,3 @@ def _usd(results: ArmResults) -> float | None:
     if not results.trials or (results.unpriced and not results.spend.usd):
         return None
     return results.spend.usd
-
-
-class Analysis(Evidence):
-    """The former name of `Evidence`, until its last caller has moved to `report.comparison.compare`."""
-
-    def __init__(self, design: Design, by: str | None = None) -> None:
-        from importlib import import_module
-
-        from fleetable.study.analysis.evidence import look_at
-
-        vars(self).update(vars(look_at(design)))
-        self.comparison: Comparison = import_module("fleetable.report.comparison").comparison_of(self, by)

@@ -11,13 +11,11 @@ from fleetable.models.model import ASSUMED_OUTPUT
 from fleetable.models.prices import tariff_for
 from fleetable.stats.means import ALPHA, estimate_mean
 from fleetable.stats.power import detectable_effect, items_needed
-from fleetable.report.comparison import compare
 from fleetable.study.analysis.evidence import Evidence
-from fleetable.study.analysis.records import Comparison
 from fleetable.study.analysis.results import ArmResults
 from fleetable.study.run import preflight
 from fleetable.study.run.plan import plan_arm, reading
-from fleetable.study.spec.arms import CONTROL, Arm
+from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
 
@@ -129,7 +127,7 @@ def _power(evidence: Evidence) -> Power:
     alpha = ALPHA / max(1, len(design.arms) - 1, evidence.family)
     variances = []
     for arm in evidence.baselines:
-        diffs = metric.means[arm] - metric.means[CONTROL]
+        diffs = metric.differences(arm)
         if (known := ~np.isnan(diffs)).sum() >= ENOUGH:
             found = estimate_mean(diffs[known], None if evidence.clusters is None else evidence.clusters[known])
             if found.se:

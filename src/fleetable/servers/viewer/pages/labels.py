@@ -94,7 +94,7 @@ def _add(visit: Visit, path: str, *, settles: bool) -> Redirect:
     if len(note) > MAX_NOTE:
         raise InputError(f"A note takes up to {MAX_NOTE:,} characters. Go back, and shorten it.")
     place = snapshot.layout.places.get(trial)
-    if not place or not snapshot.analysis.results[place.arm].ended[place.row, place.epoch]:
+    if not place or not snapshot.evidence.results[place.arm].ended[place.row, place.epoch]:
         raise NotFound("That is no finished trial of the study as it now stands, so the label was not stored.")
     shown, _ = labels.blind(snapshot.design, snapshot.layout.item(trial), trial, visit.connection)
     by = "model" if visit.choice("by", ("person", "model")) == "model" else "person"
