@@ -42,7 +42,7 @@ class Digested(str):
     """A digest that was already computed, and so must not be hashed again."""
 
 
-class Growing:
+class GrowingDigest:
     """Digests of a value that holds a list, such as a conversation, which mostly grows. Each entry is hashed once."""
 
     HOLE = (msgspec.Raw(b"\0"),)

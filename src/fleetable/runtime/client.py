@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from fleetable.core.errors import Stopped
-from fleetable.core.hashing import Growing
+from fleetable.core.hashing import GrowingDigest
 from fleetable.core.messages import BYTES_PER_TOKEN, Message, ToolSpec
 from fleetable.core.outcomes import Ended
 from fleetable.journal.allowance import Allowance
@@ -43,7 +43,7 @@ class ModelClient:
     """The caller's own time limit on one call."""
     outage_stops: bool = True
     """Whether a server that is down stops the run. For a guard it loses one call, since no verdict is a denial."""
-    _asked: Growing = field(default_factory=Growing, init=False)
+    _asked: GrowingDigest = field(default_factory=GrowingDigest, init=False)
     _density: float = 1.0
     """The ratio of real tokens to guessed ones in this caller's last prompt."""
     _previous: _Prompt = field(default=_Prompt(), init=False)
@@ -67,7 +67,7 @@ class ModelClient:
         return self.steps.fits_next((self.model.key, request))
 
     async def send(self, request: Request, kind: str = "model", relay: Relay | None = None) -> Reply:
-        asked = self._asked.digest((self.model.key, replace(request, messages=Growing.HOLE)), request.messages)
+        asked = self._asked.digest((self.model.key, replace(request, messages=GrowingDigest.HOLE)), request.messages)
         reply = await self.steps.run(kind, asked, lambda: self._call(kind, request, relay), Reply)
         # Other servers may only count oddly, so theirs is a warning. Ollama is known to drop text.
         if reply.prompt_cut and not relay and (self.model.vendor == "ollama" or "ollama" in reply.stack.server):
