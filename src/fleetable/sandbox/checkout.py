@@ -21,7 +21,7 @@ HISTORY = "/fleetable-history"
 _NEWEST = "newest"
 
 
-class Work(NamedTuple):
+class Changeset(NamedTuple):
     """What was changed in a checkout: a commit, the commit that it is based on, and the paths that differ."""
 
     commit: str
@@ -49,7 +49,7 @@ class Checkout(Workspace):
         self._base = home / "base"
         self._pending = home / "pending"
 
-    async def commit(self, message: str, author: str) -> Work | None:
+    async def commit(self, message: str, author: str) -> Changeset | None:
         """Commit what was changed here on top of its base. It returns None if nothing was."""
         if not self.exists:
             return None
@@ -59,9 +59,9 @@ class Checkout(Workspace):
         paths = await self._repository.changed(base, tree)
         if not paths:
             return None
-        return Work(await self._repository.commit(tree, [base], message, author), base, paths)
+        return Changeset(await self._repository.commit(tree, [base], message, author), base, paths)
 
-    async def update(self, unlanded: Work | None) -> list[str]:
+    async def update(self, unlanded: Changeset | None) -> list[str]:
         """Move to the newest head, with that work on top of it, and return the files that now hold conflict markers.
 
         Only the intent is written here, so a crash at any point loses nothing.

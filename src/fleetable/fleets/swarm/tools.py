@@ -13,7 +13,7 @@ from fleetable.fleets.peers import Peers
 from fleetable.fleets.shared import Count
 from fleetable.fleets.swarm.queue import MergeQueue, MergeResult, Submission
 from fleetable.fleets.swarm.repo import SwarmRepo
-from fleetable.sandbox.checkout import Work
+from fleetable.sandbox.checkout import Changeset
 from fleetable.sandbox.git import GitError
 
 MAX_DIFF = 40_000
@@ -86,7 +86,7 @@ class WorkerTools(Peers):
         assert verdict
         return verdict
 
-    async def _review(self, summary: str, work: Work) -> str:
+    async def _review(self, summary: str, work: Changeset) -> str:
         """Return a peer's objection to the work, or nothing if the peer approves."""
 
         async def read_diff() -> str:
@@ -108,7 +108,7 @@ class WorkerTools(Peers):
             raise ToolError("Not merged: its review came to no verdict. Submit it again.")
         return f"A peer's review says:\n{clip(reasons, 3000)}" if verdict == "REJECT" else ""
 
-    async def _commit(self, name: str, summary: str) -> tuple[Work | None, str]:
+    async def _commit(self, name: str, summary: str) -> tuple[Changeset | None, str]:
         """Commit a worker's files, and return the work with any reason to refuse it."""
         checkout = self._checkouts[name]
         if not self._outside:
@@ -129,7 +129,7 @@ class WorkerTools(Peers):
         work, problem = await self._commit(name, "Not submitted")
         return [] if problem else await self._update(name, work)
 
-    async def _update(self, name: str, unlanded: Work | None) -> list[str]:
+    async def _update(self, name: str, unlanded: Changeset | None) -> list[str]:
         checkout = self._checkouts[name]
         conflicts = await checkout.update(unlanded)
         if self._outside:  # Its commands don't pass the gate, which would otherwise prepare the files.
