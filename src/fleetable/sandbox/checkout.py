@@ -75,7 +75,7 @@ class Checkout(Workspace):
         return conflicts
 
     @asynccontextmanager
-    async def for_a_moment(self) -> AsyncIterator[None]:
+    async def temporary(self) -> AsyncIterator[None]:
         """Make the checkout afresh, and remove it when the block is left."""
         await self.discard()
         try:

@@ -31,5 +31,5 @@ async def landings(state: TrialState, count: int) -> AsyncGenerator[tuple[float,
             Repository(home / REPOSITORY),
             lambda head=head: head,
         )
-        async with checkout.for_a_moment():
+        async with checkout.temporary():
             yield seconds, checkout
