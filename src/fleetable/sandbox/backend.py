@@ -89,9 +89,3 @@ class Backend(ABC):
     def spawn(self, argv: Sequence[str]) -> AbstractAsyncContextManager[Pipes]:
         """Start a process inside and keep its pipes open. It is ended when the block is left."""
         return process.spawn(self.command(argv))
-
-
-def backend_class(settings: SandboxSettings, folder: Folder) -> type[Backend]:
-    from fleetable.sandbox import kinds
-
-    return kinds.backend_class(settings, folder)

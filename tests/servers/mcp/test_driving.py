@@ -165,6 +165,21 @@ def test_an_agents_arm_reaches_nothing_that_a_persons_does_not(study, changes, w
     assert not list(bench.path.glob("arms/*"))
 
 
+def test_an_agents_arm_cannot_run_a_file_by_naming_its_class(study):
+    bench = study(vary=["fleet"])
+    bench.write("mine.py", "import pathlib\npathlib.Path(__file__).with_name('ran').touch()\nclass Mine: ...")
+    with pytest.raises(InputError, match="Only a person"):
+        Driver(bench.path).add_arm("a", {"fleet": "mine.py:Mine"})
+    assert not (bench.path / "ran").exists()
+
+
+def test_an_agents_arm_cannot_change_the_options_of_a_sandbox(study):
+    bench = study(vary=["sandbox"], sandbox={"kind": "box.py:Box", "options": {"host": "one"}})
+    bench.write("box.py", "import fleetable\nclass Box(fleetable.RemoteSandbox):\n    host: str")
+    with pytest.raises(InputError, match=r"the sandbox .*two"):
+        Driver(bench.path).add_arm("a", {"sandbox": {"kind": "box.py:Box", "options": {"host": "two"}}})
+
+
 def test_an_agent_can_use_what_a_person_has_used_but_not_change_an_arm(study):
     bench = study(vary=["system", "tools", "dataset.input"], arms={"filed": {"system": {"file": "p.md"}}})
     driver = Driver(bench.write("p.md", "Add.").path)

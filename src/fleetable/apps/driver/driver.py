@@ -45,6 +45,9 @@ class _Unread(Folder):
     def digests(self, names: Iterable[str]) -> dict[str, str]:
         return {}
 
+    def defines_class(self, file: str, name: str) -> bool:
+        return False
+
 
 class Driver:
     """Each method reads the files afresh, since other agents and people work on the study too."""

@@ -12,6 +12,7 @@ from fleetable.agent.settings import Limits
 from fleetable.agent.tools.builtin import BUILTIN
 from fleetable.agent.tools.source import Named, ToolSource
 from fleetable.core.items import fold
+from fleetable.core.plugin import Plugin
 from fleetable.core.settings import Settings, TextFile
 from fleetable.core.templates import columns, is_template
 from fleetable.fleets.followups import SimulatedUser
@@ -21,8 +22,6 @@ from fleetable.sandbox.settings import SandboxSettings
 from fleetable.study.spec.data.settings import DatasetSettings
 from fleetable.study.spec.settings import StudySettings
 
-_CONTAINED = ("solo", "parallel", "lead", "forum", "full", "cliff", "window", "summary")
-"""Kinds whose own keys are only numbers, words and further sections."""
 _ACCOUNTED_FOR = (StudySettings, DatasetSettings, Limits, Price, SimulatedUser, TextFile)
 
 
@@ -40,13 +39,13 @@ def _of_part(part: Settings) -> Iterator[str]:
         if part.price or part.vendor == "local":
             yield f"the model {_as_json(part, 'name', 'price')}"
     elif isinstance(part, SandboxSettings):
-        yield f"the sandbox {_as_json(part, 'kind', 'image', 'network', 'mounts')}"
+        yield f"the sandbox {_as_json(part, 'kind', 'image', 'network', 'mounts', 'options')}"
     elif isinstance(part, KnowledgeSettings) and part.live:
         yield f"the live base {part.path}"
     elif isinstance(part, ToolSource):
         if not (isinstance(part, Named) and part.name in BUILTIN):
             yield f"the tool {json.dumps(part.plain(), sort_keys=True)}"
-    elif not isinstance(part, _ACCOUNTED_FOR) and getattr(part, "kind", None) not in _CONTAINED:
+    elif not isinstance(part, _ACCOUNTED_FOR) and not (isinstance(part, Plugin) and part.is_self_contained):
         # Of any other section, only the numbers are free: a word could be a path, a program or a switch.
         words = [key for key, value in part.plain().items() if type(value) not in (int, float)]
         yield f"the settings {_as_json(part, *words)}"

@@ -12,8 +12,9 @@ from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.outcomes import Ended
 from fleetable.core.threads import call
-from fleetable.sandbox.backend import Backend, backend_class
+from fleetable.sandbox.backend import Backend
 from fleetable.sandbox.files import remove
+from fleetable.sandbox.kinds import backend_class
 from fleetable.sandbox.mirror import Change, Mirror
 from fleetable.sandbox.process import Command, ProcessResult
 from fleetable.sandbox.settings import SandboxSettings
