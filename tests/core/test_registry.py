@@ -15,8 +15,8 @@ from fleetable.core.registry import Registry
 from fleetable.scoring import command
 from fleetable.study.spec.design import Design
 from tests.support.extending import Machines, examples
-from tests.support.server import Say
-from tests.support.studies import replays, sums
+from tests.support.server import Say, call, in_order
+from tests.support.studies import need, replays, sums
 
 UV = Path(sys.executable).with_name("uv") if Path(sys.executable).with_name("uv").exists() else "uv"
 
@@ -131,6 +131,27 @@ def test_a_class_that_does_not_fit_is_refused_before_any_call(study, server, set
     with pytest.raises(InputError, match=message):
         bench.run()
     assert server.count == 0
+
+
+def test_a_scorers_sandbox_is_a_copy_that_it_can_read_and_write(study):
+    need("bwrap")
+    scorer = """
+        import fleetable
+
+        async def score(trial):
+            async with trial.sandbox(answer="another") as sandbox:
+                await sandbox.write("new/file", b"written ")
+                await sandbox.exec('cat new/file state "$FLEETABLE_ANSWER" > all; rm state')
+                left = await sandbox.read("all")
+            async with trial.sandbox(untouched=True) as sandbox:
+                at_first = await sandbox.read("state")
+            seen = [left.decode(), at_first.decode(), (trial.workspace / "state").read_text()]
+            return fleetable.Score(1, "|".join(seen), curve=[(0, 0), (2, 1)])
+    """
+    script = in_order(call("write_file", path="state", content="changed "), "1")
+    bench = study(script, items=sums(1), tools=["write_file"], workspace="start", scorers=["s.py:score"])
+    reason = bench.write("start/state", "seed").write("s.py", scorer).run().only()["reasons"]["score"]
+    assert reason == "at 0 units: 0\nat 2 units: 1\nwritten changed another|seed|changed"
 
 
 def test_a_file_of_functions_does_not_run_when_a_study_is_only_opened(study):

@@ -73,6 +73,16 @@ def test_a_scorer_that_raises_gives_no_score_and_names_the_file_and_line(study):
 
 
 @pytest.mark.parametrize(
+    ("body", "error"),
+    [("raise LookupError", "LookupError (fleet.py:4)"), ("return 1", "TypeError: the fleet returned a int, not text")],
+)
+def test_a_fleet_at_fault_loses_its_trial_and_says_why(study, body, error):
+    code = f"import fleetable\nclass Mine(fleetable.Fleet):\n    async def run(self, team):\n        {body}"
+    trial = study(items=sums(1), fleet="fleet.py:Mine").write("fleet.py", code).run().only()
+    assert (trial["outcome"], trial["error"]) == ("harness_error", error)
+
+
+@pytest.mark.parametrize(
     ("file", "statement"),
     [
         ("helper.py", "from helper import VALUE"),

@@ -1,4 +1,3 @@
-import json
 import os
 import stat
 
@@ -116,7 +115,7 @@ def test_a_harness_is_spawned_on_the_other_machine(remote, machines):
 def test_a_machine_that_fails_loses_the_trial_and_is_given_back(remote, machines):
     trial = remote(call("bash", command="fail"), box={"kind": "failing.py:Failing"}).run().only()
     assert (trial["outcome"], trial["scores"]) == ("sandbox_error", {"numeric": None})
-    assert "ConnectionError: gone (failing.py:11)" in json.dumps(trial)
+    assert "ConnectionError: gone (failing.py:11)" in trial["error"]
     assert not machines.running()
 
 

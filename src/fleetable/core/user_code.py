@@ -257,7 +257,8 @@ def _is_taken(file: Path) -> bool:
     module = sys.modules.get(file.stem)
     if module is None or _is_users(module):
         return file.stem in sys.stdlib_module_names
-    return not Path(getattr(module, "__file__", None) or "").is_relative_to(file.parent)
+    imported = Path(getattr(module, "__file__", None) or "")  # a notebook may have imported this very file
+    return imported not in (file, file.with_suffix("") / "__init__.py")
 
 
 def _is_installed(top: str) -> bool:

@@ -74,10 +74,7 @@ class FunctionFleet(Fleet, FunctionPlugin):
             raise InputError(f"the fleet {self.kind} should be an `async def`.")
 
     async def run(self, team: Team) -> str:
-        answer = await self.function(team.folder)(team, **self.arguments)
-        if not isinstance(answer, str):
-            raise TypeError(f"the fleet returned a {type(answer).__name__}, not text")
-        return answer
+        return await self.function(team.folder)(team, **self.arguments)
 
 
 def refuse_followups(fleet: Fleet, settings: AgentSettings) -> None:

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 from matplotlib.figure import Figure
 
-from fleetable.core.errors import describe
+from fleetable.core.user_code import describe_with_place
 from fleetable.fleets.worlds.fleet import WorldFleet
 from fleetable.report.drawing import set_title
 from fleetable.study.analysis.evidence import Evidence
@@ -32,7 +32,7 @@ def world_plot(evidence: Evidence, comparison: Comparison) -> Figure | None:
     try:
         fleet.make(design.folder).plot(figure, arms)
     except Exception as error:  # a user's plot must not cost them the report
-        log.warning("The world's plot failed: %s", describe(error))
+        log.warning("The world's plot failed: %s", describe_with_place(error))
         return None
     set_title(figure, comparison.question)
     return figure if figure.axes else None

@@ -18,7 +18,7 @@ from fleetable.core.items import cell_text
 from fleetable.core.outcomes import Ended
 from fleetable.core.plugin import with_options
 from fleetable.core.registry import Registry, source_of
-from fleetable.core.settings import Settings, at_key
+from fleetable.core.settings import Settings, at_key, key_at_fault
 from fleetable.fleets.fleet import Fleet
 from fleetable.fleets.team import Team
 from fleetable.fleets.worlds.player import Player
@@ -120,8 +120,7 @@ class WorldFleet(Fleet):
         try:
             return self._with_options(kind)
         except ValueError as error:
-            key = (getattr(error, "context", None) or {}).get("key", "world")
-            raise InputError(f"`fleet.{key}` of the world {self.world}: {error}") from None
+            raise InputError(f"`{key_at_fault('fleet', error)}` of the world {self.world}: {error}") from None
 
     def prepare(self, folder: Folder, settings: AgentSettings) -> None:
         if settings.tools:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import msgspec
 
 from fleetable.agent.trial import TrialState, workspaces_of
-from fleetable.core.errors import FleetableError, describe
+from fleetable.core.errors import FleetableError
 from fleetable.core.messages import as_task
 from fleetable.core.outcomes import LOST, Ended
+from fleetable.core.user_code import describe_with_place
 from fleetable.fleets.team import run_fleet
 from fleetable.journal.provenance import put_provenance
 from fleetable.journal.records import TrialRecord, put_score, put_trial, read_scores, read_trial
@@ -54,13 +55,15 @@ async def play(state: TrialState, job: Job) -> Ending:
     fleet = watched(settings.fleet.run, settings.stop_on, state)
     try:
         output = await run_fleet(fleet, state, messages, settings.followups, job.epoch)
+        if not isinstance(output, str):
+            raise TypeError(f"the fleet returned a {type(output).__name__}, not text")
         outcome, error = "completed", ""
     except Ended as end:
         outcome, error, output = end.outcome, end.detail, state.answer_so_far
     except FleetableError:
         raise
     except (Exception, SystemExit) as failure:
-        outcome, error, output = "harness_error", describe(failure), ""
+        outcome, error, output = "harness_error", describe_with_place(failure), ""
     if state.log.interruption:
         raise state.log.interruption
     return Ending(outcome, error, output.encode(errors="replace").decode(), round(state.seconds, 4))
