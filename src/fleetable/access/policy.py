@@ -10,7 +10,6 @@ from functools import lru_cache
 from importlib.resources import files
 from typing import Any, Literal, NamedTuple, Protocol
 
-import cedarpy
 import msgspec
 
 from fleetable.access.settings import PRESETS
@@ -56,6 +55,8 @@ class Ruling(NamedTuple):
 
 class Policy:
     def __init__(self, name: str, text: str) -> None:
+        import cedarpy  # it is slow to load, and most studies have no policy
+
         self.name = name
         if max(_depths(text), default=0) > MAX_NESTING:  # Cedar's parser would overflow its stack
             raise InputError(f"brackets are nested deeper than the limit of {MAX_NESTING}.", name)
@@ -102,6 +103,8 @@ class Policy:
             log.warning("%s names the tool `%s`, which no arm has. %s", self.name, name, suggest(name, names))
 
     def _ask(self, rules: Any, who: Actor, tool: Subject, context: dict[str, Any]) -> Ruling:
+        import cedarpy
+
         request = {"principal": {"type": "Agent", "id": who.agent}, "action": {"type": "Action", "id": tool.name}}
         request |= {"resource": {"type": "Tool", "id": tool.name}, "context": msgspec.json.encode(context).decode()}
         result = cedarpy.is_authorized(request, rules, _cedar_entities(who.agent, who.principal, tool))
@@ -129,6 +132,8 @@ def _policy_text(name: str, folder: Folder) -> str:
 
 @lru_cache(4096)
 def _cedar_entities(agent: str, principal: str, tool: Subject) -> Any:
+    import cedarpy
+
     entities = [
         ({"type": "Agent", "id": agent}, {"name": agent, "on_behalf_of": principal}),
         ({"type": "Tool", "id": tool.name}, tool._asdict()),
@@ -193,6 +198,8 @@ def _depths(text: str) -> Iterator[int]:
 
 def _broken_line(text: str) -> int:
     """The line on which the first broken rule starts. Cedar's error gives no place, so each rule is parsed alone."""
+    import cedarpy
+
     lines = text.splitlines()
     start = 0
     for end, line in enumerate(lines, 1):

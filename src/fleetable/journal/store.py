@@ -62,8 +62,9 @@ class Store:
             return
         if not (self.folder / ".gitignore").exists():
             write_whole(self.folder / ".gitignore", "*\n")
-        with self.lock("schema"):
-            self._prepare()
+        if not self.exists or self._format() != schema.FORMAT:
+            with self.lock("schema"):
+                self._prepare()
         if own and create:
             location.remember(self.folder, self.url)
 
@@ -75,10 +76,14 @@ class Store:
                 f"This study's journal is in {location.shown(before)}, and starting anew would pay again. {remedy}"
             )
 
-    def _prepare(self) -> None:
+    def _format(self) -> int | None:
         with self.connect() as connection:
-            version = read_format(connection) if inspect(connection).has_table("formats") else None
-            if version is None:
+            return read_format(connection) if inspect(connection).has_table("formats") else None
+
+    def _prepare(self) -> None:
+        version = self._format()
+        if version is None:
+            with self.connect() as connection:
                 self._database.prepare(connection)
                 schema.metadata.create_all(connection)
                 connection.execute(schema.formats.insert(), {"version": schema.FORMAT})

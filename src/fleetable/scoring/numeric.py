@@ -9,9 +9,6 @@ from pydantic import Field
 
 from fleetable.core.errors import InputError, shorten
 from fleetable.core.items import Item
-from fleetable.scoring.answers.numbers import final_number, has_number, sole_number
-from fleetable.scoring.answers.offers import find_offers
-from fleetable.scoring.answers.reply import visible
 from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.trial import Score, Trial
 
@@ -41,6 +38,10 @@ class Numeric(Scorer):
             raise InputError(f"the scorer `{self.label}` finds no number in the target {shown}.")
 
     async def score(self, trial: Trial) -> Score:
+        # The readers compile many patterns, which a command that only shows results should not wait for.
+        from fleetable.scoring.answers.numbers import final_number, has_number
+        from fleetable.scoring.answers.reply import visible
+
         text = visible(trial.output)
         answer = final_number(text)
         if answer is None:
@@ -63,6 +64,9 @@ class Numeric(Scorer):
 @lru_cache(maxsize=4096)
 def _target_number(target: str) -> Fraction | None:
     """A target is a number, or a worked solution that ends in one."""
+    from fleetable.scoring.answers.numbers import final_number, sole_number
+    from fleetable.scoring.answers.offers import find_offers
+
     if re.search(r"(?<![\\\w])[^\W\d]{2,} [^\W\d]{2,}|[^\W\d]{3} \W?\d", target) or find_offers(target):
         return final_number(target)
     return sole_number(target)
