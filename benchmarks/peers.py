@@ -124,7 +124,7 @@ async def fleetable(folder, *shape):
     from fleetable.study.spec.design import Design
 
     write_study(folder, *shape)
-    design = Design(Path(folder))
+    design = Design.load(Path(folder))
     await runner.run(design, design.select([]), runner.RunOptions())
     return lambda: [line["scores"]["numeric"] for line in export.trial_lines(design)] == [1] * shape[1]
 

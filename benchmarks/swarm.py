@@ -14,8 +14,8 @@ import msgspec
 from fleetable.fleets.claims import Claims
 from fleetable.fleets.shared import apply, recorded_changes
 from fleetable.journal.records import read_steps
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 from tests.support.server import Say, ScriptedServer, call, in_order
 from tests.support.studies import Bench, sums
 
@@ -102,7 +102,7 @@ def verify(bench, trial, good):
         ["git", "-C", repository, "log", "--format=%an: %s", "main"], text=True
     ).splitlines()
     assert len(subjects) == len(set(subjects)) == good + 1
-    with reading(Design(bench.path)) as connection:
+    with reading(Design.load(bench.path)) as connection:
         steps = read_steps(connection, trial["trial"])
     claims, holders = Claims(), Counter()
     for made in recorded_changes(steps)["claims"]:

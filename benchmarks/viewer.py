@@ -91,7 +91,7 @@ def viewing(folder, title=""):
 
 
 def trial_path(folder):
-    design = Design(Path(folder))
+    design = Design.load(Path(folder))
     return f"/trial/{design.trial_id(design.arms['control'], design.items[0], 0)}"
 
 

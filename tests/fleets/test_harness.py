@@ -22,7 +22,7 @@ def harness(study):
 
 
 def trace(bench):
-    agents = show(Design(bench.path), "control", "q0", 0).agents
+    agents = show(Design.load(bench.path), "control", "q0", 0).agents
     return next(event.result for events in agents.values() for event in events if event.step.kind == "trace")
 
 

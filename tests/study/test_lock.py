@@ -75,7 +75,7 @@ def test_arms_are_interleaved(study, server):
 def test_identities_hold_no_defaults_and_never_change(study):
     """Stored results are found by these digests, so a release that changed them would orphan every journal."""
     tools = [{"mcp": {"command": ["server"]}}, "bash"]
-    design = Design(study(items=sums(1), tools=tools, context="cliff").set(model="openai/m").path)
+    design = Design.load(study(items=sums(1), tools=tools, context="cliff").set(model="openai/m").path)
     control, item = design.arms["control"], design.items[0]
     assert control.identity == {
         "model": {"name": "openai/m"},

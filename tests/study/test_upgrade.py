@@ -22,10 +22,10 @@ from fleetable.journal.provenance import (
 )
 from fleetable.journal.store import Store
 from fleetable.models.settings import ModelSettings
-from fleetable.study.run.plan import reading
 from fleetable.study.spec import design as design_module
 from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 from tests.support.server import call, error
 from tests.support.studies import add, replays, sql, sums
 

@@ -17,8 +17,8 @@ from fleetable.core.tasks import run_blocking
 from fleetable.journal.schema import steps
 from fleetable.journal.store import Store
 from fleetable.study.run import replay, runner
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 FLEETABLE = [sys.executable, "-m", "fleetable"]
@@ -62,7 +62,7 @@ def sql(path, statement):
 
 def replays(bench):
     """Whether all of a study's trials run again from the journal, exactly."""
-    design = Design(bench.path)
+    design = Design.load(bench.path)
     found = run_blocking(replay.replay(design, design.select([])))
     assert not found["differences"], found["differences"][0]
     return found["replayed"] > 0
@@ -79,7 +79,7 @@ def killed(bench, server, script, after):
     server.script, process = dying, bench.start()
     errors = process.communicate()[1]
     assert process.returncode == -9, errors
-    with reading(Design(bench.path)) as connection:
+    with reading(Design.load(bench.path)) as connection:
         recorded = len(connection.execute(select(steps).where(steps.c.kind == "model")).all())
     server.script, before = script, server.count
     assert bench.run().only()["calls"] == recorded + server.count - before  # none lost, and none repeated
@@ -117,7 +117,7 @@ class Bench:
 
     def run(self, *arms, **options):
         """As `Study.run`, without the second that plots take."""
-        design = Design(self.path, arms)
+        design = Design.load(self.path, arms)
         run_blocking(runner.run(design, design.select(arms), runner.RunOptions(**options)))
         return self
 

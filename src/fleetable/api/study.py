@@ -48,7 +48,7 @@ class Study:
         """What `export` prints, a dictionary for each trial."""
         from fleetable.study.io.export import trial_lines
 
-        return list(trial_lines(Design.load(self.path), messages=messages))
+        return [dict(row) for row in trial_lines(Design.load(self.path), messages=messages)]
 
     def reward(self, scorer: str | None = None) -> "Reward":
         """A scorer, by default the metric, as a reward function for TRL. Its `dataset()` gives the prompts."""

@@ -17,8 +17,8 @@ from fleetable.report.tables import tables
 from fleetable.report.writer import Draw, ReportFiles
 from fleetable.study.analysis.evidence import Evidence
 from fleetable.study.analysis.records import Comparison
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.data.prompts import opening
+from fleetable.study.spec.reading import reading
 
 EXAMPLES = 4
 """The page shows this many items in each direction, for each arm."""

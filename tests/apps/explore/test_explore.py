@@ -52,7 +52,7 @@ def test_the_best_arm_is_confirmed_once_and_the_digest_keeps_the_failures(bench,
     assert (found["best"], found["confirmed"], found["holdout"]["diff"]) == ("x4-sum", True, 1)
     digest = (made.path / "report" / "explore.md").read_text()
     assert all(text in digest for text in ("polite helps.", "`epochs` is frozen", "no such thing", "Score numeric: 0"))
-    hidden = {item.row["question"] for item in Design(made.path, holdout=True).items}
+    hidden = {item.row["question"] for item in Design.load(made.path, holdout=True).items}
     assert {seen.system for seen in server.requests if seen.task in hidden} == {"", "Add."}
     shown = {text for seen in server.requests for text in re.findall(r'"input": "(\d+\+1)"', seen.task)}
     assert shown
@@ -96,7 +96,7 @@ async def test_it_needs_a_holdout(study):
 @pytest.mark.parametrize(("where", "count"), [("control", 10), ("arm", 30), ("holdout", 16)])
 async def test_an_outage_stops_it_and_is_held_against_no_arm(bench, server, where, count):
     made = bench(proposal("sum", "Add."), limits={"retries": 0}).items(sums(count))
-    hidden, script = {item.row["question"] for item in Design(made.path, holdout=True).items}, server.script
+    hidden, script = {item.row["question"] for item in Design.load(made.path, holdout=True).items}, server.script
 
     def failing(seen):
         hit = {"control": True, "arm": seen.system == "Add.", "holdout": seen.task in hidden}[where]

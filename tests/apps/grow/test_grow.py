@@ -25,7 +25,7 @@ class Growing:
 
     def __init__(self, study, servers):
         self.bench = study(self.answer, items=ITEMS, vary=["fleet", "model.name"], model={"max_tokens": 50})
-        self.split = split(Design(self.bench.path))
+        self.split = split(Design.load(self.bench.path))
         self.hard, self.fragile = self.tasks(self.split.train[:2]), self.tasks(self.split.gate[:1])
         self.edits, self.asked = [], Counter()
         self.optimiser = servers(lambda seen: f"<b>Reason</b> {len(self.edits)}.\n```python\n{self.edits.pop(0)}\n```")
@@ -133,7 +133,7 @@ def test_a_candidate_that_misbehaves_is_rejected_with_its_reason_and_the_last_go
     assert [reason for reason, verdict in zip(bodies.values(), verdicts, strict=True) if reason not in verdict] == []
     assert gate not in verdicts[-1]
     assert quick.source == versions[0]["source"]
-    assert Design(quick.bench.path).arms["grown"].notes.baseline == "plain"
+    assert Design.load(quick.bench.path).arms["grown"].notes.baseline == "plain"
 
 
 def test_growing_stops_at_its_budget_resumes_without_paying_twice_and_rolls_back(quick, server):
@@ -157,7 +157,7 @@ def test_growing_stops_at_its_budget_resumes_without_paying_twice_and_rolls_back
     quick.bench.write("grown.py", "# mine\n" + quick.source)
     assert "Choose from: 0, 1" in command("grow", quick.bench.path, "--rollback", 7, status=2)
     command("grow", quick.bench.path, "--rollback", 0)
-    versions = read_versions(Design(quick.bench.path))
+    versions = read_versions(Design.load(quick.bench.path))
     assert [(v["status"], v["current"]) for v in versions[2:]] == [("start", False), ("rollback", True)]
     assert (versions[2]["source"][:6], quick.source) == ("# mine", versions[0]["source"])
     assert quick.grow(CAREFUL)["versions"][-1]["verdict"] == "Rejected: it is the same as version 1."
@@ -173,14 +173,14 @@ def test_a_server_that_refuses_both_versions_costs_no_round_and_one_that_refuses
     assert (verdict.startswith("Rejected: it has no score"), "too rash" in verdict) == (True, True)
 
     shown = {f"q{n}" for n in range(10) if f"task: {n + 200}+1" in quick.optimiser.requests[0].task}
-    design = Design(quick.bench.set(dataset=quick.bench.settings["dataset"] | {"holdout": 0.6}).path)
+    design = Design.load(quick.bench.set(dataset=quick.bench.settings["dataset"] | {"holdout": 0.6}).path)
     parts = split(design)
     assert shown & {item.id for item in design.all_items if item.held_out}
     assert not shown & {item.id for item in (*parts.gate, *parts.test)}
 
 
 def test_an_optimiser_of_the_same_vendor_is_on_the_server_of_the_study(study, server):
-    design = Design(study().path)
+    design = Design.load(study().path)
     named = [author_from_flags(design, name, None, None, None, 9) for name in (None, "openai/big", "anthropic/big")]
     assert [(model.base_url, model.max_tokens) for model in named] == [(f"{server.url}/v1", 9)] * 2 + [(None, 9)]
 
@@ -188,10 +188,10 @@ def test_an_optimiser_of_the_same_vendor_is_on_the_server_of_the_study(study, se
 def test_the_holdout_is_the_test_and_clusters_stay_whole(study):
     rows = [{"id": n, "question": f"{n}+1", "answer": n + 1, "topic": n // 3} for n in range(90)]
     bench = study(items=rows, dataset={"holdout": 0.2, "cluster": "topic"})
-    parts = split(Design(bench.path))
-    assert parts.test == Design(bench.path, holdout=True).items
+    parts = split(Design.load(bench.path))
+    assert parts.test == Design.load(bench.path, holdout=True).items
     assert (sum(map(len, parts)), sum(len({item.cluster for item in part}) for part in parts)) == (90, 30)
     assert "`fleet` in `vary`" in command("grow", bench.path, status=2)
     bench.set(vary=["fleet", "model.name"])
     assert "`model.base_url` in `vary`" in command("grow", bench.path, "--size", "anthropic/small", status=2)
-    assert (read_versions(Design(bench.path)), Study(bench.path).trials()) == ([], [])
+    assert (read_versions(Design.load(bench.path)), Study(bench.path).trials()) == ([], [])

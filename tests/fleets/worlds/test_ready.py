@@ -176,7 +176,7 @@ def test_a_template_runs_replays_and_has_its_plot(name, tmp_path, server):
     for arm, mean in zip(("control", "reference"), TEMPLATES[name], strict=True):
         assert mean is None or arms[arm]["mean"] == mean
     assert any("remedy" in arm["note"] for arm in arms.values())
-    assert len({arm.id for arm in Design(tmp_path).arms.values()}) == len(arms)
+    assert len({arm.id for arm in Design.load(tmp_path).arms.values()}) == len(arms)
     assert (tmp_path / "report/world.png").exists()
     assert 'class="world"' in (tmp_path / "report/index.html").read_text()
     assert replays(SimpleNamespace(path=tmp_path))

@@ -79,12 +79,12 @@ async def test_five_clients_at_once_each_add_and_run_an_arm_with_one_shared_cont
 
 async def test_no_tool_shows_or_runs_an_item_of_the_holdout(study, server):
     bench = study(careful, items=sums(20), dataset={"holdout": 0.5})
-    hidden = Design(bench.path, holdout=True)
+    hidden = Design.load(bench.path, holdout=True)
     async with Client(study_server(bench.path)) as client:
         await use(client, "run_arm", arm="control")
         assert {request.task for request in server.requests}.isdisjoint(item.row["question"] for item in hidden.items)
         listed = await use(client, "list_trials", limit=100)
-        assert {trial["item"] for trial in listed["trials"]} == {item.id for item in Design(bench.path).items}
+        assert {trial["item"] for trial in listed["trials"]} == {item.id for item in Design.load(bench.path).items}
         first = listed["trials"][0]
         transcript = (await use(client, "read_transcript", arm="control", item=first["item"]))["result"]
         assert f"[user] {first['input']}" in transcript
@@ -185,7 +185,7 @@ def test_an_agent_can_use_what_a_person_has_used_but_not_change_an_arm(study):
     driver = Driver(bench.write("p.md", "Add.").path)
     changes = {"system": {"file": "p.md"}, "tools": ["note"], "dataset.input": "{{ question }}\nCheck each item."}
     assert driver.add_arm("both", changes, "Why: both.") == driver.add_arm("both", changes, "Why: both.")
-    assert Design(bench.path).arm("both").notes.note == "Why: both."
+    assert Design.load(bench.path).arm("both").notes.note == "Why: both."
     for name in ("both", "Filed", "control"):
         with pytest.raises(InputError, match="already an arm"):
             driver.add_arm(name, {"system": "new"})

@@ -11,8 +11,8 @@ from fleetable.fleets.shared import Change
 from fleetable.servers.viewer.charts import Axis
 from fleetable.servers.viewer.diffs import word_diff
 from fleetable.servers.viewer.ledgers import LEDGERS, RecordedChange
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 from tests.fleets.test_command import AGENT
 from tests.servers.viewer.studies import reader
 from tests.servers.viewer.test_server import trial_of
@@ -20,7 +20,7 @@ from tests.support.studies import need, sums
 
 
 def prompts(bench, agent="main"):
-    with reading(Design(bench.path)) as connection:
+    with reading(Design.load(bench.path)) as connection:
         events = read_agent(connection, trial_of(bench), agent)
     found = [prompt_of(events, event) for event in events if event.step.kind == "model"]
     assert sum(bool(prompt.dropped) for prompt in found) > 3

@@ -14,8 +14,8 @@ import pytest
 from fleetable import InputError
 from fleetable.servers.viewer.server import FORMS, PAGES
 from fleetable.study.analysis.labels import read_labels
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 from tests.servers.viewer import studies
 from tests.servers.viewer.conftest import TOKEN
 from tests.servers.viewer.studies import two_arms
@@ -31,7 +31,7 @@ def items(viewer, query=""):
 
 
 def trial_of(bench, arm="control", item="q0"):
-    design = Design(bench.path)
+    design = Design.load(bench.path)
     return design.trial_id(design.arms[arm], next(one for one in design.all_items if one.id == item), 0)
 
 
@@ -132,7 +132,7 @@ def test_better_follows_the_scorer_and_epochs_are_averaged(study, server, viewer
 def test_the_holdout_is_on_no_page(study, viewers):
     bench = study(items=sums(20), dataset={"holdout": 0.5})
     cli("run", bench.path, "--holdout")
-    design = Design(bench.run().path)
+    design = Design.load(bench.run().path)
     viewer, hidden = viewers(bench.path), next(item for item in design.all_items if item.held_out)
     trial = trial_of(bench, item=hidden.id)
     assert sorted(items(viewer, "q=%2B1")) == sorted(item.id for item in design.items)
@@ -142,7 +142,7 @@ def test_the_holdout_is_on_no_page(study, viewers):
 
 def test_a_page_answers_while_a_run_holds_the_write_lock(study, viewers):
     bench = study().run()
-    with reading(Design(bench.path)) as connection:
+    with reading(Design.load(bench.path)) as connection:
         connection.exec_driver_sql("UPDATE trials SET output = 'not yet committed'")
         assert "not yet" not in viewers(bench.path).ask("/item?id=q0").text
 
@@ -176,7 +176,7 @@ def test_bad_addresses_and_forms_are_refused_in_words_and_store_nothing(study, v
 def test_a_label_is_added_to_a_file_that_an_editor_left_without_its_last_line_end(study, viewers):
     bench = study().run().write("labels.jsonl", '{"trial": "t-0", "rater": "r", "label": "fail", "scorer": "numeric"}')
     viewers(bench.path).ask("/label", {"rater": "r", "trial": trial_of(bench), "label": "pass"})
-    assert read_labels(Design(bench.path), "numeric") == {"0": False, trial_of(bench): True}
+    assert read_labels(Design.load(bench.path), "numeric") == {"0": False, trial_of(bench): True}
 
 
 def test_a_fleet_of_1024_is_paged_and_any_agent_can_be_found(study, viewers):

@@ -24,12 +24,12 @@ from fleetable.study.analysis.records import Comparison
 from fleetable.study.analysis.results import Scores, current_trials
 from fleetable.study.io.show import show
 from fleetable.study.run import runner
-from fleetable.study.run.plan import reading
 from fleetable.study.run.status import status
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import CONTROL, Arm, arm_files
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design, find_study
+from fleetable.study.spec.reading import reading
 
 MAX_ARMS = 1000
 MAX_LISTED = 100

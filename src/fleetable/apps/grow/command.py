@@ -19,9 +19,9 @@ from fleetable.journal.records import read_trials
 from fleetable.report.comparison import compare
 from fleetable.runtime.prices import check_prices
 from fleetable.study.run import preflight, runner
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 log = logging.getLogger(__name__)
 

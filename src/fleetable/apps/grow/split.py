@@ -7,8 +7,8 @@ from fleetable.apps.grow.versions import load_versions
 from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
 from fleetable.core.items import Item
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 TEST_SHARE = 1 / 6
 GATE_SHARE = 1 / 5

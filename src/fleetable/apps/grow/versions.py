@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 
 from fleetable.core.errors import InputError
 from fleetable.journal.marks import put_marks, read_marks
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 FORMAT = 1
 _KIND = "harness versions"

@@ -26,7 +26,7 @@ def find_judge(path: Path, name: str | None) -> FoundJudge:
         return FoundJudge(
             validate(Judged, {"kind": "judge"} | file.data, file), Folder(path.parent.absolute()), UNLIMITED
         )
-    design = Design(path)
+    design = Design.load(path)
     judges = {scorer.label: scorer for scorer in design.settings.scorers if isinstance(scorer, Judged)}
     for arm in design.arms.values():  # each arm's classifier, as `auto` or `auto:ARM`
         if auto := arm.settings.auto:

@@ -13,11 +13,11 @@ from fleetable.scoring.detectors.turns import trial_turns
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.analysis.labels import PREFIX
 from fleetable.study.analysis.results import current_trials
-from fleetable.study.run.plan import reading
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import CONTROL, Arm
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 
 def trial_logs(design: Design, arms: Sequence[Arm]) -> Iterator[Log]:

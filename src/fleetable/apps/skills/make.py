@@ -35,12 +35,12 @@ from fleetable.sandbox.workspace import Workspace
 from fleetable.study.analysis.records import Comparison
 from fleetable.study.analysis.results import current_trials
 from fleetable.study.io.show import find_item
-from fleetable.study.run.plan import reading
 from fleetable.study.run.runner import RunOptions, run
 from fleetable.study.run.trial_runner import open_runner
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 ATTEMPTS = 3
 TRANSCRIPT = 60_000

@@ -15,7 +15,7 @@ from fleetable.journal.browse import all_endings, all_messages, all_turns
 from fleetable.servers.viewer.flags import run_detectors
 from fleetable.servers.viewer.live import rest_after
 from fleetable.servers.viewer.snapshot import Cells, Snapshot
-from fleetable.study.run.plan import reading
+from fleetable.study.spec.reading import reading
 
 WAIT_SECONDS = 0.1
 """After this wait, a page shows what has been found so far, and fills in as more is."""

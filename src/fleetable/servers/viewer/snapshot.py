@@ -22,8 +22,8 @@ from fleetable.servers.viewer.charts import report_plots
 from fleetable.servers.viewer.flags import code_detectors
 from fleetable.study.analysis import labels
 from fleetable.study.analysis.evidence import Evidence
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 MAX_SAMPLE = 1000
 KEPT_TRIALS = 4

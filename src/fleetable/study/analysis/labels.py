@@ -23,10 +23,10 @@ from fleetable.journal.browse import count_steps
 from fleetable.journal.records import read_trial
 from fleetable.judge.sheets import FAIL, PASS, SETTLED, by_trial, label_of, passes, read_sheet
 from fleetable.study.analysis.results import current_trials
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 PREFIX = "t-"
 """A spreadsheet would turn a bare digest such as 12e345 into a number."""

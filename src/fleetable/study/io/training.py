@@ -15,10 +15,10 @@ from fleetable.models.calls import Reply
 from fleetable.runtime.tally import role_of
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.analysis.results import current_trials
-from fleetable.study.run.plan import reading
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import distinct
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,12 @@
 """What a run would take, and what it could detect, before anything is spent."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
 from fleetable.core.messages import BYTES_PER_TOKEN
+from fleetable.core.records import Record
 from fleetable.core.usage import Usage
 from fleetable.models.model import ASSUMED_OUTPUT
 from fleetable.models.prices import tariff_for
@@ -14,10 +15,11 @@ from fleetable.stats.power import detectable_effect, items_needed
 from fleetable.study.analysis.evidence import Evidence
 from fleetable.study.analysis.results import ArmResults
 from fleetable.study.run import preflight
-from fleetable.study.run.plan import plan_arm, reading
+from fleetable.study.run.plan import plan_arm
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 SAMPLE = 200
 ENOUGH = 10
@@ -26,7 +28,7 @@ DISCORDANT = 0.3
 """With nothing run, the share of items on which two arms are assumed to score at opposite ends."""
 
 
-class ArmEstimate(TypedDict):
+class ArmEstimate(Record):
     reuse: int
     rescore: int
     run: int
@@ -36,7 +38,7 @@ class ArmEstimate(TypedDict):
     basis: str
 
 
-class Power(TypedDict):
+class Power(Record):
     detectable_effect: float | None
     effect_basis: str
     items_for_margin: int | None
@@ -71,28 +73,28 @@ def estimate(design: Design, arms: Sequence[Arm]) -> Estimate:
             if any(design.arms[name].id == arm.id for name in entries):  # an earlier arm runs these very trials
                 plan = {"reuse": sum(plan.values()), "rescore": 0, "run": 0}
             entries[arm.name] = _for_arm(plan, _measured(evidence.results[arm.name]) or _guessed(design, arm))
-    prices = [entry["usd"] for entry in entries.values()]
-    return {
-        "arms": entries,
-        "trials": sum(entry["run"] for entry in entries.values()),
-        "calls": sum(entry["calls"] for entry in entries.values()),
-        "tokens": sum(entry["tokens"] for entry in entries.values()),
-        "usd": None if None in prices else sum(filter(None, prices)),
+    prices = [entry.usd for entry in entries.values()]
+    return Estimate(
+        arms=entries,
+        trials=sum(entry.run for entry in entries.values()),
+        calls=sum(entry.calls for entry in entries.values()),
+        tokens=sum(entry.tokens for entry in entries.values()),
+        usd=None if None in prices else sum(filter(None, prices)),
         **_power(evidence),
-    }
+    )
 
 
 def _for_arm(plan: dict[str, int], cost: _TrialCost) -> ArmEstimate:
     trials = plan["run"]
-    return {
-        "reuse": plan["reuse"],
-        "rescore": plan["rescore"],
-        "run": trials,
-        "calls": round(cost.calls * trials),
-        "tokens": round(cost.tokens * trials),
-        "usd": None if cost.usd is None and trials else (cost.usd or 0) * trials,
-        "basis": cost.basis,
-    }
+    return ArmEstimate(
+        reuse=plan["reuse"],
+        rescore=plan["rescore"],
+        run=trials,
+        calls=round(cost.calls * trials),
+        tokens=round(cost.tokens * trials),
+        usd=None if cost.usd is None and trials else (cost.usd or 0) * trials,
+        basis=cost.basis,
+    )
 
 
 def _measured(results: ArmResults) -> _TrialCost | None:
@@ -140,15 +142,15 @@ def _power(evidence: Evidence) -> Power:
         variance = DISCORDANT * (metric.scale[1] - metric.scale[0]) ** 2 * float(sizes @ sizes / sizes.sum())
         basis = f"if arms disagree on {DISCORDANT:.0%} of {'items' if evidence.clusters is None else 'clusters'}"
     else:
-        return {
-            "detectable_effect": None,
-            "effect_basis": "give the metric a `range`, or run a few items",
-            "items_for_margin": None,
-        }
+        return Power(
+            detectable_effect=None,
+            effect_basis="give the metric a `range`, or run a few items",
+            items_for_margin=None,
+        )
     margin = design.settings.margin
     needed = items_needed(variance, margin, alpha) if margin else None
-    return {
-        "detectable_effect": detectable_effect(variance, len(design.items), alpha),
-        "effect_basis": basis,
-        "items_for_margin": needed,
-    }
+    return Power(
+        detectable_effect=detectable_effect(variance, len(design.items), alpha),
+        effect_basis=basis,
+        items_for_margin=needed,
+    )

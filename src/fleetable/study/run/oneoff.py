@@ -88,7 +88,7 @@ async def run_once(
 
 
 async def _run_study(folder: Path, options: runner.RunOptions) -> ExportRow:
-    design = Design(folder)
+    design = Design.load(folder)
     design.check(design.select([]))
     lock.write(design, lock.current(design))
     await runner.run(design, design.select([]), options)

@@ -5,9 +5,10 @@ from typing import Any
 from fleetable.core.prompts import LATEST
 from fleetable.core.records import Record
 from fleetable.journal.budget import charged
-from fleetable.study.run.plan import plan_arm, reading
+from fleetable.study.run.plan import plan_arm
 from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 
 class ArmStatus(Record):

@@ -134,7 +134,7 @@ def _number(value: object) -> float | None:
 
 def _text(content: Any, attached: dict[str, str]) -> str:
     parts = content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
-    texts = [part["text"] for part in parts if part["type"] == "text"]
+    texts: list[str] = [part["text"] for part in parts if part["type"] == "text"]
     return "\n".join(attached.get(text.removeprefix("attachment://"), text) for text in texts)
 
 

@@ -50,6 +50,11 @@ class NodeBackend(Backend):
     _key = _parent = ""
     _is_stale = True
 
+    @property
+    def place(self) -> tuple[Node | None, str]:
+        """The node that holds this sandbox, and the sandbox's key there."""
+        return self._node, self._key
+
     def command(self, argv: Sequence[str]) -> Command:
         raise Ended("sandbox_error", "this fleet starts its own processes, which can't run on another node")
 
@@ -62,7 +67,7 @@ class NodeBackend(Backend):
 
     async def inherit(self, other: Backend) -> None:
         if isinstance(other, NodeBackend):
-            self._node, self._parent = other._node, other._key
+            self._node, self._parent = other.place
 
     async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> ProcessResult:
         return await self._request("run", list(argv), seconds, stdin)
