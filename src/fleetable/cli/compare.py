@@ -1,14 +1,11 @@
 """`fleetable compare` gives a study's verdict."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fleetable.cli.shared.comparison import say_comparison
 from fleetable.cli.shared.options import Holdout, Json, StudyPath
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer()
 
@@ -18,7 +15,10 @@ def compare(
     study: StudyPath,
     by: Annotated[
         str | None,
-        typer.Option(metavar="KEY", help="A column, for subgroups; or a key that arms vary, for its interaction."),
+        typer.Option(
+            metavar="KEY",
+            help="Split into subgroups by this column, or test the interaction of this key that arms vary.",
+        ),
     ] = None,
     holdout: Holdout = False,
     as_json: Json = False,

@@ -19,11 +19,13 @@ app = typer.Typer()
 @app.command()
 def gate(
     study: StudyPath,
-    arm: Annotated[str, typer.Argument(metavar="ARM")],
+    arm: Annotated[str, typer.Argument(metavar="ARM", help="Test this arm against its baseline.")],
     margin: Margin = None,
     allow: Allow = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML to this file.")] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary to this file.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Exit 0 only if the interval rules out a loss beyond the margin, and no threat could overturn that.

@@ -33,11 +33,11 @@ app = typer.Typer(name="judge", no_args_is_help=True, help="Label transcripts, t
 
 MAX_LISTED = 15
 
-Size = Annotated[int, typer.Option("--size", "-n", min=1, help="Trials, spread evenly over the arms.")]
+Size = Annotated[int, typer.Option("--size", "-n", min=1, help="Draw this many trials, spread evenly over the arms.")]
 
-Table = Annotated[Path, typer.Argument(metavar="FILE", help="A table of labels.")]
+Table = Annotated[Path, typer.Argument(metavar="FILE", help="Read the labels in this table.")]
 
-Id = Annotated[str | None, typer.Option("--id", metavar="COLUMN", help="Names each item.")]
+Id = Annotated[str | None, typer.Option("--id", metavar="COLUMN", help="Identify items by this column.")]
 
 Aliases = Annotated[
     list[str] | None, typer.Option("--alias", metavar="A=B", help="Read one label as another, as in Tie=0.")
@@ -48,7 +48,7 @@ Aliases = Annotated[
 def sample(
     study: StudyPath,
     size: Size = 50,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The sheet to write.")] = Path("sample.csv"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Write the sheet to this file.")] = Path("sample.csv"),
 ) -> None:
     """Write a spreadsheet of trials to label, with no sign of their arms."""
     from fleetable.core.files import write_whole
@@ -57,7 +57,8 @@ def sample(
 
     if out.exists():
         raise InputError("this file exists, and may hold labels. Name another with --out.", out)
-    if not (trials := labels.sample(Design(study), size)):
+    trials = labels.sample(Design.load(study), size)
+    if not trials:
         raise InputError("there are no trials to sample. Run the study first.", study)
     write_whole(out, labels.as_sheet(trials))
     output.say(f"Wrote {len(trials)} trials to {out}. Fill in label (pass or fail) and note, then run:")
@@ -67,10 +68,15 @@ def sample(
 @app.command()
 def label(
     study: StudyPath,
-    rater: Annotated[str, typer.Option(metavar="NAME", help="Who gives the labels.")],
-    by: Annotated[Literal["person", "model"], typer.Option(help="What the rater is.")] = "person",
+    rater: Annotated[str, typer.Option(metavar="NAME", help="Record the labels under this rater's name.")],
+    by: Annotated[
+        Literal["person", "model"], typer.Option(help="Say whether the rater is a person or a model.")
+    ] = "person",
     sheet: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A filled-in sample. Without it, label here.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Read the labels from this filled-in sample. Without it, you label in the terminal."
+        ),
     ] = None,
     size: Size = 50,
     scorer: ScorerName = None,
@@ -80,11 +86,13 @@ def label(
     from fleetable.study.analysis import labels
     from fleetable.study.spec.design import Design
 
-    design = Design(study)
+    design = Design.load(study)
     scorer = scorer or design.metric.label
     if sheet:
-        labels.add_labels(design, given := labels.from_sheet(design, sheet, encoding), rater, by, scorer)
-        return output.say(f"Added {len(given)} labels to {labels.labels_path(design)}.")
+        given = labels.from_sheet(design, sheet, encoding)
+        labels.add_labels(design, given, rater, by, scorer)
+        output.say(f"Added {len(given)} labels to {labels.labels_path(design)}.")
+        return
     if not sys.stdin.isatty():
         raise InputError("There is no terminal to label in. Use `fleetable judge sample`, and then --sheet.")
     done = {
@@ -98,19 +106,13 @@ def label(
         for part in filter(trial.get, ("input", "target", "transcript")):
             output.say(part, "bold cyan")
             output.say(trial[part])
-        while (key := typer.prompt("[p]ass, [f]ail, [s]kip or [q]uit", err=True).strip().lower()[:1]) not in (
-            "p",
-            "f",
-            "s",
-            "q",
-        ):
-            continue
+        key = _ask_for_key()
         if key == "q":
             break
         if key != "s":
             note = typer.prompt("What went wrong", default="", show_default=False, err=True) if key == "f" else ""
             labels.add_labels(design, [(trial, key == "p", note)], rater, by, scorer)
-    return output.say(f"Your labels are in {labels.labels_path(design)}.")
+    output.say(f"Your labels are in {labels.labels_path(design)}.")
 
 
 @app.command()
@@ -122,19 +124,20 @@ def modes(
     from fleetable.core.tasks import run_blocking
     from fleetable.study.spec.design import Design
 
-    design = Design(study)
+    design = Design.load(study)
     with naming_given_flags(model, None, None):
         found = run_blocking(group_notes(design, _model(design, model, base_url, price)))
     rows = [[mode["name"], str(mode["trials"]), mode["description"]] for mode in found["modes"]]
-    output.say_json(found) if as_json else output.say_table(
-        f"Grouped by {found['grouped_by']}", ["mode", "trials", "description"], rows
-    )
+    if as_json:
+        output.say_json(found)
+    else:
+        output.say_table(f"Grouped by {found['grouped_by']}", ["mode", "trials", "description"], rows)
 
 
 @app.command()
 def draft(
     study: StudyPath,
-    mode: Annotated[str, typer.Argument(metavar="MODE")],
+    mode: Annotated[str, typer.Argument(metavar="MODE", help="Draft the judge for this failure mode.")],
     model: ModelName = None,
     base_url: BaseUrl = None,
 ) -> None:
@@ -142,7 +145,7 @@ def draft(
     from fleetable.apps.labelling.failure_modes import draft_judge
     from fleetable.study.spec.design import Design
 
-    design = Design(study)
+    design = Design.load(study)
     path = draft_judge(design, mode, _model(design, model, base_url))
     output.say(
         f"Wrote {path}. Edit it, measure it with `fleetable judge calibrate --judge`, and copy it into `scorers`."
@@ -153,10 +156,14 @@ def draft(
 def agree(
     file: Table,
     raters: Annotated[
-        str, typer.Option(metavar="A,B,C", help="The raters' columns. A study's labels.jsonl needs none.")
+        str,
+        typer.Option(
+            metavar="A,B,C", help="Read the raters' labels from these columns. A study's labels.jsonl needs none."
+        ),
     ] = "",
     level: Annotated[
-        Literal["nominal", "ordinal", "interval", "ratio"], typer.Option(help="The scale, for alpha.")
+        Literal["nominal", "ordinal", "interval", "ratio"],
+        typer.Option(help="Compute alpha at this level of measurement."),
     ] = "nominal",
     id: Id = None,
     alias: Aliases = None,
@@ -171,7 +178,8 @@ def agree(
     names = _names(raters) or sorted({name for row in rows for name in row.get("raters") or ()})
     found = agree(rows, names, id=id, level=level, aliases=_aliases(alias))
     if as_json:
-        return output.say_json(found)
+        output.say_json(found)
+        return
     lines = [
         (f"Cohen's kappa, {pair}", value, found["intervals"]["cohen"][pair]) for pair, value in found["cohen"].items()
     ]
@@ -188,17 +196,18 @@ def agree(
             disputed[:MAX_LISTED],
         )
     output.say(f"Labels: {', '.join(found['classes'])}.")
-    return output.say(found["summary"], "bold")
+    output.say(found["summary"], "bold")
 
 
 @app.command()
 def calibrate(
     file: Table,
     label: Annotated[
-        str, typer.Option(metavar="COLUMN", help="The true labels. With several columns, their majority.")
+        str,
+        typer.Option(metavar="COLUMN", help="Read the true labels from this column, or take the majority of several."),
     ],
     verdict: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Recorded verdicts, in place of running a judge.")
+        str | None, typer.Option(metavar="COLUMN", help="Read recorded verdicts from this column, and run no judge.")
     ] = None,
     judge: JudgePath = None,
     scorer: ScorerName = None,
@@ -213,19 +222,30 @@ def calibrate(
     tokens: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Stop at this many tokens, in place of `limits.tokens`.")
     ] = None,
-    input: Annotated[str, typer.Option("--input", metavar="COLUMN", help="The task.")] = "input",
-    response: Annotated[str, typer.Option("--output", metavar="COLUMN", help="The response to judge.")] = "output",
-    other: Annotated[str | None, typer.Option(metavar="COLUMN", help="The second response of a pair.")] = None,
-    positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The label that is a pass.")] = None,
+    input: Annotated[str, typer.Option("--input", metavar="COLUMN", help="Read the task from this column.")] = "input",
+    response: Annotated[
+        str, typer.Option("--output", metavar="COLUMN", help="Judge the response in this column.")
+    ] = "output",
+    other: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Read the second response of a pair from this column.")
+    ] = None,
+    positive: Annotated[str | None, typer.Option(metavar="LABEL", help="Count this label as a pass.")] = None,
     split: Annotated[
-        Literal["all", "dev", "test"], typer.Option(help="Tune a judge on dev, and measure it on test.")
+        Literal["all", "dev", "test"],
+        typer.Option(help="Use this split of the rows. Tune a judge on dev, and measure it on test."),
     ] = "all",
-    join: Annotated[Path | None, typer.Option(metavar="FILE", help="A second table, matched by --id.")] = None,
+    join: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Join this second table, matching rows by --id.")
+    ] = None,
     id: Id = None,
     alias: Aliases = None,
     encoding: Encoding = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default calibration.json, if there is a judge to pin it to.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write the calibration here. With a judge to pin it to, the default is calibration.json.",
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -243,12 +263,21 @@ def calibrate(
     rows = read_sheet(file, columns.needed(), join=join, id=id, encoding=encoding)
     with naming_given_flags(model, usd, tokens):
         found = run_blocking(against_labels(rows, columns, split, chosen, folder, budget))
-    output.say_json(found) if as_json else _say_calibration(found)
+    if as_json:
+        output.say_json(found)
+    else:
+        _say_calibration(found)
     if target := out or (chosen and folder.root / "calibration.json"):
-        write_whole(
-            target, json.dumps({key: value for key, value in found.items() if key != "confusions"}, indent=2) + "\n"
-        )
+        stored = {key: value for key, value in found.items() if key != "confusions"}
+        write_whole(target, json.dumps(stored, indent=2) + "\n")
         output.note(f"Wrote {target}. Name it as the judge's `calibration`.")
+
+
+def _ask_for_key() -> str:
+    while True:
+        key = typer.prompt("[p]ass, [f]ail, [s]kip or [q]uit", err=True).strip().lower()[:1]
+        if key in ("p", "f", "s", "q"):
+            return key
 
 
 def _model(design: "Design", name: str | None, base_url: str | None, price: str | None = None) -> "ModelSettings":
@@ -277,15 +306,11 @@ def _say_calibration(found: "Calibration") -> None:
         output.say_table(
             f"{len(confusions):,} confusions (--json lists all)", ["item", "label", "verdict"], confusions[:MAX_LISTED]
         )
-    lost = (
-        f" {found.get('lost')} more were lost to the server, and the same command tries them again."
-        if found.get("lost")
-        else ""
-    )
-    output.say(
-        f"{found['correct']:,} of {found['readable']:,} readable verdicts are right, and {found['unreadable']:,} are unreadable.{lost}",
-        "bold",
-    )
+    summary = f"{found['correct']:,} of {found['readable']:,} readable verdicts are right"
+    summary += f", and {found['unreadable']:,} are unreadable."
+    if lost := found.get("lost"):
+        summary += f" {lost} more were lost to the server, and the same command tries them again."
+    output.say(summary, "bold")
     if not found["usable"]:
         reason = (
             "it is not clearly better than chance"
@@ -308,8 +333,10 @@ def _names(listed: str) -> list[str]:
 
 
 def _aliases(pairs: list[str] | None) -> dict[str, str]:
-    if any("=" not in pair for pair in pairs or ()):
-        raise InputError("--alias takes the form A=B.")
-    return {
-        old.strip().casefold(): new.strip().casefold() for old, _, new in (pair.partition("=") for pair in pairs or ())
-    }
+    aliases = {}
+    for pair in pairs or ():
+        old, equals, new = pair.partition("=")
+        if not equals:
+            raise InputError("--alias takes the form A=B.")
+        aliases[old.strip().casefold()] = new.strip().casefold()
+    return aliases

@@ -30,7 +30,10 @@ DAYS_SHOWN = 30
 @app.command()
 def monitor(
     source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="A table, a file of OTLP JSON spans, or the gateway's folder.")
+        Path,
+        typer.Argument(
+            metavar="SOURCE", help="Read outputs from this table, file of OTLP JSON spans, or gateway's folder."
+        ),
     ],
     judge: JudgePath = None,
     scorer: ScorerName = None,
@@ -38,26 +41,38 @@ def monitor(
     model: ModelName = None,
     base_url: BaseUrl = None,
     price: PriceFlag = None,
-    sample: Annotated[float, typer.Option(metavar="NUMBER", min=0, max=1, help="The share of outputs to judge.")] = 1,
+    sample: Annotated[float, typer.Option(metavar="NUMBER", min=0, max=1, help="Judge this share of the outputs.")] = 1,
     min_rate: Annotated[
         float | None, typer.Option(metavar="NUMBER", min=0, max=1, help="Also alert when a day is clearly below this.")
     ] = None,
     webhook: Annotated[
-        str | None, typer.Option(metavar="URL", envvar="FLEETABLE_WEBHOOK", help="POST each alert here, once.")
+        str | None,
+        typer.Option(metavar="URL", envvar="FLEETABLE_WEBHOOK", help="Post each alert to this address, once."),
     ] = None,
-    input: Annotated[str, typer.Option("--input", metavar="COLUMN", help="The column of requests.")] = "input",
-    response: Annotated[str, typer.Option("--output", metavar="COLUMN", help="The column of answers.")] = "output",
+    input: Annotated[str, typer.Option("--input", metavar="COLUMN", help="Read requests from this column.")] = "input",
+    response: Annotated[
+        str, typer.Option("--output", metavar="COLUMN", help="Read answers from this column.")
+    ] = "output",
     time: Annotated[
-        str | None, typer.Option("--time", metavar="COLUMN", help="By default time, timestamp, date or created_at.")
+        str | None,
+        typer.Option(
+            "--time",
+            metavar="COLUMN",
+            help="Read times from this column. The default is time, timestamp, date or created_at.",
+        ),
     ] = None,
     usd: Annotated[
-        float | None, typer.Option(metavar="NUMBER", min=0, help="A cap on all that this monitor's judge ever costs.")
+        float | None,
+        typer.Option(metavar="NUMBER", min=0, help="Stop once this monitor's judge has cost this much, over all runs."),
     ] = None,
     tokens: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="A cap on all that this monitor's judge ever uses.")
+        int | None,
+        typer.Option(
+            metavar="N", min=0, help="Stop once this monitor's judge has used this many tokens, over all runs."
+        ),
     ] = None,
     out: Annotated[
-        Path, typer.Option("--dir", metavar="DIR", help="For the verdicts, the rates and their plot.")
+        Path, typer.Option("--dir", metavar="DIR", help="Keep the verdicts, the rates and their plot in this folder.")
     ] = Path("monitor"),
     as_json: Json = False,
 ) -> None:

@@ -22,16 +22,25 @@ app = typer.Typer()
 
 @app.command()
 def probe(
-    model: Annotated[list[str], typer.Option(metavar="NAME", help="One model for all servers, or one for each.")],
+    model: Annotated[
+        list[str], typer.Option(metavar="NAME", help="Test this model. Give one for all servers, or one for each.")
+    ],
     base_url: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="A server. Repeat it to compare several.")
+        list[str] | None,
+        typer.Option(metavar="URL", help="Test the server at this address. Repeat it to compare several."),
     ] = None,
     api_key_env: KeyVariable = None,
     max_tokens: Annotated[
-        int, typer.Option(metavar="N", min=16, help="For each reply. A reasoning model needs thousands.")
+        int,
+        typer.Option(
+            metavar="N", min=16, help="Limit each reply to this many tokens. A reasoning model needs thousands."
+        ),
     ] = 200,
     long_prompt: Annotated[
-        int, typer.Option(min=1000, max=2_000_000, metavar="TOKENS", help="The size that tests for silent truncation.")
+        int,
+        typer.Option(
+            min=1000, max=2_000_000, metavar="TOKENS", help="Test for silent truncation with a prompt of this size."
+        ),
     ] = 5000,
     price: PriceFlag = None,
     usd: Annotated[float | None, typer.Option(metavar="NUMBER", min=0, help="Stop at this cost.")] = None,
@@ -42,11 +51,7 @@ def probe(
     from fleetable.apps.probe.suite import probe
     from fleetable.core.tasks import run_blocking
 
-    urls, served = list(base_url or []), [name for name in model if not name.startswith("local/")]
-    if urls and len(served) not in (1, len(urls)):
-        raise InputError("Give one --model for all servers, or one for each --base-url. A local/ model takes no URL.")
-    pairs: list[tuple[str, str | None]] = [(name, None) for name in model if name not in served or not urls]
-    pairs += zip(served * len(urls) if len(served) == 1 else served, urls, strict=False)
+    pairs = _pair_with_servers(model, base_url or [])
     models = [
         model_from_flags(name, url, price=price, api_key_env=api_key_env, max_tokens=max_tokens) for name, url in pairs
     ]
@@ -59,6 +64,18 @@ def probe(
         for number, report in enumerate(reports, 1):
             _say_details(number, report)
     raise typer.Exit(1 if any(report.stack_failed for report in reports) else 0)
+
+
+def _pair_with_servers(models: list[str], urls: list[str]) -> list[tuple[str, str | None]]:
+    if not urls:
+        return [(name, None) for name in models]
+    local = [name for name in models if name.startswith("local/")]
+    served = [name for name in models if name not in local]
+    if len(served) == 1:
+        served *= len(urls)
+    if len(served) != len(urls):
+        raise InputError("Give one --model for all servers, or one for each --base-url. A local/ model takes no URL.")
+    return [*((name, None) for name in local), *zip(served, urls, strict=True)]
 
 
 def _say_table(reports: list["StackReport"]) -> None:

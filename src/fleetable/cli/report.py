@@ -1,14 +1,9 @@
 """`fleetable report` writes a study's page and plots."""
 
-from typing import TYPE_CHECKING
-
 import typer
 
 from fleetable.cli.shared import output
 from fleetable.cli.shared.options import Json, StudyPath
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer()
 
@@ -23,4 +18,7 @@ def report(study: StudyPath, as_json: Json = False) -> None:
 
     evidence = Evidence(Design.load(study))
     page = write_report(evidence, comparison_of(evidence))
-    output.say_json({"page": str(page)}) if as_json else output.say(str(page))
+    if as_json:
+        output.say_json({"page": str(page)})
+    else:
+        output.say(str(page))

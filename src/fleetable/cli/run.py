@@ -27,15 +27,19 @@ def run(
 ) -> None:
     """Run what is missing, control included, and give the verdict."""
     if not dry_run:
-        return run_and_report(
+        run_and_report(
             study, arms or [], as_json, holdout=holdout, retry=retry, otel=otel, ray=ray, sequential=sequential
         )
+        return
     from fleetable.study.run.estimate import estimate
     from fleetable.study.spec.design import Design
 
     design = Design.load(study, arms or [], holdout=holdout)
     found = estimate(design, design.select(arms or []))
-    return output.say_json(found) if as_json else _say_estimate(found, design.settings.limits.usd)
+    if as_json:
+        output.say_json(found)
+    else:
+        _say_estimate(found, design.settings.limits.usd)
 
 
 def _say_estimate(found: dict[str, Any], cap: float | None) -> None:

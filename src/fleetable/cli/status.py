@@ -1,14 +1,9 @@
 """`fleetable status` shows a study's progress and spending."""
 
-from typing import TYPE_CHECKING
-
 import typer
 
 from fleetable.cli.shared import output
 from fleetable.cli.shared.options import Json, StudyPath
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer()
 
@@ -22,20 +17,21 @@ def status(study: StudyPath, as_json: Json = False) -> None:
 
     found = status.status(Design.load(study))
     if as_json:
-        return output.say_json(found)
+        output.say_json(found)
+        return
     rows = [
-        [name, f"{a['done']:,}/{a['planned']:,}", f"{a['lost']:,}", f"{a['rescore']:,}"]
-        for name, a in found["arms"].items()
+        [name, f"{arm['done']:,}/{arm['planned']:,}", f"{arm['lost']:,}", f"{arm['rescore']:,}"]
+        for name, arm in found["arms"].items()
     ]
     output.say_table("", ["arm", "trials done", "lost", "to score"], rows)
     spent, limits = found["spent"], found["limits"]
-    tokens = f"{spent['tokens']:,}" + (f" of {limits['tokens']:,}" if limits["tokens"] is not None else "")
-    output.say(
-        f"Charged: {tokens} tokens, cost {money(spent['usd'])}"
-        + (f" of {money(limits['usd'])}." if limits["usd"] else ".")
-    )
+    tokens = f"{spent['tokens']:,}"
+    if limits["tokens"] is not None:
+        tokens += f" of {limits['tokens']:,}"
+    cost = money(spent["usd"])
+    if limits["usd"]:
+        cost += f" of {money(limits['usd'])}"
+    output.say(f"Charged: {tokens} tokens, cost {cost}.")
     if found["changes"]:
-        output.say(
-            "Changed since the last freeze:" + "".join(f"\n  - {change}" for change in found["changes"]), "yellow"
-        )
-    return None
+        lines = ["Changed since the last freeze:", *(f"  - {change}" for change in found["changes"])]
+        output.say("\n".join(lines), "yellow")

@@ -32,6 +32,7 @@ def say_comparison(comparison: "Comparison", as_json: bool) -> None:
 
 
 def run_and_report(study: Path, arms: list[str], as_json: bool, holdout: bool = False, **options: Any) -> None:
+    """Run a study with these `RunOptions`, print its comparison, and bring its report up to date."""
     from fleetable.cli.shared.progress import showing_progress
     from fleetable.report.comparison import comparison_of
     from fleetable.report.study import update_report

@@ -1,4 +1,4 @@
-"""A live line on a terminal, and a plain one now and then in a log."""
+"""A run's progress is a live line on a terminal, and a plain line now and then in a log."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -29,7 +29,8 @@ def showing_progress() -> Iterator[Callable[[Progress], None]]:
             if not progress.total:
                 return
             now = time.monotonic()
-            started, logged = started or now, logged or now
+            started = started or now
+            logged = logged or now
             line = _describe(progress, now - started)
             bar.update(task, total=progress.total, completed=progress.done, description=line)
             if not console.is_terminal and now - logged > LOG_SECONDS:
@@ -45,7 +46,9 @@ def showing_progress() -> Iterator[Callable[[Progress], None]]:
 
 
 def _describe(progress: Progress, seconds: float) -> str:
-    parts = [f"{progress.done:,}/{progress.total:,} trials", *[f"{progress.lost:,} lost"] * bool(progress.lost)]
+    parts = [f"{progress.done:,}/{progress.total:,} trials"]
+    if progress.lost:
+        parts.append(f"{progress.lost:,} lost")
     parts += [
         f"{progress.spent.tokens:,} tokens",
         "price unknown" if progress.spent.usd is None else money(progress.spent.usd),

@@ -1,4 +1,4 @@
-"""The option by which a command that accepts a change lets its user accept a threat."""
+"""A command that accepts a change lets its user accept a threat to the evidence with this option."""
 
 from typing import Annotated
 

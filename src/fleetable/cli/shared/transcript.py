@@ -1,4 +1,4 @@
-"""A trial in the terminal."""
+"""`show` prints a trial's transcript with these functions."""
 
 from typing import Any
 
@@ -33,7 +33,8 @@ def say(shown: Shown) -> None:
     for agent, events in shown.agents.items():
         agents.setdefault(owner(agent), []).extend(events)
     members = roster(event.step for events in agents.values() for event in events)
-    if is_fleet := sum(not member.name.startswith(OUTSIDE) for member in members) > 1:
+    is_fleet = sum(not member.name.startswith(OUTSIDE) for member in members) > 1
+    if is_fleet:
         _say_roster(members)
     told = {name: list(filter(_is_news, in_order(events))) for name, events in agents.items()}
     for name in dict.fromkeys([*(member.name for member in members), *agents]):
@@ -42,19 +43,21 @@ def say(shown: Shown) -> None:
         for event in told[name]:
             _say_event(event)
     if left_out := sum(map(len, agents.values())) - sum(map(len, told.values())):
-        output.say(f"Left out: {left_out:,} step{'s' * (left_out != 1)} of bookkeeping, which --json has.\n", "dim")
+        steps = "step" if left_out == 1 else "steps"
+        output.say(f"Left out: {left_out:,} {steps} of bookkeeping, which --json has.\n", "dim")
     if shown.record and is_fleet:
         output.say("━━ the fleet's answer\n", "bold")
         output.say(f"{shown.record.output.rstrip()}\n")
-    if not (record := shown.record):
-        return output.say("The trial has not ended.", "bold")
-    output.say(f"{record.outcome}{f': {record.error}' * bool(record.error)}", "bold")
+    record = shown.record
+    if not record:
+        output.say("The trial has not ended.", "bold")
+        return
+    output.say(f"{record.outcome}: {record.error}" if record.error else record.outcome, "bold")
     output.say(
         f"{record.calls} calls, {number(record.usage and record.usage.total)} tokens, cost {money(record.usd)}, {record.seconds:.1f} s"
     )
     for name, score in shown.scores.items():
         output.say(f"{name}: {number(score.value)}  {score.reason}".rstrip())
-    return None
 
 
 def _say_roster(members: list[Member]) -> None:
@@ -66,7 +69,7 @@ def _say_roster(members: list[Member]) -> None:
 
 
 def _is_news(event: TranscriptEvent) -> bool:
-    """What an agent changed, its tool calls already say."""
+    """Whether an event is worth printing. An agent's changes are not, since its tool calls already show them."""
     step = event.step
     if event.inputs or event.speaks or step.state in ("ended", "lost"):
         return True
@@ -87,13 +90,15 @@ def _say_event(event: TranscriptEvent) -> None:
         output.say("\n".join(message.content for message in event.result.bridge) + "\n", "dim")
     elif event.result and event.speaks:
         purpose = step.kind.partition(":")[2]
-        _say_message(event.result.message, f" (step {event.address}{f', {purpose}' * bool(purpose)})")
+        place = f"{event.address}, {purpose}" if purpose else event.address
+        _say_message(event.result.message, f" (step {place})")
     else:
         output.say(f"step {event.address}, {event.brief(300)}\n", "dim")
 
 
 def _say_message(message: Message, suffix: str) -> None:
-    output.say(f"{message.role}{' error' * message.is_error}{suffix}", f"bold {_STYLES[message.role]}")
+    heading = f"{message.role} error" if message.is_error else message.role
+    output.say(f"{heading}{suffix}", f"bold {_STYLES[message.role]}")
     if message.reasoning:
         output.say(message.reasoning, "dim italic")
     if message.content:

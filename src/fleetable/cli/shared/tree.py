@@ -1,4 +1,4 @@
-"""A live tree of one trial's agents and what each has spent."""
+"""A live tree shows one trial's agents and what each has spent."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -19,13 +19,16 @@ MAX_SHOWN = 24
 
 @contextmanager
 def showing_tree() -> Iterator[Callable[[Progress], None]]:
-    console, logged = output.console(errors=True), time.monotonic()
+    console = output.console(errors=True)
+    logged = time.monotonic()
     trial: TrialState | None = None
 
     def watch(progress: Progress) -> None:
         nonlocal trial, logged
-        if trial := next(iter(progress.live.values()), trial):
-            live.update(tree := _tree(trial), refresh=console.is_terminal)
+        trial = next(iter(progress.live.values()), trial)
+        if trial:
+            tree = _tree(trial)
+            live.update(tree, refresh=console.is_terminal)
             if not console.is_terminal and time.monotonic() - logged > LOG_SECONDS:
                 logged = time.monotonic()
                 console.print(tree.label)
