@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from fleetable.apps.funnel.verdicts import shortlist
+from fleetable.apps.funnel.verification.verdicts import shortlist
 from fleetable.study.run.cluster.pool import TRIES
 from tests.support.ordeal import Ordeal
 from tests.support.server import call, error, in_order

@@ -4,8 +4,8 @@ import json
 import re
 
 from fleetable.apps.funnel import run
-from fleetable.apps.funnel.accounts import accounts
-from fleetable.apps.funnel.why import why
+from fleetable.apps.funnel.results.summary import summarise
+from fleetable.apps.funnel.results.why import why
 from fleetable.core.tasks import run_blocking
 from tests.support.studies import Bench
 
@@ -60,7 +60,7 @@ class Funnel:
 
     def run(self, **options):
         run_blocking(run.run(self.path, run.FunnelOptions(**options)))
-        return accounts(self.path)
+        return summarise(self.path)
 
     def pilot(self, size):
         return run_blocking(run.run_pilot(self.path, size))

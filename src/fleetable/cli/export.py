@@ -59,7 +59,8 @@ def export(
 
 
 def _rollouts(path: Path, scorer: str | None) -> "Iterable[Rollout]":
-    from fleetable.apps.funnel import history, rewards
+    from fleetable.apps.funnel import history
+    from fleetable.apps.funnel.results import rewards
     from fleetable.study.io import training
     from fleetable.study.spec.design import Design
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -14,11 +14,15 @@ from fleetable.cli.shared.options import Encoding, Json, Port, Ray, server_token
 from fleetable.cli.shared.training import MinReward, OutFile, write_training
 from fleetable.core.errors import InputError, suggest
 
+if TYPE_CHECKING:
+    from fleetable.apps.funnel.accounts import StageAccount
+    from fleetable.apps.funnel.results.pilot import PilotResult
+
 LOG_SECONDS = 15
 
 
 class _RunsByDefault(TyperGroup):
-    """`funnel FOLDER` is `funnel run FOLDER`."""
+    """`funnel FOLDER` is short for `funnel run FOLDER`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if args and args[0] not in (*self.commands, "--help"):
@@ -67,7 +71,9 @@ def run(
     from fleetable.apps.funnel import run
 
     with _showing_progress() as watch:
-        options = run.FunnelOptions(retry, round or (0 if next_round else None), reruns, watch, encoding, ray)
+        if next_round and not round:
+            round = run.NEXT_ROUND
+        options = run.FunnelOptions(retry=retry, round=round, reruns=reruns, watch=watch, encoding=encoding, ray=ray)
         forecast = waiting.work(run.run_pilot(folder, pilot, options) if pilot else run.run(folder, options), as_json)
     if forecast:
         _say_forecast(forecast, as_json)
@@ -78,23 +84,25 @@ def run(
 @app.command()
 def report(folder: FunnelPath = Path(), as_json: Json = False) -> None:
     """Give the accounts and write the page. No stage runs."""
-    from fleetable.apps.funnel import sheet
-    from fleetable.apps.funnel import wording as words
-    from fleetable.apps.funnel.accounts import accounts
-    from fleetable.apps.funnel.report import write_report
+    from fleetable.apps.funnel.results import wording
+    from fleetable.apps.funnel.results.report import write_report
+    from fleetable.apps.funnel.results.summary import summarise
+    from fleetable.apps.funnel.verification import sheet
 
-    if (found := accounts(folder)) is None:
+    found = summarise(folder)
+    if found is None:
         raise InputError("this funnel has not finished a run. Start one with `fleetable funnel`.", folder)
-    page, sheet_path = write_report(folder, found), sheet.sheet_path(folder)
+    page = write_report(folder, found)
+    sheet_path = sheet.sheet_path(folder)
     if as_json:
-        output.say_json(found | {"report": str(page), "sheet": str(sheet_path) if sheet_path.exists() else None})
+        output.say_json({**found, "report": str(page), "sheet": str(sheet_path) if sheet_path.exists() else None})
         return
     if found["question"]:
         output.say(f"{found['question']}\n", "bold")
-    _say(words.tables(found), found["warnings"])
-    for finding in words.findings(found):
+    _say(wording.tables(found), found["warnings"])
+    for finding in wording.findings(found):
         output.say(finding)
-    output.say(words.summary(found), "bold")
+    output.say(wording.summary(found), "bold")
     if found["pending"]:
         output.note(f"Type verdicts and costs into {sheet_path}, and run `fleetable funnel {folder}` again.")
     output.note(f"Dossiers: {sheet_path.with_name('dossiers')}\nReport: {page}")
@@ -111,7 +119,7 @@ def verdicts(
     as_json: Json = False,
 ) -> None:
     """Record verdicts and costs from a sheet, and give the accounts. No stage runs."""
-    from fleetable.apps.funnel.sheet import collect
+    from fleetable.apps.funnel.verification.sheet import collect
 
     output.note(f"Recorded {collect(folder, sheet, encoding):,} verdicts.")
     report(folder, as_json)
@@ -133,7 +141,7 @@ def why(
 ) -> None:
     """Say what became of a candidate at each stage."""
     from fleetable.apps.funnel.history import is_funnel
-    from fleetable.apps.funnel.why import why
+    from fleetable.apps.funnel.results.why import why
     from fleetable.core.errors import shorten
     from fleetable.core.items import cell_text
 
@@ -163,7 +171,7 @@ def serve(
     port: Port = 8740,
 ) -> None:
     """Offer the shortlist, and take verdicts, over HTTP."""
-    from fleetable.apps.funnel.server import serve
+    from fleetable.apps.funnel.verification.server import serve
 
     token = server_token()
 
@@ -181,7 +189,7 @@ def export(
     min_reward: MinReward = None,
 ) -> None:
     """Print the agents' transcripts with the verifier's verdicts as rewards, for TRL."""
-    from fleetable.apps.funnel.rewards import rollouts
+    from fleetable.apps.funnel.results.rewards import rollouts
     from fleetable.study.io.training import FORMATS
 
     if format not in FORMATS:
@@ -189,14 +197,14 @@ def export(
     write_training(format, rollouts(folder), min_reward, out)
 
 
-def _say_forecast(found: dict[str, Any], as_json: bool) -> None:
-    from fleetable.apps.funnel import wording as words
+def _say_forecast(found: "PilotResult", as_json: bool) -> None:
+    from fleetable.apps.funnel.results import wording
 
     if as_json:
         output.say_json(found)
         return
-    _say(words.forecast_tables(found), found["warnings"])
-    output.say(words.forecast_summary(found["forecast"]), "bold")
+    _say(wording.forecast_tables(found), found["warnings"])
+    output.say(wording.forecast_summary(found["forecast"]), "bold")
 
 
 def _say(tables: Iterator[Any], warnings: list[str]) -> None:
@@ -207,15 +215,16 @@ def _say(tables: Iterator[Any], warnings: list[str]) -> None:
 
 
 @contextmanager
-def _showing_progress() -> Iterator[Callable[[list[Any]], None]]:
-    """A live line on a terminal, and a plain one now and then in a log."""
+def _showing_progress() -> Iterator[Callable[["list[StageAccount]"], None]]:
+    """Show a live line on a terminal, and a plain one now and then in a log."""
     from rich.live import Live
     from rich.text import Text
 
-    console, logged = output.console(errors=True), time.monotonic()
+    console = output.console(errors=True)
+    logged = time.monotonic()
     live = Live(console=console, transient=True, redirect_stdout=False)
 
-    def watch(accounts: list[Any]) -> None:
+    def watch(accounts: "list[StageAccount]") -> None:
         nonlocal logged
         line = " > ".join(f"{account.name} {account.passed:,}" for account in accounts if account.entered)
         line += f"; {sum(a.runs for a in accounts):,} agent runs, {sum(a.tokens or 0 for a in accounts):,} tokens"

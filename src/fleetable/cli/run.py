@@ -1,12 +1,15 @@
 """`fleetable run` runs the trials that a study lacks."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fleetable.cli.shared import output
 from fleetable.cli.shared.comparison import run_and_report
 from fleetable.cli.shared.options import ArmNames, Holdout, Json, Ray, StudyPath
+
+if TYPE_CHECKING:
+    from fleetable.study.run.estimate import Estimate
 
 app = typer.Typer()
 
@@ -42,7 +45,7 @@ def run(
         _say_estimate(found, design.settings.limits.usd)
 
 
-def _say_estimate(found: dict[str, Any], cap: float | None) -> None:
+def _say_estimate(found: "Estimate", cap: float | None) -> None:
     from fleetable.report.numbers import money, number
 
     rows = [

@@ -7,9 +7,9 @@ import pytest
 
 from fleetable import InputError, Study
 from fleetable.apps.funnel import run
-from fleetable.apps.funnel.accounts import accounts
-from fleetable.apps.funnel.verdicts import shortlist
-from fleetable.apps.funnel.why import why
+from fleetable.apps.funnel.results.summary import summarise
+from fleetable.apps.funnel.results.why import why
+from fleetable.apps.funnel.verification.verdicts import shortlist
 from fleetable.core.tasks import run_blocking
 from fleetable.study.spec.scaffold import scaffold
 from tests.support.studies import need, shared
@@ -31,7 +31,7 @@ def test_the_rewrite_rules_example_verifies_true_rules_and_refutes_false_ones(tm
     need("bwrap")
     example("funnel", tmp_path, server)
     run_blocking(run.run(tmp_path))
-    assert accounts(tmp_path)["recall"]["planted"]["planted"] == 2
+    assert summarise(tmp_path)["recall"]["planted"]["planted"] == 2
     entries = [entry for entry in shortlist(tmp_path) if "shorter" in entry["fields"]]
     assert {entry["verdict"] for entry in entries} == {"verified", "refuted"}
     for entry in entries:
@@ -67,7 +67,7 @@ def test_genome_mining_finds_a_family_its_neighbours_and_a_repeat_array(tmp_path
     near, far = (entry["fields"] for entry in sorted(shortlist(tmp_path), key=lambda entry: entry["candidate"]))
     assert near["neighbours"].startswith("thing, 0; [this gene]; thing, 2")
     assert (near["repeats"], far["repeats"]) == (f"8 repeats of {REPEAT} (28 bp) at 6001-6476", "none within 10,000 bp")
-    assert (near["group"], far["group"], accounts(tmp_path)["stages"][0]["set_aside"]) == ("like p1", "like p1", 1)
+    assert (near["group"], far["group"], summarise(tmp_path)["stages"][0]["set_aside"]) == ("like p1", "like p1", 1)
     assert not list(runpy.run_path(str(tmp_path / "context.py"))["arrays"](text("ACGT", 50) * 9))
     assert [arm["mean"] for arm in Study(tmp_path).run()["arms"].values()] == [2, 2]
     for name, content in (("b.gff", genes.replace("\t", " ").encode()), ("q.faa", ">q\nMK".encode("utf-16"))):

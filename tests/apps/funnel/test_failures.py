@@ -5,8 +5,8 @@ import json
 import pytest
 
 from fleetable import Stopped
-from fleetable.apps.funnel.stages.results import interpret, read_output
-from fleetable.apps.funnel.verdicts import shortlist
+from fleetable.apps.funnel.stages.script_output import interpret, read_output
+from fleetable.apps.funnel.verification.verdicts import shortlist
 from fleetable.core.outcomes import Ended
 from fleetable.sandbox.process import ProcessResult
 from tests.support.funnels import TOP, TRIAGE, agents, cards, stage

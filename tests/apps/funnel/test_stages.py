@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from fleetable import InputError, Stopped
-from fleetable.apps.funnel.verdicts import shortlist
+from fleetable.apps.funnel.verification.verdicts import shortlist
 from tests.support.funnels import DOSSIER, ODD, PRICE, STAGES, TOP, TRIAGE, agents, cards, each, stage
 from tests.support.server import Say, call, error
 from tests.support.studies import FLEETABLE, Bench, need, replays, sums

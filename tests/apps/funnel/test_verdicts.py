@@ -7,12 +7,12 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from fleetable import InputError
-from fleetable.apps.funnel import sheet
-from fleetable.apps.funnel.accounts import accounts
-from fleetable.apps.funnel.report import write_report
-from fleetable.apps.funnel.rewards import rollouts
-from fleetable.apps.funnel.server import application
-from fleetable.apps.funnel.verdicts import read_cost, record_verdict, shortlist
+from fleetable.apps.funnel.results.report import write_report
+from fleetable.apps.funnel.results.rewards import rollouts
+from fleetable.apps.funnel.results.summary import summarise
+from fleetable.apps.funnel.verification import sheet
+from fleetable.apps.funnel.verification.server import application
+from fleetable.apps.funnel.verification.verdicts import read_cost, record_verdict, shortlist
 from fleetable.study.io.training import preferences, supervised
 from tests.support.funnels import DOSSIER, ODD, TOP, TRIAGE, agents, each, stage
 from tests.support.server import Say
@@ -75,7 +75,7 @@ def test_a_sheet_with_a_fault_records_nothing(funnel, rows, problem):
     made.run()
     with pytest.raises(InputError, match=problem):
         sheet.collect(made.path, made.path / "s.csv")
-    assert accounts(made.path)["pending"] == 4
+    assert summarise(made.path)["pending"] == 4
 
 
 def test_an_edit_withdraws_untouched_rows_and_a_late_verdict_on_one_is_kept(funnel):
@@ -88,7 +88,7 @@ def test_an_edit_withdraws_untouched_rows_and_a_late_verdict_on_one_is_kept(funn
     made.set(stages=[ODD, TRIAGE, TOP | {"top": 2}, DOSSIER]).run()
     assert sorted(row["candidate"] for row in fill(made)) == ["c11", "c17", "c19"]
     record_verdict(made.path, "c13", "confirmed")
-    assert (accounts(made.path)["verified"], accounts(made.path)["withdrawn"]) == (0, {"verdicts": 1, "verified": 1})
+    assert (summarise(made.path)["verified"], summarise(made.path)["withdrawn"]) == (0, {"verdicts": 1, "verified": 1})
 
 
 def test_costs_are_read_as_people_type_them():
@@ -128,7 +128,7 @@ async def test_verdicts_come_over_http_and_a_stale_row_does_not_undo_them(funnel
             verdict | {"usd": -1},
         ):
             assert (await client.post("/verdicts", json=bad, headers=key)).status == 400
-        assert accounts(made.path)["verified"] == 0
+        assert summarise(made.path)["verified"] == 0
         assert (await client.post("/verdicts", json=verdict, headers=key)).status == 200
         listed = (await (await client.get("/shortlist", headers=key)).json())["candidates"]
     assert {entry["candidate"]: entry["usd"] for entry in listed if entry["verdict"] == "verified"} == {"c19": 30}
@@ -163,9 +163,9 @@ def test_a_verdict_that_is_read_again_changes_no_cycle_time_and_undoes_no_later_
     made.run()
     fill(made, c19=("yes", "1"))
     sheet.collect(made.path, made.path / "verify/sheet.csv")
-    first = accounts(made.path)
+    first = summarise(made.path)
     sheet.collect(made.path, made.path / "s.csv")
-    assert accounts(made.path) == first
+    assert summarise(made.path) == first
     record_verdict(made.path, "c19", False)
     assert made.run()["refuted"] == 1
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from fleetable.apps.funnel.accounts import accounts
+from fleetable.apps.funnel.results.summary import summarise
 from fleetable.judge.sheets import read_sheet
 from fleetable.study.analysis import labels
 from fleetable.study.spec.design import Design
@@ -100,7 +100,7 @@ def test_candidates_are_verified_without_their_scores_and_give_a_cost_for_each(t
         page.keyboard.press(key)
     page.get_by_role("link", name="See the accounts").click()
     expect(page.locator(".stat b").first).to_have_text(f"${(spent + 50) / 2:.2f}")
-    assert [accounts(funnel.path)[key] for key in ("verified", "refuted", "inconclusive")] == [2, 1, 1]
+    assert [summarise(funnel.path)[key] for key in ("verified", "refuted", "inconclusive")] == [2, 1, 1]
     shoot(page, "funnel")
     page.get_by_role("link", name="c19").click()
     page.get_by_role("link", name="How it got here").click()

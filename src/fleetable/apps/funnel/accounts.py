@@ -1,98 +1,111 @@
-"""A funnel's accounts, read from its journal. Nothing here runs a stage or any of the user's code."""
+"""A campaign's accounts say what entered and left each stage, and what it cost."""
 
-from collections.abc import Mapping
-from itertools import combinations
-from pathlib import Path
-from statistics import fmean
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable
 
-from fleetable.apps.funnel.campaign import CampaignResult
-from fleetable.apps.funnel.candidate import VerifierVerdict
-from fleetable.apps.funnel.figures import Figures, figures, ratio, total, yields
-from fleetable.apps.funnel.history import Round, funnel_folder, journal, read_rounds, read_verdicts
-from fleetable.journal.budget import charged
+from msgspec import Struct
 
-_SUMS = (
-    *("shortlist", "verified", "refuted", "inconclusive", "pending"),
-    *("tokens", "model_usd", "verifier_usd", "usd"),
-)
+from fleetable.apps.funnel.candidate import Candidate, CandidateEvent, Exit, StageAnswer
+from fleetable.apps.funnel.settings import AUDIT, SOURCE, FunnelPlan
+from fleetable.core.errors import shorten
+from fleetable.core.hashing import digest
+from fleetable.core.usage import Spend
+from fleetable.journal.budget import NANOS, Cost
 
-
-def accounts(path: Path) -> Figures | None:
-    """What `funnel --json` prints, or None before a run has finished. Sums are over all rounds; stages are the last's."""
-    with journal(funnel_folder(path)) as connection:
-        rounds, given, spent = read_rounds(connection), read_verdicts(connection), charged(connection)
-    done = [(round, round.result) for round in rounds if round.result]
-    if not done:
-        return None
-    each = [_round(round, result, given) for round, result in done]
-    sums, last = {name: total(one[name] for one in each) for name in _SUMS}, each[-1]
-    current = {entry.id for _, result in done for entry in result.entries}
-    withdrawn = [verdict for id, verdict in given.items() if id not in current]
-    found = {
-        "question": done[-1][0].question,
-        **{name: last[name] for name in ("round", "candidates", "stages", "recall", "overlap")},
-        **sums,
-        **yields(sums),
-        "withdrawn": {"verdicts": len(withdrawn), "verified": sum(bool(verdict.verified) for verdict in withdrawn)},
-        "charged": {"tokens": spent.tokens, "usd": spent.usd},
-        "rounds": each,
-    }
-    return found | {"warnings": _warnings(found)}
+MAX_REASON = 1000
+_REJECTS = ("dropped", "set_aside", "unfunded")
 
 
-def _round(round: Round, result: CampaignResult, given: Mapping[str, VerifierVerdict]) -> Figures:
-    found = figures(result, given)
-    answered = [given[entry.id].time for entry in result.entries if entry.id in given and not entry.rejected_by]
-    return {
-        "round": round.number,
-        **found,
-        "yield": ratio(found["verified"], found["shortlist"]) if found["pending"] < found["shortlist"] else None,
-        "cycle_seconds": None if found["pending"] else max([round.finished, *answered]) - round.started,
-        "overlap": _overlap([result, *round.reruns]) if round.reruns else None,
-    }
+class StageAccount(Struct, omit_defaults=True):
+    """Planted candidates are in a stage's cost, and not in its counts."""
+
+    name: str
+    kind: str
+    by: str
+    entered: int = 0
+    passed: int = 0
+    left: dict[str, int] = {}
+    notes: dict[str, int] = {}
+    """These count other events, such as work sent back, follow-ups and lost calls."""
+    first_error: str = ""
+    runs: int = 0
+    tokens: int | None = 0
+    nanos: int | None = 0
+
+    @property
+    def usd(self) -> float | None:
+        return None if self.nanos is None else self.nanos / NANOS
+
+    @property
+    def rejects(self) -> int:
+        return sum(self.left.get(how, 0) for how in _REJECTS)
+
+    def note(self, name: str, count: int = 1) -> None:
+        self.notes[name] = self.notes.get(name, 0) + count
+
+    def add(self, spend: Spend) -> None:
+        self.runs += 1
+        self.tokens = None if self.tokens is None or spend.usage is None else self.tokens + spend.usage.total
+        self.nanos = None if self.nanos is None or spend.usd is None else self.nanos + Cost(0, spend.usd).nanos
 
 
-def _overlap(results: list[CampaignResult]) -> Figures:
-    lists = [{entry.id for entry in result.entries if not entry.rejected_by} for result in results]
-    jaccards = [len(a & b) / len(a | b) for a, b in combinations(lists, 2) if a or b]
-    return {
-        "runs": len(lists),
-        "jaccard": fmean(jaccards) if jaccards else None,
-        "in_all": len(set.intersection(*lists)),
-        "in_any": len(set.union(*lists)),
-        "missed": sorted(set.union(*lists) - lists[0]),
-        "usd": total(account.usd for result in results[1:] for account in result.accounts),
-    }
+class CampaignAccounts:
+    """A candidate that leaves goes to `archive`, and is kept only if it is drawn for the audit."""
 
+    def __init__(self, plan: FunnelPlan, archive: Callable[[Candidate], None]) -> None:
+        self.by_name = {SOURCE: StageAccount(SOURCE, "source", "code" if plan.candidates.code else "table")}
+        self.by_name |= {stage.name: StageAccount(stage.name, stage.kind, stage.worker) for stage in plan.stages}
+        self.audit = StageAccount(AUDIT, "report", "")
+        self.known = set(plan.planted) if isinstance(plan.planted, list) else set()
+        """These are the ids of the known positives whose fate is still open."""
+        self.planted: Counter[str] = Counter()
+        """This counts the known positives that each stage lost. Those that passed every stage are under ""."""
+        self._plan = plan
+        self._archive = archive
+        self._drawn: defaultdict[str, list[tuple[int, str, Candidate]]] = defaultdict(list)
 
-def _stage_warnings(stages: list[Figures]) -> list[str]:
-    said = []
-    for stage in stages:
-        name, notes = stage["name"], stage["notes"]
-        if stage["set_aside"]:
-            said.append(f"`{name}` set {stage['set_aside']:,} aside. The first was {stage['first_error']}")
-        if stage["kind"] != "source" and (stage["unfunded"] or notes.get("unfunded_pairs")):
-            left = f"{stage['unfunded']:,} candidates" if stage["unfunded"] else f"{notes['unfunded_pairs']:,} pairs"
-            said.append(f"The budget of `{name}` did not cover {left}. Raise it, and the same command goes on.")
-        if lost := notes.get("lost_calls"):
-            said.append(f"`{name}` lost {lost:,} calls to its server or sandbox. --retry runs them again.")
-        if unjudged := notes.get("unjudged_pairs"):
-            said.append(f"`{name}` got no readable verdict on {unjudged:,} pairs.")
-        if notes.get("orders_disagree", 0) > notes.get("pairs", 0) / 2:
-            said.append(
-                f"The judge of `{name}` changed its mind with the order on {notes['orders_disagree']:,} of "
-                f"{notes['pairs']:,} pairs, so its ranking says little."
-            )
-    return said
+    def enter(self, account: StageAccount, candidates: list[Candidate]) -> None:
+        account.entered += sum(candidate.role != "planted" for candidate in candidates)
 
+    def onward(self, account: StageAccount, candidates: list[Candidate]) -> list[Candidate]:
+        account.passed += sum(candidate.role != "planted" for candidate in candidates)
+        return candidates
 
-def _warnings(found: Figures) -> list[str]:
-    said = _stage_warnings(found["stages"])
-    if found["model_usd"] is None:
-        said.append("A model has no known price, so the cost is unknown. Set `model.price`.")
-    if found["verifier_usd"] is None:
-        said.append("A verdict names no cost, so the cost is unknown. Fill it in, or set `verify.usd`.")
-    if undecided := found["inconclusive"]:
-        remedy = "`funnel why` says why, and --retry runs a scripted verifier on them again."
-        said.append(f"The verifier decided nothing on {undecided:,}. {remedy}")
-    return said
+    def leave(
+        self, account: StageAccount, candidate: Candidate, how: Exit, reason: str, answer: StageAnswer | None = None
+    ) -> None:
+        answer = answer or StageAnswer()
+        candidate.trail.append(
+            CandidateEvent(account.name, how, shorten(reason, MAX_REASON), answer.fields, answer.call)
+        )
+        if candidate.role == "audit":  # it goes to the verifier all the same
+            return
+        self.close(candidate, account.name, bears_on_recall=how != "sent_earlier" and not answer.lost)
+        if candidate.role == "planted":
+            return
+        account.left[how] = account.left.get(how, 0) + 1
+        if how == "set_aside":
+            account.first_error = account.first_error or shorten(f"{candidate.id}: {reason}", MAX_REASON)
+        if self._plan.verify.audit and how in _REJECTS and account.name != SOURCE:
+            self._enter_draw(account.name, candidate)
+
+    def _enter_draw(self, stage: str, candidate: Candidate) -> None:
+        """Keep the rejects with the highest hashes, which are a random sample of a fixed size."""
+        heap = self._drawn[stage]
+        ticket = int(digest(self._plan.seed, AUDIT, candidate.id), 16)
+        heapq.heappush(heap, (ticket, candidate.id, candidate))
+        if len(heap) > self._plan.verify.audit:
+            heapq.heappop(heap)
+
+    def close(self, candidate: Candidate, stage: str = "", *, bears_on_recall: bool = True) -> None:
+        """Archive a candidate that left at this stage or, with no stage, passed them all."""
+        # A second row with a known id may leave at the source while the first goes on.
+        if candidate.role == "planted" or (candidate.id in self.known and stage != SOURCE):
+            self.planted[stage] += int(bears_on_recall)
+            self.known.discard(candidate.id)
+        self._archive(candidate)
+
+    def drawn(self) -> list[tuple[str, Candidate]]:
+        """Return a random sample of each stage's rejects."""
+        return [(stage, entry[2]) for stage in self.by_name for entry in sorted(self._drawn.get(stage, ()))]

@@ -1,8 +1,9 @@
-"""What passes through a funnel."""
+"""Candidates pass through a funnel, and gather answers, events and verdicts on the way."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
@@ -11,10 +12,11 @@ from fleetable.core.items import Row
 from fleetable.core.outcomes import LOST
 
 Exit = Literal["dropped", "duplicate", "set_aside", "unfunded", "sent_earlier"]
+EXITS: tuple[Exit, ...] = get_args(Exit)
 Role = Literal["", "planted", "audit"]
 
 CRASH = "harness_error"
-"""The outcome of a script that crashed. The journal takes it for a lost step, which can be tried again."""
+"""A script that crashed has this outcome. The journal takes it for a lost step, which can be tried again."""
 
 
 class CandidateEvent(Struct, omit_defaults=True, gc=False):
@@ -23,11 +25,11 @@ class CandidateEvent(Struct, omit_defaults=True, gc=False):
     reason: str = ""
     fields: dict[str, Any] = {}
     call: str = ""
-    """The agent's run that decided it."""
+    """This is the key of the agent's run that decided it."""
 
 
-class Answer(Struct, omit_defaults=True):
-    """What a worker made of one candidate."""
+class StageAnswer(Struct, omit_defaults=True):
+    """This is what a stage's agent or script made of one candidate."""
 
     keep: bool = True
     reason: str = ""
@@ -36,12 +38,12 @@ class Answer(Struct, omit_defaults=True):
     error: str = ""
     call: str = ""
     lost: bool = False
-    """The error is the server's or the sandbox's."""
+    """Whether the error is the server's or the sandbox's."""
 
 
 class VerifierVerdict(Struct, omit_defaults=True):
     verified: bool | None = None
-    """None if the check decided nothing. It may still have cost money."""
+    """This is None if the check decided nothing. It may still have cost money."""
     usd: float | None = None
     note: str = ""
     by: str = ""
@@ -53,7 +55,7 @@ class VerifierVerdict(Struct, omit_defaults=True):
 
 
 class Lesson(Struct):
-    """A verdict of an earlier round."""
+    """A lesson is a verdict of an earlier round, from which later rounds learn."""
 
     fields: dict[str, Any]
     verified: bool
@@ -64,22 +66,31 @@ class Lesson(Struct):
 class Candidate:
     id: str
     facts: dict[str, Any]
-    """From the source, and from scripts that ran before any agent did."""
+    """Facts come from the source, and from scripts that ran before any agent did."""
     trail: list[CandidateEvent]
     opinions: dict[str, Any] = field(default_factory=dict)
-    """Scores, and all that an agent wrote or could have swayed."""
+    """Opinions are scores, and all that an agent wrote or could have swayed."""
     role: Role = ""
 
     def view(self) -> Row:
         return Row({**self.facts, **self.opinions, "id": self.id})
 
     def blind(self, shown: Collection[str]) -> Row:
-        """What a verifier, and whoever writes for one, may see."""
+        """Return what a verifier, and whoever writes for one, may see."""
         opinions = {name: value for name, value in self.opinions.items() if name in shown or name == "dossier"}
         return Row({**self.facts, **opinions, "id": self.id})
 
 
-class Failed(Exception):
+def as_number(value: object) -> float | None:
+    """Read a field as a finite number, if it is one. A table's cells are text."""
+    try:
+        number = float(value)  # pyright: ignore[reportArgumentType]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+class CallFailed(Exception):
     """A call gave nothing for any of its candidates."""
 
     def __init__(self, reason: str, outcome: str = "") -> None:

@@ -1,4 +1,4 @@
-"""A funnel as an arm: each trial is one campaign."""
+"""A funnel can be an arm's fleet, and then each trial is one campaign."""
 
 import json
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
 from fleetable.agent.settings import AgentSettings
 from fleetable.apps.funnel.campaign import Campaign
-from fleetable.apps.funnel.checks import check_plan
-from fleetable.apps.funnel.figures import figures
-from fleetable.apps.funnel.settings import FILE, FunnelPlan, Names, Source, Stage, Verify
-from fleetable.apps.funnel.stages.recorder import TrialRecorder
+from fleetable.apps.funnel.preflight import check_plan
+from fleetable.apps.funnel.recorder import TrialRecorder
+from fleetable.apps.funnel.results.figures import figures
+from fleetable.apps.funnel.settings import FILE, CandidateSource, FunnelPlan, FunnelStage, Names, Verify
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.folder import Folder
 from fleetable.core.settings import first_problem, listed
@@ -23,33 +23,37 @@ _FIGURES = ("shortlist", "verified", "precision", "verifier_usd", "cost_per_veri
 
 
 class Funnel(Fleet):
-    """Its stages are written here, or else in `file`. The model, tools, sandbox and limits are always the arm's."""
+    """The funnel's stages are written here, or else in `file`. The model, tools, sandbox and limits are always the arm's."""
 
     needs_model: ClassVar = False
     keeps_files: ClassVar = True
 
     file: str = FILE
     uses: Annotated[list[str], BeforeValidator(listed)] = Field(default=[], alias="files")
-    """What `file` names. An arm's identity is fixed before any file is read, so they are repeated here."""
-    candidates: Source | None = None
-    stages: list[Stage] = []
+    """This repeats the files that `file` names, since an arm's identity is fixed before any file is read."""
+    candidates: CandidateSource | None = None
+    stages: list[FunnelStage] = []
     verify: Verify | None = None
     planted: str | list[str] | None = None
     skip: Names = []
     change: dict[str, dict[str, Any]] = {}
-    """New values for keys of a stage, by its name."""
+    """This gives new values for some keys of a stage, under the stage's name."""
 
     @field_validator("change")
     @classmethod
     def _no_headers(cls, change: dict[str, Any]) -> dict[str, Any]:
-        """They may hold a key, and `change` is stored as it is written."""
+        """Headers may hold a key, and `change` is stored as it is written."""
         if '"headers":' in json.dumps(change):
             raise ValueError("can't set a model's `headers`. Set them in the funnel's file.")
         return change
 
     def files(self) -> Iterator[str]:
-        yield from (*super().files(), *self.uses, *[self.file] * (not self.stages))
-        yield from [self.planted] if isinstance(self.planted, str) else ()
+        yield from super().files()
+        yield from self.uses
+        if not self.stages:
+            yield self.file
+        if isinstance(self.planted, str):
+            yield self.planted
 
     def plan(self, folder: Folder) -> FunnelPlan:
         return folder.once(("funnel", id(self)), lambda: (self, self._read(folder)))[1]
@@ -85,10 +89,11 @@ class Funnel(Fleet):
         check_plan(plan, folder, settings)
 
     async def run(self, team: Team) -> str:
-        desk = TrialRecorder(team)
-        result = await Campaign(self.plan(desk.folder), desk).run()
+        recorder = TrialRecorder(team)
+        plan = self.plan(recorder.folder)
+        result = await Campaign(plan, recorder).run()
         found = figures(result, {})
-        for name in _FIGURES if self.plan(desk.folder).verify.is_scripted else _FIGURES[:1]:
+        for name in _FIGURES if plan.verify.is_scripted else ["shortlist"]:
             team.account(name, found[name])
         for name, recall in found["recall"].items():
             if recall:
@@ -100,8 +105,10 @@ class Funnel(Fleet):
         return json.dumps({"shortlist": [entry.id for entry in shortlist], "verified": verified}, ensure_ascii=False)
 
 
-def _keys(stage: Stage) -> dict[str, Any]:
-    return {Stage.model_fields[name].alias or name: value for name, value in stage if name in stage.model_fields_set}
+def _keys(stage: FunnelStage) -> dict[str, Any]:
+    return {
+        FunnelStage.model_fields[name].alias or name: value for name, value in stage if name in stage.model_fields_set
+    }
 
 
 def _refusal(error: ValidationError) -> InputError:

@@ -1,4 +1,4 @@
-"""What a funnel's journal holds beside its calls: rounds, what went to the verifier, and verdicts."""
+"""Beside its calls, a funnel's journal holds its rounds, what went to the verifier, and verdicts."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,16 +8,20 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from fleetable.apps.funnel.campaign import CampaignResult
 from fleetable.apps.funnel.candidate import Lesson, VerifierVerdict
 from fleetable.apps.funnel.settings import FILE
+from fleetable.apps.funnel.shortlist import CampaignResult
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
 
 FORMAT = 1
-ROUNDS, SENT, VERDICTS, SHEET_ROWS, CALLS = (f"funnel:{n}" for n in ("rounds", "sent", "verdicts", "rows", "calls"))
+ROUNDS = "funnel:rounds"
+SENT = "funnel:sent"
+VERDICTS = "funnel:verdicts"
+SHEET_ROWS = "funnel:rows"
+CALLS = "funnel:calls"
 
 
 class Round(Struct):
@@ -25,11 +29,11 @@ class Round(Struct):
     started: float
     lessons: list[Lesson] = []
     sent: list[str] = []
-    """Both are fixed when it starts, so that a late verdict changes no prompt."""
+    """`lessons` and `sent` are fixed when the round starts, so that a late verdict changes no prompt."""
     question: str = ""
     result: CampaignResult | None = None
     version: str = ""
-    """Changes with the result."""
+    """This digest changes with the result."""
     finished: float = 0
     reruns: list[CampaignResult] = []
     format: int = FORMAT
@@ -40,7 +44,7 @@ def is_funnel(path: Path) -> bool:
 
 
 def funnel_folder(path: Path) -> Folder:
-    """Its journal, and so its budget, is apart from that of a study in the same folder."""
+    """A funnel's journal, and so its budget, is apart from that of a study in the same folder."""
     if not is_funnel(path):
         raise InputError(
             f"there is no {FILE} here. Name a funnel's folder, or start one with `fleetable init DIR --template funnel`.",
@@ -52,7 +56,7 @@ def funnel_folder(path: Path) -> Folder:
 
 @contextmanager
 def journal(folder: Folder) -> Iterator[Connection]:
-    """One transaction. A funnel that never ran reads as empty."""
+    """Open the journal for one transaction. A funnel that never ran reads as empty."""
     store = Store(folder.state, create=False)
     try:
         with store.connect() as connection:
@@ -79,11 +83,11 @@ def read_verdicts(connection: Connection) -> dict[str, VerifierVerdict]:
 
 
 def put_verdicts(connection: Connection, verdicts: dict[str, VerifierVerdict]) -> None:
-    """One that is only repeated keeps its time, and so its round's cycle time."""
+    """A verdict that is only repeated keeps its time, and so its round's cycle time."""
     given = {id: verdict.content for id, verdict in read_verdicts(connection).items()}
     put_marks(connection, VERDICTS, {id: one for id, one in verdicts.items() if given.get(id) != one.content})
 
 
 def trails_file(folder: Folder, round: int) -> Path:
-    """A line for every candidate. Each run writes it anew."""
+    """This file has a line for every candidate, and each run writes it anew."""
     return folder.state / f"round-{round}.jsonl"

@@ -1,4 +1,4 @@
-"""The keys of funnel.yaml."""
+"""These settings are the keys of funnel.yaml."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
@@ -13,10 +13,13 @@ from fleetable.core.templates import Template
 from fleetable.models.settings import ModelSettings
 
 FILE = "funnel.yaml"
-SOURCE, AUDIT, VERIFY = "candidates", "audit", "verify"
-"""Lines of the accounts that are no stage."""
+# The accounts have these lines beside those of the stages.
+SOURCE = "candidates"
+AUDIT = "audit"
+VERIFY = "verify"
+
 PRODUCT = {"group": "group", "rank": "score", "report": "dossier"}
-"""The field that a stage of each kind sets."""
+"""A stage of each of these kinds sets this field."""
 
 _TYPES = {"text": "string", "str": "string", "float": "number", "int": "integer", "bool": "boolean"}
 _AGENTS_ONLY = ("model", "max_tokens", "system", "tools", "show", "fields", "supervisor", "run_tokens", "budget")
@@ -57,7 +60,7 @@ class Code(Settings):
     inputs: Annotated[
         list[str] | dict[str, str], BeforeValidator(lambda value: value if isinstance(value, dict) else listed(value))
     ] = Field(default=[], alias="files")
-    """What it reads. Those with a name reach a function as keyword arguments."""
+    """The code reads these files. Those with a name reach a function as keyword arguments."""
 
     @property
     def paths(self) -> list[str]:
@@ -72,7 +75,7 @@ class Code(Settings):
 
 
 class Script(Code):
-    """A function, or a command in the sandbox."""
+    """A script is a function, or a command in the sandbox."""
 
     command: str = ""
     batch: Annotated[Any, AfterValidator(lambda size: _batch(size))] = None
@@ -108,7 +111,7 @@ def _batch(size: Any) -> Any:
     return size
 
 
-class Source(Code):
+class CandidateSource(Code):
     path: Template = ""
     id: str = "id"
     dedupe: Names = []
@@ -128,7 +131,7 @@ class Source(Code):
 
     @property
     def names_id(self) -> bool:
-        """Otherwise the column may be absent."""
+        """Whether the user named the column of ids. If not, it may be absent."""
         return "id" in self.model_fields_set
 
     def files(self) -> Iterator[str]:
@@ -155,7 +158,7 @@ class Followups(Settings):
     fields: Fields = {}
 
 
-class Stage(Script):
+class FunnelStage(Script):
     name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,31}$")
     kind: Literal["map", "filter", "group", "rank", "report"]
     prompt: Text = ""
@@ -180,7 +183,11 @@ class Stage(Script):
 
     @property
     def worker(self) -> str:
-        return "agents" if self.prompt else "command" if self.command else "code" if self.code else "field"
+        if self.prompt:
+            return "agents"
+        if self.command:
+            return "command"
+        return "code" if self.code else "field"
 
     @property
     def is_pairwise(self) -> bool:
@@ -194,17 +201,7 @@ class Stage(Script):
     def _keys_fit(self) -> Self:
         if sum(map(bool, (self.code, self.command, self.prompt, self.by))) != 1:
             raise ValueError("a stage needs one of `code`, `command`, `prompt` (for agents) or `by` (a field).")
-        sorts = self.kind in ("group", "rank")
-        misfits = dict.fromkeys(() if self.prompt else _AGENTS_ONLY, "is for a stage of agents, which has a `prompt`")
-        misfits |= dict.fromkeys(() if sorts else ("by", "top"), "is for a `rank` or `group` stage")
-        misfits |= dict.fromkeys(() if self.kind in ("map", "filter") else ["followups"], "is for `map` or `filter`")
-        misfits |= dict.fromkeys(() if self.kind == "rank" else ["lowest"], "is for a `rank` stage")
-        misfits |= dict.fromkeys(() if self.is_pairwise else ["opponents"], "is for a `rank` stage with a `prompt`")
-        if self.is_pairwise:
-            misfits |= dict.fromkeys(("batch", "check", "supervisor", "lowest"), "doesn't apply to pairs")
-        if self.prompt and self.kind == "report":
-            misfits |= dict.fromkeys(("batch", "fields"), "doesn't apply: an agent writes one dossier, as text")
-        for key, why in misfits.items():
+        for key, why in self._keys_that_do_not_apply().items():
             if getattr(self, key):
                 raise at_key(key, f"{why}. Remove it.")
         if self.is_pairwise and set(self.fields) - {"reason"}:
@@ -217,30 +214,50 @@ class Stage(Script):
             raise at_key("check", "needs `code` or `command`.")
         return self
 
+    def _keys_that_do_not_apply(self) -> dict[str, str]:
+        """Give each key that a stage like this one can't use, with the reason."""
+        reasons: dict[str, str] = {}
+        if not self.prompt:
+            reasons |= dict.fromkeys(_AGENTS_ONLY, "is for a stage of agents, which has a `prompt`")
+        if self.kind not in ("group", "rank"):
+            reasons |= dict.fromkeys(("by", "top"), "is for a `rank` or `group` stage")
+        if self.kind not in ("map", "filter"):
+            reasons["followups"] = "is for `map` or `filter`"
+        if self.kind != "rank":
+            reasons["lowest"] = "is for a `rank` stage"
+        if self.is_pairwise:
+            reasons |= dict.fromkeys(("batch", "check", "supervisor", "lowest"), "doesn't apply to pairs")
+        else:
+            reasons["opponents"] = "is for a `rank` stage with a `prompt`"
+        if self.prompt and self.kind == "report":
+            reasons |= dict.fromkeys(("batch", "fields"), "doesn't apply: an agent writes one dossier, as text")
+        return reasons
+
 
 class Verify(Script):
     """With neither `code` nor `command`, people verify."""
 
     usd: float | None = Field(default=None, ge=0)
-    """Of one verification, where its verdict names no cost."""
+    """One verification costs this much, unless its verdict names a cost."""
     show: Names = []
     audit: int = Field(default=0, ge=0, le=10_000)
-    """How many of each stage's rejects are verified too."""
+    """This many of each stage's rejects are verified too."""
 
 
 class FunnelPlan(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    candidates: Source
-    stages: list[Stage] = Field(min_length=1)
+    candidates: CandidateSource
+    stages: list[FunnelStage] = Field(min_length=1)
     verify: Verify = Verify()
     planted: Annotated[Any, AfterValidator(lambda value: _planted(value))] = None
-    """A table of known positives to mix in, or the ids of some that the source holds."""
+    """This is a table of known positives to mix in, or the ids of some that the source holds."""
     seed: int = 0
 
     def files(self) -> Iterator[str]:
         yield from super().files()
-        yield from [self.planted] * isinstance(self.planted, str)
+        if isinstance(self.planted, str):
+            yield self.planted
 
     @model_validator(mode="after")
     def _stages_fit(self) -> Self:

@@ -1,1 +1,1 @@
-"""The stages that a funnel's candidates pass through."""
+"""Each stage works on candidates with agents, a script or a field, within its own budget."""

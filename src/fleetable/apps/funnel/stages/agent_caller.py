@@ -1,15 +1,16 @@
-"""Work done by agents. Each run is a fresh agent with one message, so its key is what it was asked."""
+"""A stage's agents are called here. Each run is a fresh agent with one message, so its key is what it was asked."""
 
 import asyncio
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from fleetable.agent.settings import AgentSettings
-from fleetable.apps.funnel.candidate import Failed
-from fleetable.apps.funnel.settings import Stage
-from fleetable.apps.funnel.stages.accounts import StageAccount, StageBudget
+from fleetable.apps.funnel.accounts import StageAccount
+from fleetable.apps.funnel.candidate import CallFailed
+from fleetable.apps.funnel.recorder import CallRecorder
+from fleetable.apps.funnel.settings import FunnelStage
+from fleetable.apps.funnel.stages.budget import StageBudget
 from fleetable.apps.funnel.stages.forms import text_of
-from fleetable.apps.funnel.stages.recorder import CallRecorder
 from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
 from fleetable.core.outcomes import LOST, Ended
@@ -23,7 +24,7 @@ from fleetable.models.settings import ModelSettings
 from fleetable.runtime.ask import Question, ask
 
 _FRAME = 300
-"""Tokens of a chat template and our own wording, at most."""
+"""A chat template and our own wording take at most this many tokens."""
 
 
 class AgentReply(NamedTuple):
@@ -32,46 +33,59 @@ class AgentReply(NamedTuple):
     cut: bool = False
 
 
-def model_of(stage: Stage, settings: AgentSettings) -> ModelSettings:
-    if (model := stage.model or settings.model) is None:
+def model_of(stage: FunnelStage, settings: AgentSettings) -> ModelSettings:
+    model = stage.model or settings.model
+    if model is None:
         raise InputError(f"The stage `{stage.name}` has agents, and so needs a model. Add `model:`.")
     return model.changed(max_tokens=stage.max_tokens) if stage.max_tokens else model
 
 
 class AgentCaller:
-    """Runs the agents of one role in one stage, and charges them to it."""
+    """A caller runs the agents of one role in one stage, and charges them to that stage."""
 
     def __init__(
-        self, stage: Stage, desk: CallRecorder, account: StageAccount, budget: StageBudget, salt: int, role: str = ""
+        self,
+        stage: FunnelStage,
+        recorder: CallRecorder,
+        account: StageAccount,
+        budget: StageBudget,
+        salt: int,
+        role: str = "",
     ) -> None:
-        settings = desk.settings
-        self._stage, self._desk, self._account, self._budget = stage, desk, account, budget
+        settings = recorder.settings
+        self._stage = stage
+        self._recorder = recorder
+        self._account = account
+        self._budget = budget
         self._name = stage.name + role
         self._model = (role and stage.supervisor and stage.supervisor.model) or model_of(stage, settings)
-        self._tools = [] if role else settings.tools if stage.tools is None else stage.tools
-        self._system = text_of(settings.system if stage.system is None else stage.system, desk)
+        stage_tools = settings.tools if stage.tools is None else stage.tools
+        self._tools = [] if role else stage_tools
+        self._system = text_of(settings.system if stage.system is None else stage.system, recorder)
         self.at_once = stage.concurrency or settings.limits.concurrency
-        self._turns = asyncio.Semaphore(self.at_once)
+        self._slots = asyncio.Semaphore(self.at_once)
         self._salt = salt
 
     @cached_property
     def _identity(self) -> str:
         """The surroundings count only for agents that have tools to reach them with."""
-        settings, surroundings = self._desk.settings, None
+        settings = self._recorder.settings
+        surroundings = None
         if self._tools:
             kept = {name: value for name, value in settings if name in AgentSettings.model_fields}
             limits = settings.limits.model_copy(update={"usd": None, "tokens": None, "concurrency": 1})
             own = AgentSettings.model_construct(
                 **kept | {"model": None, "system": "", "tools": self._tools, "limits": limits}
             )
-            files = self._desk.folder.digests(render(name, self._desk.item) for name in own.files())
+            files = self._recorder.folder.digests(render(name, self._recorder.item) for name in own.files())
             surroundings = own.plain(), files
-        weights = self._desk.folder.digests(self._model.files())
+        weights = self._recorder.folder.digests(self._model.files())
         return digest(self._model.key, weights, self._system, surroundings, self._stage.run_tokens, self._salt)
 
     def worst(self, characters: int) -> Cost:
-        """Of one run whose message has this many bytes. No token is shorter than a byte."""
-        tariff, output = tariff_for(self._model), self._model.output_limit or ASSUMED_OUTPUT
+        """Return the worst cost of one run whose message has this many bytes. No token is shorter than a byte."""
+        tariff = tariff_for(self._model)
+        output = self._model.output_limit or ASSUMED_OUTPUT
         if self._tools and (most := self._stage.run_tokens):
             return Cost(most, tariff and max(tariff.worst(most, 0), tariff.worst(0, most)))
         asked = characters + len(self._system.encode()) + _FRAME
@@ -83,7 +97,8 @@ class AgentCaller:
 
     async def ask(self, text: str, schema: dict[str, Any] | None, about: object) -> AgentReply:
         """`about` tells apart runs that happen to be asked the same."""
-        key, spend = digest(self._identity, self._name, text, schema, about), Spend()
+        key = digest(self._identity, self._name, text, schema, about)
+        spend = Spend()
 
         async def work(team: Team) -> AgentReply:
             nonlocal spend
@@ -108,17 +123,17 @@ class AgentCaller:
             raise answer.ending
 
         try:
-            async with self._turns:
-                return await self._desk.call(key, work)
+            async with self._slots:
+                return await self._recorder.call(key, work)
         except Ended as end:
             if end.outcome in LOST:
-                self._desk.lose(end)
+                self._recorder.lose(end)
             reason = "the reply was cut off by `max_tokens`" if end.outcome == "truncated" else str(end)
-            raise Failed(reason, end.outcome) from None
+            raise CallFailed(reason, end.outcome) from None
         finally:
             self._charge(key, spend, len(text.encode()))
 
     def _charge(self, key: str, spend: Spend, size: int) -> None:
-        if not self._desk.is_paid(key):
+        if not self._recorder.is_paid(key):
             self._account.add(spend)
             self._budget.pay(Cost(spend.usage.total, spend.usd) if spend.usage else self.worst(size))

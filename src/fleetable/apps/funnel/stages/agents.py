@@ -1,15 +1,16 @@
-"""The agents of a stage that works candidate by candidate, and their supervisor."""
+"""These agents work on a stage's candidates one by one or in batches, and a supervisor may review their answers."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fleetable.apps.funnel.candidate import Answer, Lesson
-from fleetable.apps.funnel.settings import Stage
-from fleetable.apps.funnel.stages.accounts import StageAccount, StageBudget
+from fleetable.apps.funnel.accounts import StageAccount
+from fleetable.apps.funnel.candidate import Lesson, StageAnswer
+from fleetable.apps.funnel.recorder import CallRecorder
+from fleetable.apps.funnel.settings import FunnelStage
 from fleetable.apps.funnel.stages.agent_caller import AgentCaller
-from fleetable.apps.funnel.stages.forms import Form, card, lessons_text, tagged, text_of
-from fleetable.apps.funnel.stages.recorder import CallRecorder
+from fleetable.apps.funnel.stages.budget import StageBudget
+from fleetable.apps.funnel.stages.forms import AnswerForm, card, lessons_text, tagged, text_of
 from fleetable.core.errors import InputError
 from fleetable.core.items import Row, cell_text
 from fleetable.core.prompts import clip, prompt
@@ -18,10 +19,11 @@ from fleetable.journal.budget import Cost
 from fleetable.runtime.ask import object_schema
 
 CUT_OFF = "\n\n[Cut off by `max_tokens`.]"
-_TEXT, _BOOLEAN = {"type": "string"}, {"type": "boolean"}
+_TEXT = {"type": "string"}
+_BOOLEAN = {"type": "boolean"}
 
 
-def _properties(stage: Stage) -> dict[str, Any]:
+def _properties(stage: FunnelStage) -> dict[str, Any]:
     """Reasons come first, so that a model writes them before it decides."""
     found: dict[str, Any] = {"reason": _TEXT} if stage.kind != "map" else {}
     found |= stage.fields | {"filter": {"keep": _BOOLEAN}, "group": {"group": _TEXT}}.get(stage.kind, {})
@@ -35,35 +37,44 @@ def _properties(stage: Stage) -> dict[str, Any]:
     return found
 
 
-def _answer(filled: dict[str, Any] | str, call: str) -> Answer:
+def _answer(filled: dict[str, Any] | str, call: str) -> StageAnswer:
     if isinstance(filled, str):
-        return Answer(error=filled, call=call)
-    keep, reason, followups = filled.pop("keep", True), filled.pop("reason", ""), filled.pop("followups", [])
-    return Answer(keep, cell_text(reason), filled, followups, call=call)
+        return StageAnswer(error=filled, call=call)
+    keep = filled.pop("keep", True)
+    reason = filled.pop("reason", "")
+    followups = filled.pop("followups", [])
+    return StageAnswer(keep, cell_text(reason), filled, followups, call=call)
+
+
+def _objection(review: dict[str, Any] | str) -> str:
+    if isinstance(review, str):
+        return f"the supervisor gave no verdict: {review}"
+    return "" if review["accept"] else f"the supervisor objects: {review.get('reason', '')}"
 
 
 class StageAgents:
     def __init__(
         self,
-        stage: Stage,
-        desk: CallRecorder,
+        stage: FunnelStage,
+        recorder: CallRecorder,
         account: StageAccount,
         budget: StageBudget,
         lessons: Sequence[Lesson],
         salt: int,
     ) -> None:
-        self._stage, self._task = stage, text_of(stage.prompt, desk)
-        self._workers = AgentCaller(stage, desk, account, budget, salt)
+        self._stage = stage
+        self._task = text_of(stage.prompt, recorder)
+        self._workers = AgentCaller(stage, recorder, account, budget, salt)
         self.size: int | str = stage.batch or 1
         self.at_once = self._workers.at_once
-        self._form = None if stage.kind == "report" else Form(_properties(stage), self.size != 1)
+        self._form = None if stage.kind == "report" else AnswerForm(_properties(stage), self.size != 1)
         self._lessons = lessons_text(stage, lessons)
-        self._supervisor = stage.supervisor and AgentCaller(stage, desk, account, budget, salt, "-supervisor")
-        self._standard = text_of(stage.supervisor.prompt, desk) if stage.supervisor else ""
-        self._review = Form({"reason": _TEXT, "accept": _BOOLEAN}, self.size != 1)
+        self._supervisor = stage.supervisor and AgentCaller(stage, recorder, account, budget, salt, "-supervisor")
+        self._standard = text_of(stage.supervisor.prompt, recorder) if stage.supervisor else ""
+        self._review = AnswerForm({"reason": _TEXT, "accept": _BOOLEAN}, self.size != 1)
 
     def fault(self, row: Row) -> str:
-        """Why no prompt can be made of this candidate."""
+        """Say why no prompt can be made of this candidate, or return an empty string if one can."""
         try:
             self._asked([row], {})
         except InputError as error:
@@ -78,29 +89,27 @@ class StageAgents:
             costs.append(self._supervisor.worst(size + more))
         return Cost(sum(cost.tokens for cost in costs), sum(cost.usd or 0 for cost in costs))
 
-    async def answer(self, rows: Sequence[Row], returned: Mapping[str, str], attempt: int) -> list[Answer]:
+    async def answer(self, rows: Sequence[Row], returned: Mapping[str, str], attempt: int) -> list[StageAnswer]:
         ids = [row["id"] for row in rows]
-        said = await self._workers.ask(self._message(rows, returned), self._form and self._form.schema, (ids, attempt))
+        reply = await self._workers.ask(self._message(rows, returned), self._form and self._form.schema, (ids, attempt))
         if not self._form:
-            return [Answer(fields={"dossier": said.text.strip() + CUT_OFF * said.cut}, call=said.call)]
-        return [_answer(one, said.call) for one in self._form.read(said.text, ids).values()]
+            dossier = reply.text.strip()
+            if reply.cut:
+                dossier += CUT_OFF
+            return [StageAnswer(fields={"dossier": dossier}, call=reply.call)]
+        return [_answer(one, reply.call) for one in self._form.read(reply.text, ids).values()]
 
-    async def review(self, rows: Sequence[Row], answers: Sequence[Answer], attempt: int) -> list[str]:
-        """The supervisor's objection to each answer, or nothing."""
+    async def review(self, rows: Sequence[Row], answers: Sequence[StageAnswer], attempt: int) -> list[str]:
+        """Return the supervisor's objection to each answer, which is empty if it has none."""
         if not (self._supervisor and rows):
             return [""] * len(rows)
         ids = [row["id"] for row in rows]
         work = tagged({id: self.quoted(answer) for id, answer in zip(ids, answers, strict=True)})
         text = prompt("fleets/funnel/supervise", standard=self._standard, task=self._asked(rows, {}), work=work)
-        said = await self._supervisor.ask(f"{text}\n\n{self._review.request()}", self._review.schema, (ids, attempt))
-        return [
-            f"the supervisor gave no verdict: {one}"
-            if isinstance(one, str)
-            else f"the supervisor objects: {one.get('reason', '')}" * (not one["accept"])
-            for one in self._review.read(said.text, ids).values()
-        ]
+        reply = await self._supervisor.ask(f"{text}\n\n{self._review.request()}", self._review.schema, (ids, attempt))
+        return [_objection(review) for review in self._review.read(reply.text, ids).values()]
 
-    def quoted(self, answer: Answer) -> str:
+    def quoted(self, answer: StageAnswer) -> str:
         if not self._form:
             return answer.fields["dossier"]
         decision = {"keep": answer.keep} if self._stage.kind == "filter" else {}

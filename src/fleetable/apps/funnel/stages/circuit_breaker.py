@@ -1,20 +1,23 @@
-"""Telling a fault in the set-up, which stops a run, from the failure of a few calls, which stops nothing."""
+"""A fault in the set-up stops a run, and the failure of a few calls stops nothing. The breaker tells them apart."""
 
-from fleetable.apps.funnel.candidate import Failed
-from fleetable.apps.funnel.settings import Stage
-from fleetable.apps.funnel.stages.recorder import CallRecorder
+from fleetable.apps.funnel.candidate import CallFailed
+from fleetable.apps.funnel.recorder import CallRecorder
+from fleetable.apps.funnel.settings import FunnelStage
 
 WAVE = 512
-"""Calls that start together, at most."""
+"""At most this many calls start together."""
 HOPELESS = 50
+"""After this many failures in a row, the set-up is taken to be at fault."""
 
 
 class CircuitBreaker:
-    """Of one stage. It hears of calls in the order in which they started, so timing can't change what it decides."""
+    """A stage's breaker hears of calls in the order in which they started, so timing can't change what it decides."""
 
-    def __init__(self, stage: Stage, desk: CallRecorder) -> None:
-        self._stage, self._desk = stage, desk
-        self._has_worked, self._reason = False, ""
+    def __init__(self, stage: FunnelStage, recorder: CallRecorder) -> None:
+        self._stage = stage
+        self._recorder = recorder
+        self._has_worked = False
+        self._reason = ""
         self._failed = self._lost = self._outage = 0
 
     @property
@@ -22,13 +25,16 @@ class CircuitBreaker:
         return WAVE if self._has_worked else HOPELESS
 
     def worked(self) -> None:
-        self._has_worked, self._outage = True, 0
+        self._has_worked = True
+        self._outage = 0
 
-    def failed(self, failure: Failed) -> None:
+    def failed(self, failure: CallFailed) -> None:
         self._reason = str(failure)
         self._failed += 1
-        self._lost += failure.lost
-        self._outage += failure.outcome == "retries_exhausted"
+        if failure.lost:
+            self._lost += 1
+        if failure.outcome == "retries_exhausted":
+            self._outage += 1
 
     async def check(self, *, at_end: bool = False) -> None:
         if not self._has_worked and (self._failed >= HOPELESS or (at_end and self._lost > 1)):
@@ -37,4 +43,4 @@ class CircuitBreaker:
             problem = f"The server of the stage `{self._stage.name}` lost {self._outage:,} calls in a row"
         else:
             return
-        await self._desk.give_up(self._stage, f"{problem}: {self._reason}")
+        await self._recorder.give_up(self._stage, f"{problem}: {self._reason}")

@@ -1,4 +1,4 @@
-"""What agents are shown of candidates, and the forms that they fill in."""
+"""Agents are shown candidates as cards, and answer by filling in a form."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,8 +6,8 @@ from typing import Any
 
 from fleetable.agent.settings import Text
 from fleetable.apps.funnel.candidate import Lesson
-from fleetable.apps.funnel.settings import Stage
-from fleetable.apps.funnel.stages.recorder import CallRecorder
+from fleetable.apps.funnel.recorder import CallRecorder
+from fleetable.apps.funnel.settings import FunnelStage
 from fleetable.core.errors import InputError, shorten
 from fleetable.core.hashing import digest
 from fleetable.core.items import Row, cell_text
@@ -16,17 +16,17 @@ from fleetable.core.templates import render
 from fleetable.runtime.ask import Unreadable, object_schema, read_json
 
 MAX_FIELD = 4000
-"""Characters of one field, where no `show` says what agents see."""
+"""Where no `show` says what agents see, each field is cut to this many characters."""
 LESSONS = 4
-"""Of each verdict, in a prompt."""
+"""A prompt holds this many lessons of each verdict."""
 
 
-def text_of(text: Text, desk: CallRecorder) -> str:
-    return text if isinstance(text, str) else desk.folder.text(text.file)
+def text_of(text: Text, recorder: CallRecorder) -> str:
+    return text if isinstance(text, str) else recorder.folder.text(text.file)
 
 
 def card(show: str, row: Row) -> str:
-    """A candidate as agents see it."""
+    """Word a candidate as agents see it."""
     if show:
         return render(show, row).strip()
     return "\n".join(f"{name}: {clip(cell_text(value), MAX_FIELD)}" for name, value in row.items() if name != "id")
@@ -41,7 +41,7 @@ def tagged(cards: Mapping[str, str]) -> str:
     )
 
 
-def lessons_text(stage: Stage, lessons: Sequence[Lesson]) -> str:
+def lessons_text(stage: FunnelStage, lessons: Sequence[Lesson]) -> str:
     def shown(lesson: Lesson) -> str:
         try:
             text = card(stage.show, Row(lesson.fields))
@@ -49,19 +49,22 @@ def lessons_text(stage: Stage, lessons: Sequence[Lesson]) -> str:
             text = card("", Row(lesson.fields))
         return f"{'VERIFIED' if lesson.verified else 'REFUTED'}. {shorten(lesson.note, 300)}\n{clip(text, 600)}"
 
-    chosen = [one for verdict in (True, False) for one in [x for x in lessons if x.verified == verdict][-LESSONS:]]
+    verified = [lesson for lesson in lessons if lesson.verified]
+    refuted = [lesson for lesson in lessons if not lesson.verified]
+    chosen = verified[-LESSONS:] + refuted[-LESSONS:]
     if not (chosen and stage.learn) or stage.kind == "report":  # lessons hold scores
         return ""
     return prompt("fleets/funnel/lessons", verdicts="\n\n".join(map(shown, chosen)))
 
 
-class Form:
-    """What agents fill in for each candidate: one object, or for a batch a list of them with ids."""
+class AnswerForm:
+    """Agents fill in one object for a candidate, or for a batch a list of such objects with ids."""
 
     def __init__(self, properties: dict[str, Any], batched: bool) -> None:
         from jsonschema import Draft202012Validator
 
-        self._properties, self._batched = properties, batched
+        self._properties = properties
+        self._batched = batched
         entry = object_schema({"id": {"type": "string"}} | properties if batched else properties)
         self.schema = object_schema({"answers": {"type": "array", "items": entry}}) if batched else entry
         needed = [name for name in properties if name not in ("reason", "followups")]
@@ -71,14 +74,15 @@ class Form:
         return prompt(f"fleets/funnel/{'batch' if self._batched else 'single'}", schema=json.dumps(self.schema))
 
     def read(self, text: str, ids: Sequence[str]) -> dict[str, dict[str, Any] | str]:
-        """For each id, its answer or what is wrong with that."""
+        """Return for each id its answer, or what is wrong with that."""
         try:
             reply = read_json(text, dict[str, Any])
         except Unreadable as unreadable:
             return dict.fromkeys(ids, str(unreadable))
         entries = {ids[0]: reply}
         if self._batched:
-            listed = reply.get("answers") if isinstance(reply.get("answers"), list) else [reply]
+            answers = reply.get("answers")
+            listed = answers if isinstance(answers, list) else [reply]
             entries = {cell_text(entry.get("id")): entry for entry in listed if isinstance(entry, dict)}
         return {id: self._checked(entries[id]) if id in entries else "the reply has no answer for it" for id in ids}
 

@@ -1,16 +1,17 @@
-"""Ranking by judges who see two candidates at a time, in both orders, on far fewer than all pairs."""
+"""A tournament ranks by judges who see two candidates at a time, in both orders, on far fewer than all pairs."""
 
 import math
 from collections import Counter, deque
 from collections.abc import Sequence
 
-from fleetable.apps.funnel.candidate import Answer, Candidate, CandidateEvent, Failed, Lesson
-from fleetable.apps.funnel.settings import Stage
-from fleetable.apps.funnel.stages.accounts import UNFUNDED, CampaignAccounts, StageAccount, StageBudget
+from fleetable.apps.funnel.accounts import CampaignAccounts, StageAccount
+from fleetable.apps.funnel.candidate import CallFailed, Candidate, CandidateEvent, Lesson, StageAnswer
+from fleetable.apps.funnel.recorder import CallRecorder
+from fleetable.apps.funnel.settings import FunnelStage
 from fleetable.apps.funnel.stages.agent_caller import AgentCaller
+from fleetable.apps.funnel.stages.budget import UNFUNDED, StageBudget
 from fleetable.apps.funnel.stages.circuit_breaker import CircuitBreaker
-from fleetable.apps.funnel.stages.forms import Form, card, lessons_text, tagged, text_of
-from fleetable.apps.funnel.stages.recorder import CallRecorder
+from fleetable.apps.funnel.stages.forms import AnswerForm, card, lessons_text, tagged, text_of
 from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
 from fleetable.core.prompts import prompt
@@ -23,45 +24,52 @@ _WINNER = {"type": "string", "enum": list(_WORTH)}
 Pair = tuple[int, int]
 
 
-def opponents(stage: Stage, count: float) -> int:
+def opponents(stage: FunnelStage, count: float) -> int:
     return min(stage.opponents or math.ceil(math.log2(max(count, 2))) + 1, max(0, math.ceil(count) - 1))
 
 
 class Tournament:
     def __init__(
         self,
-        stage: Stage,
-        desk: CallRecorder,
-        books: CampaignAccounts,
+        stage: FunnelStage,
+        recorder: CallRecorder,
+        accounts: CampaignAccounts,
         account: StageAccount,
         lessons: Sequence[Lesson],
         salt: int,
         seed: int,
     ) -> None:
-        self._stage, self._desk, self._books, self._account = stage, desk, books, account
-        self._budget, self._seed = StageBudget(stage.budget), (seed, salt)
-        self._judges = AgentCaller(stage, desk, account, self._budget, salt)
-        self._form = Form({"reason": {"type": "string"}, **stage.fields, "winner": _WINNER}, False)
+        self._stage = stage
+        self._recorder = recorder
+        self._accounts = accounts
+        self._account = account
+        self._budget = StageBudget(stage.budget)
+        self._seed = (seed, salt)
+        self._judges = AgentCaller(stage, recorder, account, self._budget, salt)
+        self._form = AnswerForm({"reason": {"type": "string"}, **stage.fields, "winner": _WINNER}, False)
         self._lessons = lessons_text(stage, lessons)
         self._cards: list[tuple[Candidate, str]] = []
-        self._failures: dict[int, Failed] = {}
-        self.vitals = CircuitBreaker(stage, desk)
+        self._failures: dict[int, CallFailed] = {}
+        self.breaker = CircuitBreaker(stage, recorder)
 
-    async def through(self, candidates: list[Candidate]) -> list[Candidate]:
-        """Each gets its Bradley-Terry strength as its score. One that was never compared has none, and leaves."""
+    async def process(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Each candidate gets its Bradley-Terry strength as its score. One that was never compared has none, and leaves."""
         for candidate in candidates:
             try:
                 self._cards.append((candidate, card(self._stage.show, candidate.view())))
             except InputError as error:
-                self._books.leave(self._account, candidate, "set_aside", str(error))
-        count, met, games = len(self._cards), set[Pair](), list[tuple[int, int, float]]()
+                self._accounts.leave(self._account, candidate, "set_aside", str(error))
+        count = len(self._cards)
+        met: set[Pair] = set()
+        games: list[tuple[int, int, float]] = []
         tickets = [digest(self._seed, candidate.id) for candidate, _ in self._cards]
         scores = [0.0] * count
         for _ in range(opponents(self._stage, count)):
             pairs = swiss_pairs(sorted(range(count), key=lambda n: (-scores[n], tickets[n])), met)
             games += await self._play(pairs)
             scores = [round(score, 4) + 0 for score in strengths(count, games)]
-        points, played = [0.0] * count, Counter(n for a, b, _ in games for n in (a, b))
+        points = [0.0] * count
+        played = Counter(n for a, b, _ in games for n in (a, b))
         for a, b, worth in games:
             points[a], points[b] = points[a] + worth, points[b] + 1 - worth
         kept = []
@@ -73,50 +81,51 @@ class Tournament:
                 kept.append(candidate)
             elif failure := self._failures.get(n):
                 reason = f"none of its comparisons was judged: {failure}"
-                self._books.leave(self._account, candidate, "set_aside", reason, Answer(lost=failure.lost))
+                self._accounts.leave(self._account, candidate, "set_aside", reason, StageAnswer(lost=failure.lost))
             else:
-                self._books.leave(self._account, candidate, "unfunded", UNFUNDED)
+                self._accounts.leave(self._account, candidate, "unfunded", UNFUNDED)
         return kept
 
     async def _play(self, pairs: list[Pair]) -> list[tuple[int, int, float]]:
         """A pair counts only with both orders, or a judge's liking for a position would count as merit."""
-        queue, games = deque(pairs), []
+        queue = deque(pairs)
+        games = []
         while queue:
-            wave, unfunded = self._budget.wave(queue, self._worst, self.vitals.wave // 2)
+            wave, unfunded = self._budget.wave(queue, self._worst, self.breaker.wave // 2)
             self._account.note("unfunded_pairs", len(unfunded))
-            worths = await self._desk.gather(self._judge(*order) for a, b in wave for order in ((a, b), (b, a)))
+            worths = await self._recorder.gather(self._judge(*order) for a, b in wave for order in ((a, b), (b, a)))
             for (a, b), first, second in zip(wave, worths[::2], worths[1::2], strict=True):
-                if isinstance(first, Failed) or isinstance(second, Failed):
-                    self._unjudged((a, b), [one for one in (first, second) if isinstance(one, Failed)])
+                if isinstance(first, CallFailed) or isinstance(second, CallFailed):
+                    self._unjudged((a, b), [one for one in (first, second) if isinstance(one, CallFailed)])
                     continue
-                self.vitals.worked()
+                self.breaker.worked()
                 self._account.note("pairs")
                 self._account.note("orders_disagree", first != 1 - second)
                 games += [(a, b, first), (b, a, second)]
-            await self.vitals.check()
+            await self.breaker.check()
         return games
 
-    def _unjudged(self, pair: Pair, failures: list[Failed]) -> None:
+    def _unjudged(self, pair: Pair, failures: list[CallFailed]) -> None:
         self._account.note("unjudged_pairs")
         for failure in failures:
             self._account.note("lost_calls" if failure.lost else "failed_calls")
             self._failures.update(dict.fromkeys(pair, failure))
-            self.vitals.failed(failure)
+            self.breaker.failed(failure)
 
     def _message(self, a: int, b: int) -> str:
         cards = tagged({"A": self._cards[a][1], "B": self._cards[b][1]})
-        text = prompt("fleets/funnel/pair", task=text_of(self._stage.prompt, self._desk), candidates=cards)
+        text = prompt("fleets/funnel/pair", task=text_of(self._stage.prompt, self._recorder), candidates=cards)
         return "\n\n".join(filter(None, (self._lessons, text, self._form.request())))
 
     def _worst(self, pair: Pair) -> Cost:
         one = self._judges.worst(len(self._message(*pair).encode()) + len(self._form.request()))
         return Cost(2 * one.tokens, 2 * (one.usd or 0))
 
-    async def _judge(self, a: int, b: int) -> float | Failed:
+    async def _judge(self, a: int, b: int) -> float | CallFailed:
         try:
             about = self._cards[a][0].id, self._cards[b][0].id
-            said = await self._judges.ask(self._message(a, b), self._form.schema, about)
-        except Failed as failure:
+            reply = await self._judges.ask(self._message(a, b), self._form.schema, about)
+        except CallFailed as failure:
             return failure
-        answer = self._form.read(said.text, [""])[""]
-        return Failed(answer) if isinstance(answer, str) else _WORTH[answer["winner"]]
+        answer = self._form.read(reply.text, [""])[""]
+        return CallFailed(answer) if isinstance(answer, str) else _WORTH[answer["winner"]]

@@ -8,6 +8,7 @@ from fleetable.core.errors import InputError
 from fleetable.servers.viewer.visit import Page, Redirect, Visit, link
 
 DURATIONS = {600: "10 minutes", 3600: "1 hour", 28_800: "8 hours", 86_400: "1 day"}
+SCOPES: dict[str, grants.Scope] = {"call": "call", "agent": "agent", "study": "study"}
 ROWS = 50
 MAX_USES = 1_000_000
 
@@ -30,7 +31,7 @@ def answer(visit: Visit) -> Redirect:
             uses = visit.integer("uses", 1, -1, MAX_USES)
             if uses < 0:
                 raise InputError("Uses can't be negative. Give 0 for any number.")
-            scope = visit.choice("scope", ("call", "agent", "study")) or None
+            scope = SCOPES.get(visit.choice("scope", SCOPES))
             grants.answer(connection, id, by, "granted", expires=time.time() + seconds, uses=uses or None, scope=scope)
         case "deny":
             grants.answer(connection, id, by, "denied")

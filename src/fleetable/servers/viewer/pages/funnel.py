@@ -2,9 +2,9 @@
 
 import math
 
-from fleetable.apps.funnel.accounts import accounts
-from fleetable.apps.funnel.verdicts import record_verdict, shortlist
-from fleetable.apps.funnel.why import why
+from fleetable.apps.funnel.results.summary import summarise
+from fleetable.apps.funnel.results.why import why
+from fleetable.apps.funnel.verification.verdicts import record_verdict, shortlist
 from fleetable.servers.viewer.visit import Page, Redirect, Visit, link
 
 ROWS = 50
@@ -12,7 +12,7 @@ ROWS = 50
 
 def page(visit: Visit) -> Page:
     root = visit.viewer.funnel
-    found = accounts(root)
+    found = summarise(root)
     stages = found["stages"] if found else []
     most = math.log1p(max([1, *(stage["in"] for stage in stages)]))
     widths = [[100 * math.log1p(stage[end]) / most for end in ("in", "out")] for stage in stages]

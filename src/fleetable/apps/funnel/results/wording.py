@@ -1,10 +1,13 @@
-"""A funnel's accounts as people read them, alike in the terminal and on the page."""
+"""A funnel's summary is worded here, alike for the terminal and the page."""
 
 import math
 from collections.abc import Iterator
 from datetime import timedelta
 
-from fleetable.apps.funnel.figures import EXITS, Figures
+from fleetable.apps.funnel.candidate import EXITS
+from fleetable.apps.funnel.results.figures import Figures
+from fleetable.apps.funnel.results.pilot import PilotResult
+from fleetable.apps.funnel.results.summary import FunnelSummary
 from fleetable.report.numbers import NONE, money, number
 
 Table = tuple[str, list[str], list[list[str]]]
@@ -15,7 +18,11 @@ def count(value: float | None) -> str:
 
 
 def rate(value: float | None, low: float | None, high: float | None) -> str:
-    return NONE if value is None else f"{value:.1%}" + (f" [{low:.1%}, {high:.1%}]" if None not in (low, high) else "")
+    if value is None:
+        return NONE
+    if low is None or high is None:
+        return f"{value:.1%}"
+    return f"{value:.1%} [{low:.1%}, {high:.1%}]"
 
 
 def stage_table(title: str, stages: list[Figures]) -> Table:
@@ -28,7 +35,7 @@ def stage_table(title: str, stages: list[Figures]) -> Table:
     return title, header, rows
 
 
-def tables(found: Figures) -> Iterator[Table]:
+def tables(found: FunnelSummary) -> Iterator[Table]:
     yield stage_table(f"Stages of round {found['round']}", found["stages"])
     header = ["round", "shortlist", "verified", "refuted", "pending", "yield", "cost", "per verified", "cycle time"]
     yield "Rounds", header, [_round_row(round) for round in found["rounds"]]
@@ -57,7 +64,7 @@ def _spread(found: Figures) -> str:
     )
 
 
-def summary(found: Figures) -> str:
+def summary(found: FunnelSummary) -> str:
     text = f"{found['candidates']:,} candidates, {found['shortlist']:,} shortlisted, {found['verified']:,} verified"
     text += f", {found['pending']:,} awaiting a verdict." if found["pending"] else "."
     if not found["verified"]:
@@ -66,7 +73,7 @@ def summary(found: Figures) -> str:
     return f"{text} Cost per verified candidate: {money(found['cost_per_verified'])} ({split})."
 
 
-def findings(found: Figures) -> Iterator[str]:
+def findings(found: FunnelSummary) -> Iterator[str]:
     if found["precision"] is not None:
         yield f"Precision of the shortlist: {rate(found['precision'], found['precision_low'], found['precision_high'])}."
     if planted := found["recall"]["planted"]:
@@ -90,7 +97,7 @@ def _interval(found: Figures) -> str:
     return rate(found["value"], found["low"], found["high"])
 
 
-def forecast_tables(found: Figures) -> Iterator[Table]:
+def forecast_tables(found: PilotResult) -> Iterator[Table]:
     pilot, forecast = found["pilot"], found["forecast"]
     yield stage_table(f"Pilot on {pilot['candidates']:,} candidates", pilot["stages"])
     rows = [
@@ -109,8 +116,8 @@ def forecast_tables(found: Figures) -> Iterator[Table]:
 
 def forecast_summary(forecast: Figures) -> str:
     def cost(key: str) -> str:
-        ends = money(forecast[f"{key}_low"]), money(forecast[f"{key}_high"])
-        return money(forecast[key]) + f" ({ends[0]} to {ends[1]})" * (ends[0] != ends[1])
+        value, low, high = (money(forecast[key + end]) for end in ("", "_low", "_high"))
+        return value if low == high else f"{value} ({low} to {high})"
 
     text = f"Forecast: a shortlist of {count(forecast['shortlist'])}. Agents' tokens: {count(forecast['tokens'])}. "
     text += f"Their cost: {cost('model_usd')}. With verification: {cost('usd')}."

@@ -1,4 +1,4 @@
-"""What a function's result, or a command's output, says of a candidate."""
+"""A function's result, or a command's output, is read here as an answer about a candidate."""
 
 import re
 from contextlib import suppress
@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from fleetable.apps.funnel.candidate import CRASH, Answer
+from fleetable.apps.funnel.candidate import CRASH, StageAnswer
 from fleetable.apps.funnel.settings import PRODUCT, VERIFY
 from fleetable.core.errors import shorten
 from fleetable.core.items import cell_text
@@ -35,49 +35,52 @@ def verdict_label(word: Any) -> str | None:
     return label_of(word, _ALIASES)
 
 
-def interpret(value: Any, kind: str) -> Answer:
-    """What a script gave for one candidate. None is a no from a filter, a pass from a check, and no verdict."""
+def interpret(value: Any, kind: str) -> StageAnswer:
+    """Read what a script gave for one candidate. None is a no from a filter, a pass from a check, and no verdict."""
     if isinstance(value, dict):
         return _verdict(value) if kind == VERIFY else _object(value, kind)
     if kind in PRODUCT:
-        return Answer(fields={PRODUCT[kind]: value})
+        return StageAnswer(fields={PRODUCT[kind]: value})
     if kind == VERIFY and (value is None or _is_verdict(value)):
         return _verdict({"verified": value})
     if value is None:
-        return Answer(kind != "filter")
+        return StageAnswer(kind != "filter")
     if kind in _DECIDE and isinstance(value, bool | str):
-        return Answer(value is True, value if isinstance(value, str) else "")
+        return StageAnswer(value is True, value if isinstance(value, str) else "")
     if kind in _DECIDE and isinstance(value, list) and list(map(type, value)) == [bool, str]:
-        return Answer(*value)
+        return StageAnswer(*value)
     wanted = "true, false, the reason for a no, or an object" if kind in _DECIDE else "an object of new fields"
-    return Answer(error=f"it gave {shorten(repr(value), 60)}, not {wanted}")
+    return StageAnswer(error=f"it gave {shorten(repr(value), 60)}, not {wanted}")
 
 
 def _is_verdict(value: Any) -> bool:
     return isinstance(value, str) and verdict_label(value) in (PASS, FAIL, INCONCLUSIVE)
 
 
-def _object(value: dict[str, Any], kind: str) -> Answer:
+def _object(value: dict[str, Any], kind: str) -> StageAnswer:
     fields = dict(value)
     keep = fields.pop("keep", None if kind == "filter" else True)
-    reason, followups = cell_text(fields.pop("reason", "")), fields.pop("followups", None) or []
+    reason = cell_text(fields.pop("reason", ""))
+    followups = fields.pop("followups", None) or []
     if not isinstance(keep, bool):
-        return Answer(fields=fields, error=f"`keep` should be true or false, not {shorten(repr(keep), 60)}")
+        return StageAnswer(fields=fields, error=f"`keep` should be true or false, not {shorten(repr(keep), 60)}")
     if not (isinstance(followups, list) and all(isinstance(entry, dict) for entry in followups)):
-        return Answer(error="`followups` should be a list of objects")
-    return Answer(keep, reason, fields, followups)
+        return StageAnswer(error="`followups` should be a list of objects")
+    return StageAnswer(keep, reason, fields, followups)
 
 
-def _verdict(value: dict[str, Any]) -> Answer:
-    said = next((value[name] for name in _DECISIONS if name in value), None)
-    reason, cost = cell_text(value.get("reason", value.get("note"))), {"usd": value.get("usd", value.get("cost"))}
-    if (verified := passes(verdict_label(said))) is None:
-        return Answer(fields=cost, error=reason or f"it gave {shorten(repr(said), 60)} as its verdict")
-    return Answer(verified, reason, cost)
+def _verdict(value: dict[str, Any]) -> StageAnswer:
+    decision = next((value[name] for name in _DECISIONS if name in value), None)
+    reason = cell_text(value.get("reason", value.get("note")))
+    cost = {"usd": value.get("usd", value.get("cost"))}
+    verified = passes(verdict_label(decision))
+    if verified is None:
+        return StageAnswer(fields=cost, error=reason or f"it gave {shorten(repr(decision), 60)} as its verdict")
+    return StageAnswer(verified, reason, cost)
 
 
-def read_output(finished: ProcessResult, kind: str, batch: int | None) -> list[Answer]:
-    """Its standard error follows a null byte."""
+def read_output(finished: ProcessResult, kind: str, batch: int | None) -> list[StageAnswer]:
+    """Read a command's output, in which its standard error follows a null byte."""
     output, _, errors = (part.rstrip() for part in finished.text.rpartition("\0"))
     refuses = finished.status == 1 and not batch and kind in _DECIDE and not _STACK_TRACE.search(errors)
     output, errors = output.strip(), errors.strip()
@@ -91,8 +94,8 @@ def read_output(finished: ProcessResult, kind: str, batch: int | None) -> list[A
     return [_line(line, kind) for line in lines]
 
 
-def _single(output: str, kind: str, refusal: str | None) -> Answer:
-    """JSON as all of the output or as its last line, or else plain text. A no stands, printed or by exit status."""
+def _single(output: str, kind: str, refusal: str | None) -> StageAnswer:
+    """Read the output or its last line as JSON, or else as text. A no stands, whether printed or given by exit status."""
     value: Any = output
     last = output.rpartition("\n")[2]
     for text in (last, output):
@@ -104,12 +107,13 @@ def _single(output: str, kind: str, refusal: str | None) -> Answer:
         word = (verdict_label if kind == VERIFY else label_of)(last.strip('"'))
         keep = None if kind == VERIFY and word == INCONCLUSIVE else word != FAIL
         value = {"keep": keep, "reason": clip(output or refusal or "", 1000)}
-    said = next((value[name] for name in _DECISIONS[: 3 if kind == VERIFY else 2] if name in value), True)
-    return interpret(value | {"keep": refusal is None and said}, kind)
+    keys = _DECISIONS if kind == VERIFY else ("keep", "verified")
+    decision = next((value[name] for name in keys if name in value), True)
+    return interpret(value | {"keep": refusal is None and decision}, kind)
 
 
-def _line(line: str, kind: str) -> Answer:
+def _line(line: str, kind: str) -> StageAnswer:
     try:
         return interpret(msgspec.json.decode(line), kind)
     except (msgspec.DecodeError, RecursionError):
-        return Answer(error=f"it printed {shorten(line, 80)!r}, which is not JSON")
+        return StageAnswer(error=f"it printed {shorten(line, 80)!r}, which is not JSON")

@@ -1,4 +1,4 @@
-"""A funnel's page and plots. They are for whoever runs it: the verifier gets the folder `verify`."""
+"""A funnel's page and plots are for whoever runs it: the verifier gets the folder `verify`."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,10 +8,10 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from fleetable.apps.funnel import wording
-from fleetable.apps.funnel.figures import Figures
 from fleetable.apps.funnel.history import funnel_folder
-from fleetable.apps.funnel.verdicts import shortlist
+from fleetable.apps.funnel.results import wording
+from fleetable.apps.funnel.results.summary import FunnelSummary
+from fleetable.apps.funnel.verification.verdicts import shortlist
 from fleetable.report.drawing import GREY
 from fleetable.report.numbers import money
 from fleetable.report.writer import ReportFiles
@@ -19,10 +19,12 @@ from fleetable.report.writer import ReportFiles
 COLOURS = {"scripts": "#999999", "agents": "#0072B2", "verifier": "#009E73"}
 MAX_DOSSIERS = 500
 
-_FILES = ReportFiles(page="funnel.html", data="funnel.json", package="fleetable.apps.funnel", template="funnel.html")
+_FILES = ReportFiles(
+    page="funnel.html", data="funnel.json", package="fleetable.apps.funnel.results", template="funnel.html"
+)
 
 
-def write_report(path: Path, found: Figures) -> Path:
+def write_report(path: Path, found: FunnelSummary) -> Path:
     plots = {"funnel": partial(funnel, found), "rounds": partial(rounds, found)}
     folder = funnel_folder(path).root / "report"
     return _FILES.write(folder, found, plots, funnel=found, words=wording, entries=shortlist(path), most=MAX_DOSSIERS)

@@ -1,19 +1,18 @@
-"""What a campaign yielded, given the verdicts so far. A figure that is undefined is None."""
+"""These figures say what a campaign yielded, given the verdicts so far. A figure that is undefined is None."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fleetable.apps.funnel.campaign import CampaignResult, ShortlistEntry
-from fleetable.apps.funnel.candidate import VerifierVerdict
-from fleetable.apps.funnel.stages.accounts import StageAccount
+from fleetable.apps.funnel.accounts import StageAccount
+from fleetable.apps.funnel.candidate import EXITS, VerifierVerdict
+from fleetable.apps.funnel.shortlist import CampaignResult, ShortlistEntry
 from fleetable.stats.means import wilson
 
 Figures = dict[str, Any]
-EXITS = ("dropped", "duplicate", "set_aside", "unfunded", "sent_earlier")
 
 
 def total(values: Iterable[float | None]) -> Any:
-    """One unknown part makes the whole unknown."""
+    """Add values up. One unknown part makes the whole unknown."""
     parts: list[Any] = list(values)
     return None if None in parts else round(sum(parts), 9)
 
@@ -36,7 +35,7 @@ def stage_figures(account: StageAccount) -> Figures:
 
 
 def judged(entries: Sequence[ShortlistEntry], given: Mapping[str, VerifierVerdict], usd_each: float | None) -> Figures:
-    """A verdict that people gave stands above a script's."""
+    """Count the entries by verdict. A verdict that people gave stands above a script's."""
     verdicts = [verdict for entry in entries if (verdict := given.get(entry.id, entry.verdict))]
     outcomes = [verdict.verified for verdict in verdicts]
     return {
@@ -51,7 +50,8 @@ def judged(entries: Sequence[ShortlistEntry], given: Mapping[str, VerifierVerdic
 def figures(result: CampaignResult, given: Mapping[str, VerifierVerdict]) -> Figures:
     shortlist = [entry for entry in result.entries if not entry.rejected_by]
     found = judged(shortlist, given, result.usd_each)
-    verified, verifier_usd = found["verified"], found.pop("usd")
+    verified = found["verified"]
+    verifier_usd = found.pop("usd")
     model_usd = total(account.usd for account in result.accounts)
     spent = {"tokens": total(account.tokens for account in result.accounts), "model_usd": model_usd}
     spent |= {"verifier_usd": verifier_usd, "usd": total([model_usd, verifier_usd])}
@@ -78,9 +78,11 @@ def yields(sums: Figures) -> Figures:
 
 
 def _planted(result: CampaignResult) -> Figures | None:
-    if not (count := sum(result.planted.values())):
+    count = sum(result.planted.values())
+    if not count:
         return None
-    lost, passed = {stage: n for stage, n in result.planted.items() if stage}, result.planted.get("", 0)
+    lost = {stage: n for stage, n in result.planted.items() if stage}
+    passed = result.planted.get("", 0)
     return share(passed, count) | {"planted": count, "found": passed, "lost_at": lost}
 
 
@@ -92,8 +94,10 @@ def _audit(result: CampaignResult, given: Mapping[str, VerifierVerdict], verifie
     strata = {}
     for account in (account for account in result.accounts[1:] if account.rejects):
         found = judged([entry for entry in audited if entry.rejected_by == account.name], given, 0)
-        hits, count = found["verified"], found["verified"] + found["refuted"]
-        rate, unseen = share(hits, count), account.rejects - count
+        hits = found["verified"]
+        count = hits + found["refuted"]
+        rate = share(hits, count)
+        unseen = account.rejects - count
         missed = {end: None if value is None else hits + value * unseen for end, value in rate.items()}
         strata[account.name] = {"rejects": account.rejects, "audited": count, "verified": hits, "missed": missed}
 

@@ -1,15 +1,15 @@
-"""The verifier's side: the shortlist as it may be seen, and verdicts as they come back."""
+"""The verifier reads the shortlist without its scores, and the verdicts that come back are checked and recorded."""
 
 import math
 import re
 import time
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from fleetable.apps.funnel.candidate import VerifierVerdict
 from fleetable.apps.funnel.history import SENT, funnel_folder, journal, put_verdicts, read_rounds, read_verdicts
-from fleetable.apps.funnel.stages.results import INCONCLUSIVE, verdict_label
+from fleetable.apps.funnel.stages.script_output import INCONCLUSIVE, verdict_label
 from fleetable.core.errors import InputError, shorten, suggest
 from fleetable.core.hashing import digest
 from fleetable.core.items import cell_text, fold
@@ -20,10 +20,29 @@ MAX_NOTE = 10_000
 WORDS = {True: "verified", False: "refuted", None: INCONCLUSIVE}
 
 
-def shortlist(path: Path) -> list[dict[str, Any]]:
-    """All that went to the verifier, by round. It holds no score, its order is no ranking, and audited rejects look alike."""
+class VerdictData(TypedDict):
+    verdict: str | None
+    """This is verified, refuted or inconclusive, or None while the verdict is pending."""
+    usd: float | None
+    note: str
+    by: str
+
+
+class SentCandidate(VerdictData):
+    candidate: str
+    round: int
+    dossier: str
+    fields: dict[str, Any]
+
+
+def shortlist(path: Path) -> list[SentCandidate]:
+    """List all that went to the verifier, by round.
+
+    The list holds no score, its order is no ranking, and audited rejects look like the rest.
+    """
     with journal(funnel_folder(path)) as connection:
-        rounds, given = read_rounds(connection), read_verdicts(connection)
+        rounds = read_rounds(connection)
+        given = read_verdicts(connection)
     return [
         {
             "candidate": entry.id,
@@ -37,7 +56,7 @@ def shortlist(path: Path) -> list[dict[str, Any]]:
     ]
 
 
-def verdict_data(verdict: VerifierVerdict | None) -> dict[str, Any]:
+def verdict_data(verdict: VerifierVerdict | None) -> VerdictData:
     if verdict is None:
         return {"verdict": None, "usd": None, "note": "", "by": ""}
     return {"verdict": WORDS[verdict.verified], "usd": verdict.usd, "note": verdict.note, "by": verdict.by}
@@ -49,7 +68,7 @@ def record_verdict(path: Path, candidate: str, verdict: Any, usd: Any = None, no
 
 
 def record_verdicts(path: Path, verdicts: list[tuple[str, VerifierVerdict]]) -> None:
-    """All of them, or none."""
+    """Record all of these verdicts, or none if one is for no candidate that was sent."""
     with journal(funnel_folder(path)) as connection:
         sent = read_marks(connection, SENT)
         put_verdicts(connection, {find(id, sent): verdict for id, verdict in verdicts})
@@ -58,7 +77,8 @@ def record_verdicts(path: Path, verdicts: list[tuple[str, VerifierVerdict]]) -> 
 def find(candidate: str, sent: Collection[str]) -> str:
     if candidate in sent:
         return candidate
-    if len(alike := [id for id in sent if fold(id) == fold(candidate)]) == 1:
+    alike = [id for id in sent if fold(id) == fold(candidate)]
+    if len(alike) == 1:
         return alike[0]
     raise InputError(
         f"`{shorten(candidate, 80)}` was never sent out for verification. {suggest(candidate[:200], sent)}"
@@ -72,18 +92,21 @@ def required(verdict: VerifierVerdict | None) -> VerifierVerdict:
 
 
 def read_verdict(verdict: Any, usd: Any, note: Any, by: Any) -> VerifierVerdict | None:
-    """None if the verdict is blank."""
-    if (label := verdict_label(verdict)) is None:
+    """Read a verdict as people type it, and return None if it is blank."""
+    label = verdict_label(verdict)
+    if label is None:
         return None
-    if (verified := passes(label)) is None and label != INCONCLUSIVE:
+    verified = passes(label)
+    if verified is None and label != INCONCLUSIVE:
         raise InputError(f"`{shorten(cell_text(verdict), 60)}` is no verdict. Write verified, refuted or inconclusive.")
-    if len(note := cell_text(note).strip()) > MAX_NOTE:
+    note = cell_text(note).strip()
+    if len(note) > MAX_NOTE:
         raise InputError(f"a note holds at most {MAX_NOTE:,} characters.")
     return VerifierVerdict(verified, read_cost(usd), note, shorten(cell_text(by).strip(), 200), time.time())
 
 
 def read_cost(cell: Any) -> float | None:
-    """Dollars as people type them. 1,250 could be two amounts, so it is refused."""
+    """Read dollars as people type them. 1,250 could be two amounts, so it is refused."""
     typed = str(cell) if isinstance(cell, float) else cell_text(cell)
     if label_of(typed) is None and not isinstance(cell, float):
         return None

@@ -1,4 +1,4 @@
-"""A funnel's agent runs as rollouts. The reward is the share of a run's decisions that the verifier bore out."""
+"""A funnel's agent runs become rollouts. The reward is the share of a run's decisions that the verifier bore out."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,14 +7,15 @@ from statistics import fmean
 
 from fleetable.agent.transcript import fleet_events
 from fleetable.apps.funnel.history import funnel_folder, journal, read_rounds, read_verdicts
-from fleetable.apps.funnel.keyed_recorder import PREFIX
+from fleetable.apps.funnel.recorder import PREFIX
 from fleetable.study.io.training import Rollout, rollout
 
 
 def rollouts(path: Path) -> Iterator[Rollout]:
     """A run counts if a candidate that it worked on has a verdict. One that was lost decided nothing, and never counts."""
     with journal(funnel_folder(path)) as connection:
-        rounds, given = read_rounds(connection), read_verdicts(connection)
+        rounds = read_rounds(connection)
+        given = read_verdicts(connection)
         results = [result for round in rounds for result in (round.result, *round.reruns) if result]
         entries = [entry for result in results for entry in result.entries]
         known = {entry.id: entry.verdict for entry in entries if entry.verdict} | given

@@ -1,4 +1,4 @@
-"""The verifier's side over HTTP, for a lab's own systems. It serves no score."""
+"""A lab's own systems can fetch the shortlist and return verdicts over HTTP. No score is served."""
 
 import asyncio
 import hmac
@@ -10,9 +10,9 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from fleetable.apps.funnel import verdicts
 from fleetable.apps.funnel.candidate import VerifierVerdict
 from fleetable.apps.funnel.history import funnel_folder
+from fleetable.apps.funnel.verification import verdicts
 from fleetable.core.errors import FleetableError, InputError
 from fleetable.core.items import Row, cell_text
 from fleetable.core.loopback import serving
@@ -54,7 +54,8 @@ def _read(body: Row) -> tuple[str, VerifierVerdict]:
     def field(name: str, alias: str) -> Any:
         return body.get(name, body.get(alias))
 
-    if not (id := cell_text(field("candidate", "id"))):
+    id = cell_text(field("candidate", "id"))
+    if not id:
         raise InputError(_SHAPE)
     given = field("verdict", "verified"), field("usd", "cost"), field("note", "notes"), body.get("by")
     return id, verdicts.required(verdicts.read_verdict(*given))

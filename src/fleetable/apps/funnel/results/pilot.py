@@ -1,9 +1,11 @@
-"""From a random sample's passage to a forecast of the whole campaign."""
+"""A pilot forecasts the whole campaign from the passage of a random sample."""
 
-from fleetable.apps.funnel.campaign import CampaignResult
-from fleetable.apps.funnel.figures import Figures, figures, ratio, share, total
-from fleetable.apps.funnel.settings import FunnelPlan, Stage
-from fleetable.apps.funnel.stages.accounts import StageAccount
+from typing import TypedDict
+
+from fleetable.apps.funnel.accounts import StageAccount
+from fleetable.apps.funnel.results.figures import Figures, figures, ratio, share, total
+from fleetable.apps.funnel.settings import FunnelPlan, FunnelStage
+from fleetable.apps.funnel.shortlist import CampaignResult
 from fleetable.apps.funnel.stages.tournament import opponents
 
 ENDS: tuple[str, ...] = ("value", "low", "high")
@@ -11,15 +13,25 @@ ENDS: tuple[str, ...] = ("value", "low", "high")
 Range = dict[str, float]
 
 
-def forecast(plan: FunnelPlan, result: CampaignResult) -> Figures:
+class PilotResult(TypedDict):
+    """`funnel --pilot --json` prints this."""
+
+    pilot: Figures
+    forecast: Figures
+    warnings: list[str]
+
+
+def forecast(plan: FunnelPlan, result: CampaignResult) -> PilotResult:
     """Counts carry a 95% Wilson interval of the share that survived since the source, or since the last cut."""
     found = figures(result, {})
     size = result.accounts[1].entered - sum(account.notes.get("followups", 0) for account in result.accounts)
     flow = base = dict.fromkeys(ENDS, float(result.population))
-    seen, stages, warnings = float(size), [], []
+    seen = float(size)
+    stages: list[Figures] = []
+    warnings: list[str] = []
     for stage, account in zip(plan.stages, result.accounts[1:], strict=True):
         spent = _spending(stage, account, flow)
-        warnings += _doubts(stage, account, spent)
+        warnings += _warnings(stage, account, spent)
         entering = flow
         if stage.top and stage.kind == "rank":
             flow = base = {end: min(stage.top, count) for end, count in flow.items()}
@@ -41,13 +53,14 @@ def _survivors(base: Range, passed: int, seen: float, *, whole: bool) -> Range:
     if not seen:
         return {"value": 0, "low": 0, "high": base["high"]}
     rate = share(min(passed, round(seen)), max(1, round(seen))) | {"value": passed / seen}
-    return {
-        end: base[end] * (rate["value"] if whole else max(rate[end], rate["value"] * (end == "high"))) for end in ENDS
-    }
+    if whole:  # the sample was the whole population, so there is no sampling error
+        return {end: base[end] * rate["value"] for end in ENDS}
+    rate["high"] = max(rate["high"], rate["value"])  # follow-ups can make the share exceed 1
+    return {end: base[end] * rate[end] for end in ENDS}
 
 
-def _spending(stage: Stage, account: StageAccount, flow: Range) -> Figures:
-    """What it would cost with no budget."""
+def _spending(stage: FunnelStage, account: StageAccount, flow: Range) -> Figures:
+    """Estimate what the stage would cost with no budget."""
     worked = account.entered - account.left.get("unfunded", 0) - account.left.get("sent_earlier", 0)
     units = flow
     if stage.is_pairwise:
@@ -65,18 +78,18 @@ def _ends(name: str, spread: Figures) -> Figures:
     return {f"{name}_low": spread["low"], f"{name}_high": spread["high"]}
 
 
-def _doubts(stage: Stage, account: StageAccount, spent: Figures) -> list[str]:
-    said = []
+def _warnings(stage: FunnelStage, account: StageAccount, spent: Figures) -> list[str]:
+    warnings = []
     if stage.prompt and spent["runs"] is None:
-        said.append(f"Too few candidates reached `{stage.name}` to tell its cost. Try a larger pilot.")
+        warnings.append(f"Too few candidates reached `{stage.name}` to tell its cost. Try a larger pilot.")
     if set_aside := account.left.get("set_aside"):
-        said.append(f"`{stage.name}` set {set_aside:,} aside. The first was {account.first_error}")
+        warnings.append(f"`{stage.name}` set {set_aside:,} aside. The first was {account.first_error}")
     if stage.kind == "group" and stage.top:
-        said.append(f"Groups grow with the sample, so fewer than forecast will pass `{stage.name}`.")
+        warnings.append(f"Groups grow with the sample, so fewer than forecast will pass `{stage.name}`.")
     for unit in ("tokens", "usd"):
         if (cap := stage.budget and getattr(stage.budget, unit)) is not None and (spent[unit] or 0) > cap:
-            said.append(f"`budget.{unit}` of `{stage.name}` would cover about {cap / spent[unit]:.0%} of its work.")
-    return said
+            warnings.append(f"`budget.{unit}` of `{stage.name}` would cover about {cap / spent[unit]:.0%} of its work.")
+    return warnings
 
 
 def _totals(result: CampaignResult, found: Figures, stages: list[Figures], shortlist: Range) -> Figures:

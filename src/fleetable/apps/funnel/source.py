@@ -1,4 +1,4 @@
-"""Candidates from a table or a function. One that can't be read is set aside, and the rest go on."""
+"""Candidates come from a table or a function. One that can't be read is set aside, and the rest go on."""
 
 import csv
 from collections.abc import Iterator
@@ -9,19 +9,19 @@ from typing import Any
 
 import msgspec
 
-from fleetable.apps.funnel.settings import STAGE_FUNCTIONS, Source
-from fleetable.apps.funnel.stages.recorder import CallRecorder
+from fleetable.apps.funnel.recorder import CallRecorder
+from fleetable.apps.funnel.settings import STAGE_FUNCTIONS, CandidateSource
 from fleetable.apps.funnel.stages.scripts import as_json, keywords
 from fleetable.core import tables
 from fleetable.core.errors import FleetableError, InputError, describe, shorten
 from fleetable.core.items import Row, fold
 
 Found = Iterator[tuple[str, Row | str]]
-"""Where each candidate comes from, with its fields or what is wrong with it."""
+"""Each entry says where a candidate comes from, and holds its fields or what is wrong with it."""
 
 
-def read_candidates(path: Path, source: Source) -> Found:
-    """`tables.read_table` refuses a whole file for one bad row."""
+def read_candidates(path: Path, source: CandidateSource) -> Found:
+    """Read a table row by row, since `tables.read_table` refuses a whole file for one bad row."""
     format = tables.FORMATS.get(path.suffix.lower())
     if format == "jsonl":
         return _json_lines(path, source.encoding)
@@ -41,10 +41,10 @@ def _checked(value: Any) -> Row | str:
         return error.problem
 
 
-def generate_candidates(source: Source, desk: CallRecorder) -> Found:
-    function = STAGE_FUNCTIONS.load(source.code, desk.folder)
+def generate_candidates(source: CandidateSource, recorder: CallRecorder) -> Found:
+    function = STAGE_FUNCTIONS.load(source.code, recorder.folder)
     try:
-        for number, value in enumerate(function(**keywords(source, desk.folder, desk.item)), 1):
+        for number, value in enumerate(function(**keywords(source, recorder.folder, recorder.item)), 1):
             try:
                 row = describe(value) if isinstance(value, Exception) else _checked(msgspec.json.decode(as_json(value)))
             except (TypeError, ValueError, RecursionError) as error:
@@ -83,7 +83,7 @@ def _json_lines(path: Path, encoding: str | None) -> Found:
                 yield f"{path.name}:{line}", row
 
 
-def _delimited(path: Path, source: Source) -> Found:
+def _delimited(path: Path, source: CandidateSource) -> Found:
     csv.field_size_limit(tables.MAX_CELL)
     with _lines(path, source.encoding) as file:
         separator, skipped = _header(file, path, source)
@@ -110,7 +110,7 @@ def _delimited(path: Path, source: Source) -> Found:
                 yield f"{path.name}:{line}", _cells(cells, header, width)
 
 
-def _header(file: Any, path: Path, source: Source) -> tuple[str, int]:
+def _header(file: Any, path: Path, source: CandidateSource) -> tuple[str, int]:
     separators = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
     try:
         return tables.find_header(file, path, [source.id, *source.dedupe], separators)

@@ -1,4 +1,4 @@
-"""Faults in a funnel that can be found before anything is spent."""
+"""These checks find a funnel's faults before anything is spent."""
 
 import inspect
 import logging
@@ -6,7 +6,7 @@ import os
 
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.tool import by_name
-from fleetable.apps.funnel.settings import STAGE_FUNCTIONS, Code, FunnelPlan, Script, Source, Stage
+from fleetable.apps.funnel.settings import STAGE_FUNCTIONS, CandidateSource, Code, FunnelPlan, FunnelStage, Script
 from fleetable.apps.funnel.stages.agent_caller import model_of
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
@@ -30,17 +30,21 @@ def check_plan(plan: FunnelPlan, folder: Folder, settings: AgentSettings) -> Non
     for stage in plan.stages:
         if stage.prompt:
             _check_agents(stage, folder, settings, hidden - set(plan.verify.show))
-        hidden |= {*stage.fields, *["rank"] * (stage.kind == "rank")}
+        hidden.update(stage.fields)
+        if stage.kind == "rank":
+            hidden.add("rank")
     _check_budgets([stage for stage in plan.stages if stage.prompt], settings)
 
 
 def _check_function(part: Code, folder: Folder) -> None:
     signature = inspect.signature(STAGE_FUNCTIONS.load(part.code, folder))
-    first = [] if isinstance(part, Source) else ["candidate"]
+    first = [] if isinstance(part, CandidateSource) else ["candidate"]
     try:
         signature.bind(*first, **part.options | (part.inputs if isinstance(part.inputs, dict) else {}))
     except TypeError as error:
-        given = "a candidate, and " * bool(first) + "the keys of `with` and `files`"
+        given = "the keys of `with` and `files`"
+        if first:
+            given = f"a candidate, and {given}"
         raise InputError(f"{part.code}{signature} is called with {given}: {error}.") from None
 
 
@@ -51,7 +55,7 @@ def _check_command(part: Script, folder: Folder) -> None:
             log.warning("`%s` runs in a sandbox, which has no %s. Add it to `files`.", part.command, word)
 
 
-def _check_agents(stage: Stage, folder: Folder, settings: AgentSettings, hidden: set[str]) -> None:
+def _check_agents(stage: FunnelStage, folder: Folder, settings: AgentSettings, hidden: set[str]) -> None:
     def refuse(problem: str) -> InputError:
         return InputError(f"The stage `{stage.name}`: {problem}")
 
@@ -80,7 +84,7 @@ def _check_agents(stage: Stage, folder: Folder, settings: AgentSettings, hidden:
         raise refuse(error.problem) from None
 
 
-def _check_budgets(stages: list[Stage], settings: AgentSettings) -> None:
+def _check_budgets(stages: list[FunnelStage], settings: AgentSettings) -> None:
     for unit in ("usd", "tokens"):
         cap = getattr(settings.limits, unit)
         shares = [stage.budget and getattr(stage.budget, unit) for stage in stages[:-1]]

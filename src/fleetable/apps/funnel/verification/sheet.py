@@ -1,14 +1,14 @@
-"""The shortlist as files for people: a dossier for each candidate, and one sheet for their verdicts."""
+"""People get the shortlist as files: a dossier for each candidate, and one sheet for their verdicts."""
 
 import csv
 import io
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
-from fleetable.apps.funnel import history, verdicts
+from fleetable.apps.funnel import history
 from fleetable.apps.funnel.candidate import VerifierVerdict
+from fleetable.apps.funnel.verification import verdicts
 from fleetable.core.errors import InputError
 from fleetable.core.files import write_whole
 from fleetable.core.hashing import digest
@@ -33,11 +33,11 @@ def sheet_path(path: Path) -> Path:
 
 
 def dossier_name(id: str) -> str:
-    """It also finds a row whose id a spreadsheet took for a number or a date."""
+    """The name also finds a row whose id a spreadsheet took for a number or a date."""
     return f"dossiers/{re.sub(r'[^A-Za-z0-9.]+', '-', id).strip('-.')[:60] or 'candidate'}-{digest(id)[:8]}.md"
 
 
-def dossier_text(entry: dict[str, Any]) -> str:
+def dossier_text(entry: verdicts.SentCandidate) -> str:
     """An indented block stays text, whatever it holds."""
     fields = "\n".join(f"{name}: {cell_text(value)}" for name, value in entry["fields"].items())
     data = "\n".join(f"    {line}" for line in fields.splitlines())
@@ -50,9 +50,11 @@ def dossier_text(entry: dict[str, Any]) -> str:
 
 def send(path: Path, *, by_people: bool, encoding: str | None = None) -> None:
     """The sheet is written only when its rows must change, and keeps all that people typed."""
-    entries, sheet = {dossier_name(entry["candidate"]): entry for entry in verdicts.shortlist(path)}, sheet_path(path)
+    entries = {dossier_name(entry["candidate"]): entry for entry in verdicts.shortlist(path)}
+    sheet = sheet_path(path)
     with history.journal(history.funnel_folder(path)) as connection:
-        sent, given = read_marks(connection, history.SENT), history.read_verdicts(connection)
+        sent = read_marks(connection, history.SENT)
+        given = history.read_verdicts(connection)
     withdrawn = {dossier_name(id) for id in sent if id not in given} - entries.keys()
     for name in withdrawn:
         (sheet.parent / name).unlink(missing_ok=True)
@@ -65,7 +67,8 @@ def send(path: Path, *, by_people: bool, encoding: str | None = None) -> None:
     if new or len(rows) < len(old):
         header = list(old[0] if old else COLUMNS)
         header += [name for name in COLUMNS if not set(_NAMES.get(name, [name])) & set(map(fold, header))]
-        writer = csv.writer(text := io.StringIO())
+        text = io.StringIO()
+        writer = csv.writer(text)
         writer.writerow(map(spreadsheet_text, header))
         for row in [*rows, *map(_new_row, new)]:
             writer.writerow(spreadsheet_text(cell_text(row.get(name))) for name in header)
@@ -76,7 +79,7 @@ def _is_touched(row: Row) -> bool:
     return any(cell.strip() for name, cell in row.items() if fold(name) not in ("candidate", "round", "dossier"))
 
 
-def _new_row(entry: dict[str, Any]) -> Row:
+def _new_row(entry: verdicts.SentCandidate) -> Row:
     ids = dict.fromkeys(_NAMES["candidate"], entry["candidate"])
     return Row(ids, round=entry["round"], dossier=dossier_name(entry["candidate"]))
 
@@ -100,12 +103,14 @@ def collect(path: Path, sheet: Path | None = None, encoding: str | None = None) 
 
 
 def _read(sheet: Path, encoding: str | None, sent: Collection[str]) -> dict[str, VerifierVerdict]:
-    files, found = {dossier_name(id): id for id in sent}, {}
+    files = {dossier_name(id): id for id in sent}
+    found = {}
     rows = _rows(sheet, encoding)
     has_decimal_comma = any(re.search(r"\d,\d\d?(?![\d,])", _cell(row, "cost")) for _, row in rows)
     for line, row in rows:
         try:
-            if has_decimal_comma and re.fullmatch(r"\D*[1-9]\d{0,2}\.\d{3}\D*", cost := _cell(row, "cost")):
+            cost = _cell(row, "cost")
+            if has_decimal_comma and re.fullmatch(r"\D*[1-9]\d{0,2}\.\d{3}\D*", cost):
                 raise InputError(f"other costs have a decimal comma, so the point in `{cost}` is unclear. Remove it.")
             verdict = verdicts.read_verdict(*(_cell(row, name) for name in ("verdict", "cost", "notes", "by")))
             if verdict is None:
@@ -119,7 +124,8 @@ def _read(sheet: Path, encoding: str | None, sent: Collection[str]) -> dict[str,
 
 
 def _identify(row: Row, files: dict[str, str], sent: Collection[str]) -> str:
-    typed, by_file = _cell(row, "candidate"), files.get(cell_text(row.get("dossier")).strip())
+    typed = _cell(row, "candidate")
+    by_file = files.get(cell_text(row.get("dossier")).strip())
     typed = typed if typed in sent else typed.removeprefix("'")
     if by_file and typed in sent and typed != by_file and not typed.replace(".", "").isdigit():
         raise InputError(f"this row names `{typed}`, and the dossier of `{by_file}`. Was one column sorted alone?")

@@ -1,4 +1,4 @@
-"""Letting candidates in: their ids, duplicates, a pilot's sample, and planted positives."""
+"""The intake lets candidates in: it drops duplicates, draws a pilot's sample, and mixes in planted positives."""
 
 import heapq
 from collections import defaultdict
@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import islice
 from random import Random
 
+from fleetable.apps.funnel.accounts import CampaignAccounts
 from fleetable.apps.funnel.candidate import Candidate, CandidateEvent
+from fleetable.apps.funnel.recorder import CallRecorder
 from fleetable.apps.funnel.settings import SOURCE, FunnelPlan
-from fleetable.apps.funnel.stages.accounts import CampaignAccounts
-from fleetable.apps.funnel.stages.recorder import CallRecorder
-from fleetable.apps.funnel.stages.source import Found, generate_candidates, read_candidates
+from fleetable.apps.funnel.source import Found, generate_candidates, read_candidates
 from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
 from fleetable.core.items import Row, cell_text, fold
@@ -22,15 +22,17 @@ MAX_ID = 200
 
 
 class Intake:
-    """Gives each candidate its id, and lets each in once."""
+    """Each candidate gets an id here, and is let in once."""
 
-    def __init__(self, plan: FunnelPlan, desk: CallRecorder, books: CampaignAccounts) -> None:
-        self._plan, self._desk, self._books = plan, desk, books
-        self._account = books.accounts[SOURCE]
+    def __init__(self, plan: FunnelPlan, recorder: CallRecorder, accounts: CampaignAccounts) -> None:
+        self._plan = plan
+        self._recorder = recorder
+        self._accounts = accounts
+        self._account = accounts.by_name[SOURCE]
         self._contents: dict[str, int] = {}
         self._firsts: dict[str, str] = {}
         self.population = 0
-        """Of a pilot: how many candidates its sample was drawn from."""
+        """A pilot's sample was drawn from this many candidates."""
 
     async def chunks(self, sample: int | None) -> AsyncIterator[list[Candidate]]:
         planted = await call(self._planted)
@@ -41,7 +43,7 @@ class Intake:
             yield chunk
 
     def admit(self, row: Row, origin: CandidateEvent) -> tuple[Candidate, str]:
-        """The candidate, and the id of the one that it repeats, if any."""
+        """Return the candidate, and the id of the one that it repeats, if any."""
         source = self._plan.candidates
         content = digest(row)
         id = cell_text(row.get(source.id)).strip() or content[:12]
@@ -54,19 +56,20 @@ class Intake:
         return candidate, "" if first == id else first
 
     def _admitted(self) -> Iterator[Candidate]:
-        account, books = self._account, self._books
+        account, accounts = self._account, self._accounts
         for place, row in self._found():
             account.entered += 1
             origin = CandidateEvent(SOURCE, "read", place)
-            if problem := row if isinstance(row, str) else self._fault(row):
-                books.leave(account, Candidate(place, {}, [origin]), "set_aside", problem)
+            problem = row if isinstance(row, str) else self._fault(row)
+            if problem:
+                accounts.leave(account, Candidate(place, {}, [origin]), "set_aside", problem)
                 continue
             assert isinstance(row, Row)
             candidate, first = self.admit(row, origin)
             if first == candidate.id and self._contents[first] != int(digest(row), 16):
-                books.leave(account, candidate, "set_aside", "an earlier candidate has this id and other fields")
+                accounts.leave(account, candidate, "set_aside", "an earlier candidate has this id and other fields")
             elif first:
-                books.leave(account, candidate, "duplicate", f"the same as {first}")
+                accounts.leave(account, candidate, "duplicate", f"the same as {first}")
             else:
                 account.passed += 1
                 yield candidate
@@ -82,7 +85,9 @@ class Intake:
             return f"it has no `{name}`"
         if "\0" in cell_text(row.get(name)):
             return "its id holds a null byte"
-        return f"its id is longer than {MAX_ID} characters" * (len(cell_text(row.get(name))) > MAX_ID)
+        if len(cell_text(row.get(name))) > MAX_ID:
+            return f"its id is longer than {MAX_ID} characters"
+        return ""
 
     def _sample(self, candidates: Iterable[Candidate], size: int) -> list[Candidate]:
         drawn = heapq.nsmallest(size, enumerate(candidates), key=lambda pair: digest(self._plan.seed, pair[1].id))
@@ -90,10 +95,11 @@ class Intake:
         return [candidate for _, candidate in sorted(drawn, key=lambda pair: pair[0])]
 
     def _planted(self) -> list[Candidate]:
-        if not isinstance(name := self._plan.planted, str):
+        name = self._plan.planted
+        if not isinstance(name, str):
             return []
         found = []
-        for place, row in read_candidates(self._desk.folder.path(name), self._plan.candidates):
+        for place, row in read_candidates(self._recorder.folder.path(name), self._plan.candidates):
             if isinstance(row, str):
                 raise InputError(f"{row}. Mend this planted row, or remove it.", place)
             candidate, first = self.admit(row, CandidateEvent(SOURCE, "planted", place))
@@ -106,12 +112,15 @@ class Intake:
     def _found(self) -> Found:
         source = self._plan.candidates
         if source.code:
-            return generate_candidates(source, self._desk)
-        return read_candidates(self._desk.folder.path(render(source.path, self._desk.item)), source)
+            return generate_candidates(source, self._recorder)
+        return read_candidates(self._recorder.folder.path(render(source.path, self._recorder.item)), source)
 
 
 def _mixed(candidates: Iterable[Candidate], count: int, planted: list[Candidate], seed: int) -> Iterator[Candidate]:
-    """Anywhere among the others. Coming early helps with a budget, a tie or a group's `top`, and would flatter recall."""
+    """Put each planted candidate at a random place.
+
+    Coming early helps with a budget, a tie or a group's `top`, and so would flatter recall.
+    """
     places: defaultdict[int, list[Candidate]] = defaultdict(list)
     for one in planted:
         places[_place(Random(digest(seed, one.id)), count)].append(one)
@@ -122,7 +131,7 @@ def _mixed(candidates: Iterable[Candidate], count: int, planted: list[Candidate]
 
 
 def _place(random: Random, last: int) -> int:
-    """Uniform from 0 to `last`, by jump hashing: it seldom moves when rows are added, so batches are still reused."""
+    """Draw a place from 0 to `last` by jump hashing. It seldom moves when rows are added, so batches are still reused."""
     place = 0
     while (further := int((place + 1) / (1 - random.random()))) <= last:
         place = further

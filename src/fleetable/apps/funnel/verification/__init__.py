@@ -1,0 +1,1 @@
+"""The verifier gets the shortlist without its scores, and returns verdicts by a sheet or over HTTP."""
