@@ -13,6 +13,8 @@ from pathlib import Path
 
 from fleetable.apps.funnel.verification.verdicts import shortlist
 from fleetable.study.run.cluster.pool import TRIES
+from fleetable.study.spec import lock
+from fleetable.study.spec.design import Design
 from tests.support.ordeal import Ordeal
 from tests.support.server import call, error, in_order
 from tests.support.studies import cli, replays, sums
@@ -179,3 +181,14 @@ def test_a_pause_that_one_worker_is_asked_for_holds_for_all(study, server):
     cli("run", study(script, items=sums(6), limits={"concurrency": 2}).path, "--ray", "local")
     assert len(times) == 7
     assert min(times[2:]) - times[0] > 2.9
+
+
+def test_workers_read_the_prompt_version_that_the_study_froze(study):
+    bench = study(items=sums(1), scorers=["s.py:version"])
+    bench.write(
+        "s.py", "from fleetable.core.prompts import prompt_version\ndef version(trial): return prompt_version()"
+    )
+    design = Design.load(bench.path, prompts=1)
+    lock.write(design, lock.current(design))
+    cli("run", bench.path, "--ray", "local")
+    assert bench.only()["scores"] == {"version": 1}

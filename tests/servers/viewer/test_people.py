@@ -17,7 +17,7 @@ from tests.support.studies import sums
 
 def test_two_raters_label_blind_by_keyboard_and_a_third_settles_their_dispute(study, servers, look, shoot):
     bench = two_arms(study, servers).run()
-    page, design = look(bench.path, "/label?scorer=judge&size=3"), Design(bench.path)
+    page, design = look(bench.path, "/label?scorer=judge&size=3"), Design.load(bench.path)
     sample = labels.sample(design, 3)
     for rater, keys in (("first", "pfp"), ("second", "ppp")):
         page.get_by_label("Your name").fill(rater)

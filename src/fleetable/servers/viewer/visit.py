@@ -16,7 +16,7 @@ from fleetable.core.errors import InputError, shorten, suggest
 from fleetable.servers.viewer.live import LiveStudy
 from fleetable.servers.viewer.search import Searches
 from fleetable.servers.viewer.snapshot import Snapshot
-from fleetable.study.run.plan import reading
+from fleetable.study.spec.reading import reading
 
 T = TypeVar("T")
 MAX_NAME = 100
