@@ -17,12 +17,12 @@ class RemoteExecutor(Protocol):
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any: ...
 
 
-ELSEWHERE: ContextVar[RemoteExecutor | None] = ContextVar("elsewhere", default=None)
+CURRENT_CLUSTER: ContextVar[RemoteExecutor | None] = ContextVar("elsewhere", default=None)
 
 
 async def call_anywhere(function: Callable[..., Any], folder: Folder, *arguments: Any) -> Any:
     """Call a function on the open cluster, or else here. It must survive pickling, and gets the study's folder first."""
-    cluster = ELSEWHERE.get()
+    cluster = CURRENT_CLUSTER.get()
     if cluster:
         return await cluster.call(function, *arguments)
     return await call(function, folder, *arguments)

@@ -5,7 +5,7 @@ import sys
 
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
-from fleetable.core.remote import ELSEWHERE
+from fleetable.core.remote import CURRENT_CLUSTER
 from fleetable.sandbox.backend import OPT_OUT, Backend
 from fleetable.sandbox.remote_backend import RemoteBackend
 from fleetable.sandbox.settings import AUTO, SANDBOXES, SandboxSettings
@@ -14,7 +14,7 @@ from fleetable.sandbox.settings import AUTO, SANDBOXES, SandboxSettings
 def backend_class(settings: SandboxSettings, folder: Folder) -> type[Backend]:
     if settings.is_remote(folder):
         return RemoteBackend
-    cluster = ELSEWHERE.get()
+    cluster = CURRENT_CLUSTER.get()
     if cluster and settings.is_isolated:
         return cluster.backend
     kind = _default_kind(settings) if settings.kind == AUTO else settings.kind

@@ -24,7 +24,7 @@ from fleetable.apps.funnel.verification import sheet
 from fleetable.core.errors import InputError, Stopped
 from fleetable.core.files import writing_whole
 from fleetable.core.hashing import digest
-from fleetable.core.remote import ELSEWHERE
+from fleetable.core.remote import CURRENT_CLUSTER
 from fleetable.core.threads import call
 from fleetable.core.yamlfile import read_yaml
 from fleetable.journal.budget import Budget
@@ -93,7 +93,7 @@ async def _opened(path: Path, options: FunnelOptions) -> AsyncIterator["_FunnelR
             from fleetable.study.run.cluster.pool import open_cluster
 
             bundle = StudyBundle(folder, lambda: folder.digests(plan.files()), plan.limits.concurrency)
-            ELSEWHERE.set(await runtime.cleanup.enter_async_context(open_cluster(options.ray, runtime, bundle)))
+            CURRENT_CLUSTER.set(await runtime.cleanup.enter_async_context(open_cluster(options.ray, runtime, bundle)))
         yield _FunnelRun(plan, runtime, options)
 
 

@@ -18,7 +18,7 @@ from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest, digest_bytes
 from fleetable.core.items import Row
 from fleetable.core.outcomes import Ended
-from fleetable.core.remote import ELSEWHERE, call_anywhere
+from fleetable.core.remote import CURRENT_CLUSTER, call_anywhere
 from fleetable.core.templates import render
 from fleetable.fleets.team import Team
 
@@ -93,7 +93,7 @@ class ScriptRunner:
         is_quick = script.code and kind != VERIFY and not script.concurrency
         self.size: int | str = script.batch or (CODE_CHUNK if is_quick else 1)
         here = 1 if script.code else os.cpu_count() or 1
-        cluster = ELSEWHERE.get()
+        cluster = CURRENT_CLUSTER.get()
         self.at_once = script.concurrency or (cluster.places if cluster else here)
         self._slots = asyncio.Semaphore(self.at_once)
         self._function = _Function(script, kind, recorder.item)

@@ -12,7 +12,7 @@ from typing import Any
 from fleetable.agent.trial import TrialState, workspaces_of
 from fleetable.core.errors import FleetableError, InputError, Stopped, describe
 from fleetable.core.plugin import Plugin
-from fleetable.core.remote import ELSEWHERE
+from fleetable.core.remote import CURRENT_CLUSTER
 from fleetable.core.setting_names import current_flags
 from fleetable.core.threads import call
 from fleetable.fleets.command import Command
@@ -61,7 +61,7 @@ class Cluster:
     ) -> Ending:
         """Run a job as `execute` does. A trial with files of its own stays here, and only its commands go to the nodes."""
         if job.outcome or not self._travels(job.arm):
-            ELSEWHERE.set(None if _needs_a_socket(job.arm) else self)
+            CURRENT_CLUSTER.set(None if _needs_a_socket(job.arm) else self)
             return await execute(runtime, design, job, live, has_steps=has_steps)
         for attempt in self.tries():
             arguments = (job.arm.name, job.item, job.epoch, job.trial, has_steps or attempt > 0)
