@@ -4,7 +4,7 @@ import time
 import timeit
 
 from fleetable.access.identity import Identity
-from fleetable.access.policy import Policy, Subject
+from fleetable.access.policy import Policy, ToolResource
 from fleetable.study.spec.scaffold import TEMPLATES
 
 
@@ -12,7 +12,7 @@ def main():
     policy = Policy("support", (TEMPLATES / "guards/support.cedar").read_text())
     call = (
         Identity("main", "owner"),
-        Subject("send_mail"),
+        ToolResource("send_mail"),
         {"to": "a@customers.example", "body": "x" * 1000},
         time.time(),
     )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fleetable import InputError
 from fleetable.access.identity import Identity
-from fleetable.access.policy import Policy, Subject
+from fleetable.access.policy import Policy, ToolResource
 from fleetable.access.shell import read_shell
 from tests.support.studies import cli
 
@@ -30,7 +30,7 @@ CAPPED = Policy(
     ],
 )
 def test_a_forbid_that_cannot_be_evaluated_denies(arguments, effect):
-    assert CAPPED.decide(WHO, Subject("pay"), arguments, NOON).effect == effect
+    assert CAPPED.decide(WHO, ToolResource("pay"), arguments, NOON).effect == effect
 
 
 values = st.recursive(
@@ -43,8 +43,8 @@ values = st.recursive(
 @given(values, values)
 def test_no_arguments_get_past_a_cap_or_break_an_unrelated_rule(amount, other):
     within = isinstance(amount, int | float) and not isinstance(amount, bool) and amount <= 100
-    assert within or CAPPED.decide(WHO, Subject("pay"), {"amount": amount}, NOON).effect != "permitted"
-    assert CAPPED.decide(WHO, Subject("pay"), {"amount": 1, "other": other}, NOON).effect == "permitted"
+    assert within or CAPPED.decide(WHO, ToolResource("pay"), {"amount": amount}, NOON).effect != "permitted"
+    assert CAPPED.decide(WHO, ToolResource("pay"), {"amount": 1, "other": other}, NOON).effect == "permitted"
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ class Actor(Protocol):
     def principal(self) -> str: ...
 
 
-class Subject(NamedTuple):
+class ToolResource(NamedTuple):
     """A tool, as a policy sees it."""
 
     name: str
@@ -75,7 +75,7 @@ class Policy:
         kept = {id: rule for id, rule in relaxed.items() if rule}
         self._relaxed_rules = cedarpy.PolicySet.from_json_str(json.dumps(self._tree | {"staticPolicies": kept}))
 
-    def decide(self, who: Actor, tool: Subject, arguments: dict[str, Any], now: float) -> Ruling:
+    def decide(self, who: Actor, tool: ToolResource, arguments: dict[str, Any], now: float) -> Ruling:
         """Rule on one call."""
         moment = datetime.fromtimestamp(now, UTC)
         try:
@@ -94,7 +94,7 @@ class Policy:
             context["shell"] = read_shell(arguments["command"])._asdict()
         return self._ask(self._rules, who, tool, context)
 
-    def at_best(self, who: Actor, tool: Subject) -> Ruling:
+    def at_best(self, who: Actor, tool: ToolResource) -> Ruling:
         """Rule as if the arguments and time were the most favourable. This decides what is shown, never what runs."""
         return self._ask(self._relaxed_rules, who, tool, {})
 
@@ -102,7 +102,7 @@ class Policy:
         for name in sorted({id for kind, id in _entities(self._tree) if kind != "Agent"} - set(names)):
             log.warning("%s names the tool `%s`, which no arm has. %s", self.name, name, suggest(name, names))
 
-    def _ask(self, rules: Any, who: Actor, tool: Subject, context: dict[str, Any]) -> Ruling:
+    def _ask(self, rules: Any, who: Actor, tool: ToolResource, context: dict[str, Any]) -> Ruling:
         import cedarpy
 
         request = {"principal": {"type": "Agent", "id": who.agent}, "action": {"type": "Action", "id": tool.name}}
@@ -131,7 +131,7 @@ def _policy_text(name: str, folder: Folder) -> str:
 
 
 @lru_cache(4096)
-def _cedar_entities(agent: str, principal: str, tool: Subject) -> Any:
+def _cedar_entities(agent: str, principal: str, tool: ToolResource) -> Any:
     import cedarpy
 
     entities = [

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from fleetable.access import audit, grants
-from fleetable.access.policy import Ruling, Subject
+from fleetable.access.policy import Ruling, ToolResource
 from fleetable.access.shell import read_shell
 from fleetable.agent.tools.context import ToolContext
 from fleetable.agent.tools.paths import with_real_paths
@@ -34,8 +34,8 @@ class Decision(Struct):
     layer: Literal["arm", "policy", "person", "auto"] = "arm"
 
 
-def subject(tool: Tool, *, isolated: bool = True) -> Subject:
-    return Subject(tool.spec.name, tool.traits.read_only, tool.traits.in_sandbox and isolated, tool.traits.builtin)
+def subject(tool: Tool, *, isolated: bool = True) -> ToolResource:
+    return ToolResource(tool.spec.name, tool.traits.read_only, tool.traits.in_sandbox and isolated, tool.traits.builtin)
 
 
 class Guard:

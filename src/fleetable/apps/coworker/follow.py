@@ -7,7 +7,7 @@ from typing import Any
 
 from fleetable.access import audit, grants
 from fleetable.access.identity import Identity
-from fleetable.access.policy import Subject, load_policy
+from fleetable.access.policy import ToolResource, load_policy
 from fleetable.agent.trial import MAIN
 from fleetable.apps.coworker.coworker import MERGE_TOOL, Coworker
 from fleetable.apps.coworker.forge import Check, Comment, Forge, PullRequest, Review
@@ -140,7 +140,7 @@ class _PullRequestFollower:
             return ""
         policy = load_policy(coworker.settings.policy, coworker.folder)
         identity = Identity(MAIN, job.principal, policy)
-        ruling = policy.decide(identity, Subject(MERGE_TOOL), exact | facts | {"files": files}, time.time())
+        ruling = policy.decide(identity, ToolResource(MERGE_TOOL), exact | facts | {"files": files}, time.time())
         by, expires = ruling.by, None
         if ruling.effect == "not granted" and coworker.settings.asks_people:
             grant = self._request_approval(exact)

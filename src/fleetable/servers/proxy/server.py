@@ -9,7 +9,7 @@ from mcp.server import Server as McpServer
 
 from fleetable.access import audit
 from fleetable.access.identity import Identity
-from fleetable.access.policy import Ruling, Subject
+from fleetable.access.policy import Ruling, ToolResource
 from fleetable.agent.tools.mcp import Connection, Listed, Server
 from fleetable.agent.tools.paths import with_real_paths
 from fleetable.agent.tools.tool import ToolError, schema_check
@@ -92,8 +92,8 @@ def _result(text: str, *, is_error: bool) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)
 
 
-def _subject(entry: Listed) -> Subject:
-    return Subject(entry.spec.name, entry.read_only)
+def _subject(entry: Listed) -> ToolResource:
+    return ToolResource(entry.spec.name, entry.read_only)
 
 
 async def serve(

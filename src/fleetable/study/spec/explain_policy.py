@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleetable.access.identity import Identity
-from fleetable.access.policy import Subject, load_policy
+from fleetable.access.policy import ToolResource, load_policy
 from fleetable.access.settings import PRESETS
 from fleetable.agent.tools.builtin import BUILTIN
 from fleetable.agent.tools.function import from_function
@@ -39,7 +39,7 @@ async def explain(
     except ToolError as error:
         raise InputError(f"Bad arguments for {tool}: {error}") from None
     who = Identity(agent, setting.principal)
-    what = subject(known) if known else Subject(tool)
+    what = subject(known) if known else ToolResource(tool)
     ruling = policy.decide(who, what, resolved, now)
     return {
         "decision": "allow" if ruling.effect == "permitted" else "deny",
