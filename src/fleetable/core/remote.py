@@ -17,7 +17,7 @@ class RemoteExecutor(Protocol):
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any: ...
 
 
-CURRENT_CLUSTER: ContextVar[RemoteExecutor | None] = ContextVar("elsewhere", default=None)
+CURRENT_CLUSTER: ContextVar[RemoteExecutor | None] = ContextVar("cluster", default=None)
 
 
 async def call_anywhere(function: Callable[..., Any], folder: Folder, *arguments: Any) -> Any:

@@ -34,7 +34,7 @@ class Decision(Struct):
     layer: Literal["arm", "policy", "person", "auto"] = "arm"
 
 
-def subject(tool: Tool, *, isolated: bool = True) -> ToolResource:
+def as_resource(tool: Tool, *, isolated: bool = True) -> ToolResource:
     return ToolResource(tool.spec.name, tool.traits.read_only, tool.traits.in_sandbox and isolated, tool.traits.builtin)
 
 
@@ -49,7 +49,7 @@ class Guard:
 
     def at_best(self, tool: Tool) -> str:
         """Return the most that the policies could allow of this tool, whatever its arguments."""
-        asked = subject(tool, isolated=self._isolated)
+        asked = as_resource(tool, isolated=self._isolated)
         return _worst([policy.at_best(identity, asked) for identity, policy in self._policies]).effect
 
     async def classify(self, aside: Steps, call: ToolCall, tool: Tool, arguments: dict[str, Any]) -> Verdict | None:
@@ -89,7 +89,7 @@ class Guard:
             resolved = await self._with_real_paths(tool, given)
         except ToolError as error:
             return Decision(False, "the gate", str(error), layer="policy")
-        asked = subject(tool, isolated=self._isolated)
+        asked = as_resource(tool, isolated=self._isolated)
         ruling = _worst([policy.decide(identity, asked, resolved, time.time()) for identity, policy in self._policies])
         if ruling.effect == "error":
             return Decision(False, ruling.by, f"The policy can't decide: {ruling.detail}", layer="policy")

@@ -34,7 +34,7 @@ class Proxy:
         self._tools = {
             entry.spec.name: entry
             for entry in listed
-            if self._policy.at_best(identity, _subject(entry)).effect == "permitted"
+            if self._policy.at_best(identity, _resource(entry)).effect == "permitted"
         }
 
     async def list_tools(self, _context: Any, _params: Any) -> types.ListToolsResult:
@@ -85,14 +85,14 @@ class Proxy:
             )
         except ToolError as error:
             return Ruling("error", "the gate", shorten(str(error), 300))
-        return self._policy.decide(self._identity, _subject(entry), real, time.time())
+        return self._policy.decide(self._identity, _resource(entry), real, time.time())
 
 
 def _result(text: str, *, is_error: bool) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)
 
 
-def _subject(entry: Listed) -> ToolResource:
+def _resource(entry: Listed) -> ToolResource:
     return ToolResource(entry.spec.name, entry.read_only)
 
 

@@ -8,7 +8,7 @@ from fleetable.access.policy import ToolResource, load_policy
 from fleetable.access.settings import PRESETS
 from fleetable.agent.tools.builtin import BUILTIN
 from fleetable.agent.tools.function import from_function
-from fleetable.agent.tools.guard import subject
+from fleetable.agent.tools.guard import as_resource
 from fleetable.agent.tools.paths import with_real_paths
 from fleetable.agent.tools.tool import Tool, ToolError, as_json
 from fleetable.core.errors import InputError
@@ -39,7 +39,7 @@ async def explain(
     except ToolError as error:
         raise InputError(f"Bad arguments for {tool}: {error}") from None
     who = Identity(agent, setting.principal)
-    what = subject(known) if known else ToolResource(tool)
+    what = as_resource(known) if known else ToolResource(tool)
     ruling = policy.decide(who, what, resolved, now)
     return {
         "decision": "allow" if ruling.effect == "permitted" else "deny",
