@@ -59,16 +59,17 @@ def test_a_judge_is_blind_paid_for_apart_and_never_asked_twice(judged, judge):
 
 
 @pytest.mark.parametrize(
-    ("reply", "asked_again"),
-    [(lambda: "Looks good!", 0), (lambda: Say("VERDICT: PASS", stop="length"), 0), (lambda: error(400), 1)],
+    ("reply", "calls"),
+    [(lambda: "Looks good!", 2), (lambda: Say("VERDICT: PASS", stop="length"), 2), (lambda: error(400), 1)],
 )
-def test_no_verdict_is_no_score_and_only_a_servers_failure_is_asked_again(judged, judge, reply, asked_again):
+def test_no_verdict_is_no_score_until_a_retry_asks_again(judged, judge, reply, calls):
     judge.script = lambda seen: reply()
     bench = judged(items=sums(1)).run()
-    assert (bench.only()["outcome"], bench.only()["scores"]) == ("completed", {"judge": None})
+    assert (bench.only()["outcome"], bench.only()["scores"], judge.count) == ("completed", {"judge": None}, calls)
     judge.script = lenient
-    assert bench.run(retry=True).only()["scores"] == {"judge": 1 if asked_again else None}
-    assert judge.count == 2
+    assert (bench.run().only()["scores"], judge.count) == ({"judge": None}, calls)
+    assert (bench.run(retry=True).only()["scores"], judge.count) == ({"judge": 1}, calls + 1)
+    assert (bench.run(score_only=True).only()["scores"], judge.count) == ({"judge": 1}, calls + 1)
 
 
 def test_several_criteria_give_the_share_that_pass(judged, judge):

@@ -1,13 +1,13 @@
 """The keys of an arm that guard its tools."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from fleetable.core.folder import Folder
 from fleetable.core.prompts import prompt
-from fleetable.core.settings import Settings
+from fleetable.core.settings import Settings, at_key
 from fleetable.judge.judge import Judge
 
 PRESETS = ("read-only", "workspace", "ask")
@@ -32,6 +32,12 @@ class Auto(Judge):
     def _own_rubric(cls, data: Any) -> Any:
         return {"rubric": prompt("access/auto")} | data if isinstance(data, dict) else data
 
+    @model_validator(mode="after")
+    def _passes_or_fails(self) -> Self:
+        if self.rating_scale:
+            raise at_key("scale", "doesn't apply to auto mode, which passes or fails a call. Remove it.")
+        return self
+
     def files(self) -> Iterator[str]:
         yield from super().files()
         yield from filter(None, [self.calibration])
@@ -39,6 +45,7 @@ class Auto(Judge):
     def prepare(self, folder: Folder) -> None:
         from fleetable.judge import calibration
 
+        self.check_templates(folder)
         if self.calibration:
             calibration.load(folder.path(self.calibration), self.pin(folder))
 

@@ -32,6 +32,7 @@ def _add_score_columns(connection: Connection) -> None:
     for definition in (
         f"doubt {Key.compile(connection.dialect)} NOT NULL DEFAULT ''",
         "revision INTEGER NOT NULL DEFAULT '0'",
+        "parts TEXT NOT NULL DEFAULT ''",
         f"scored {Double().compile(connection.dialect)} NOT NULL DEFAULT '0'",
     ):
         connection.exec_driver_sql(f"ALTER TABLE scores ADD COLUMN {definition}")

@@ -68,6 +68,25 @@ class ScoreRecord(NamedTuple):
     model: str = ""
     doubt: Doubt = ""
     revision: int = 0
+    parts: str = ""
+    """The scorer's further scores as JSON: each one's value and reason, by its name."""
+
+    def with_parts(self, label: str) -> dict[str, "ScoreRecord"]:
+        """Give this score under a label, and each further one as `label.name`."""
+        found = {label: self}
+        if self.parts:
+            for name, (value, reason) in msgspec.json.decode(self.parts).items():
+                found[f"{label}.{name}"] = ScoreRecord(f"{label}.{name}", value, reason)
+        return found
+
+
+def by_label(stored: dict[str, ScoreRecord], keys: dict[str, str]) -> dict[str, ScoreRecord]:
+    """Pick the scores that have these keys, each under its label and followed by its parts."""
+    found = {}
+    for label, key in keys.items():
+        if key in stored:
+            found |= stored[key].with_parts(label)
+    return found
 
 
 def put_trial(writer: Writer, trial: TrialRecord) -> None:
@@ -138,6 +157,10 @@ def read_scores(connection: Connection, trial: str) -> dict[str, ScoreRecord]:
     return {row[0]: ScoreRecord._make(row[1:]) for row in connection.execute(query)}
 
 
+def has_score_parts(connection: Connection) -> bool:
+    return connection.scalar(select(scores.c.trial).where(scores.c.parts != "").limit(1)) is not None
+
+
 def read_steps(connection: Connection, trial: str) -> list[Step]:
     return [Step(*row) for row in connection.execute(_STEPS, {"trial": trial})]
 
@@ -180,7 +203,7 @@ def reopen(connection: Connection, trial_ids: Collection[str], *, whole: bool) -
 
 
 def forget_null_scores(connection: Connection, arm: str) -> None:
-    """Let scorers that failed try again. A judge's reply that was recorded is read again, not asked for again."""
+    """Let scorers that failed try again. A judge's recorded replies are read again."""
     null = scores.c.value.is_(None) & scores.c.trial.in_(select(trials.c.id).where(trials.c.arm == arm))
     set_lost_aside(connection, set(connection.scalars(select(scores.c.trial).where(null))))
     connection.execute(scores.delete().where(null))

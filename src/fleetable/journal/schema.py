@@ -112,6 +112,7 @@ scores = Table(
     Column("model", AnyText, nullable=False),
     Column("doubt", Key, nullable=False, server_default=""),
     Column("revision", Integer, nullable=False, server_default="0"),
+    Column("parts", AnyText, nullable=False, server_default=""),
     Column("scored", Double, nullable=False, server_default="0"),
 )
 

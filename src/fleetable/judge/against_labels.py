@@ -9,6 +9,7 @@ from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row, cell_text
 from fleetable.journal.budget import Budget
+from fleetable.journal.provenance import prompts_of_journal
 from fleetable.judge.batch import judge_all
 from fleetable.judge.calibration import Calibration, calibrate, split_of
 from fleetable.judge.judge import Case, Judge, Verdict
@@ -45,7 +46,13 @@ class _Labelled(NamedTuple):
 async def against_labels(
     rows: Sequence[Row], columns: Columns, split: str, judge: Judge | None, folder: Folder, budget: Budget
 ) -> Calibration:
-    labelled = _labelled(rows, columns, split)
+    with prompts_of_journal(folder.state):  # The pin is that of the version under which the verdicts are given.
+        return await _calibrate(_labelled(rows, columns, split), columns, split, judge, folder, budget)
+
+
+async def _calibrate(
+    labelled: list[_Labelled], columns: Columns, split: str, judge: Judge | None, folder: Folder, budget: Budget
+) -> Calibration:
     if columns.verdict:
         verdicts = [label_of(cell_at(one.row, columns.verdict), columns.aliases) for one in labelled]
         positive = label_of(columns.positive) if columns.positive else None

@@ -86,7 +86,7 @@ class Judge(JudgeSettings):
         """Digest all that decides the calls on a case, to name them in the journal."""
         shown: list[object] = [case.task, case.response, case.reference, case.rival]
         if self.prompt or self.fills_rubric(folder):
-            shown.append(self.filled_templates(case, folder))
+            shown.append(self._filled_templates(case, folder))
         return digest(self.pin(folder), self.model.key, shown, *(model.key for model in self.panel))
 
     def rubrics(self, case: Case, folder: Folder) -> dict[str, str]:
@@ -96,8 +96,12 @@ class Judge(JudgeSettings):
             return criteria
         return {name: render(text, case.item) for name, text in criteria.items()}
 
-    def filled_templates(self, case: Case, folder: Folder) -> list[str]:
-        """Fill the rubrics, or the user's own prompt around each. Raises `InputError` if the item lacks a column."""
+    def check_row(self, row: Row, folder: Folder) -> None:
+        """Raise `InputError` if this item can't fill the templates."""
+        self._filled_templates(Case("", "", item=row), folder)
+
+    def _filled_templates(self, case: Case, folder: Folder) -> list[str]:
+        """Fill the rubrics, or the user's own prompt around each."""
         rubrics = self.rubrics(case, folder).values()
         return [self.filled_prompt(case, rubric, folder) if self.prompt else rubric for rubric in rubrics]
 

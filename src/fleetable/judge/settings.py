@@ -119,13 +119,15 @@ class JudgeSettings(Settings):
 
     def check_templates(self, folder: Folder) -> None:
         """Refuse a broken template, and a prompt that would hide the output or the rubric from the judge."""
+        rubrics = self.criteria(folder).values() if self.fills_rubric(folder) else ()
+        own_prompt = self.own_prompt(folder)
         try:
-            named = columns(self.own_prompt(folder))
-            if self.fills_rubric(folder):
-                for rubric in self.criteria(folder).values():
-                    columns(rubric)
+            named = columns(own_prompt)
+            for rubric in rubrics:
+                columns(rubric)
         except ValueError as error:
-            raise InputError(f"The judge's rubric or prompt is a {error}") from None
+            remedy = "To keep braces as they are, put them between {% raw %} and {% endraw %}."
+            raise InputError(f"The judge's rubric or prompt is a {str(error).rstrip('.')}. {remedy}") from None
         needed = ["output_a", "output_b"] if self.pairwise else ["output"]
         if self.rubric:
             needed.append("rubric")

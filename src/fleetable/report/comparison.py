@@ -58,6 +58,8 @@ def _summarise(name: str, comparison: Comparison) -> str:
         sentences = [f"{name} can't be compared with {contrast.baseline}: no item has a score in both."]
     else:
         sentences = [_verdict(name, contrast, comparison), *_qualifications(contrast, comparison)]
+    if arm.length_controlled:
+        sentences.append(f"At equal length its win rate is {numbers.estimate(arm.length_controlled, rate=True)}.")
     # The threat to cost stands beside the costs, since it says nothing against this verdict.
     sentences += [describe_threat(threat) for threat in contrast.threats if threat.code != "cost_unknown"]
     return " ".join(sentences)

@@ -99,9 +99,15 @@ def _judge(label: str, estimates: Mapping[str, Estimate]) -> Iterator[Table]:
     header = ["arm", "as judged", "corrected", "difference", "method"]
     yield Table(f"{label}, corrected for the judge's errors", header, rows)
     rows = [
-        [name, number(one.consistency, rate=True)] for name, one in estimates.items() if one.consistency is not None
+        [name, estimate(one, rate=True), estimate(one.length_controlled, rate=True), number(one.consistency, rate=True)]
+        for name, one in estimates.items()
+        if one.consistency is not None
     ]
-    yield Table(f"{label}: the same verdict in both orders", ["arm", "share"], rows)
+    header = ["arm", "win rate [95%]", "at equal length [95%]", "same verdict in both orders"]
+    yield Table(f"{label}: each arm against its baseline", header, rows)
+    ranks = sorted(((name, one.rank) for name, one in estimates.items() if one.rank), key=lambda entry: entry[1].place)
+    rows = [[name, str(rank.place), estimate({"diff": rank.strength, **rank})] for name, rank in ranks]
+    yield Table(f"{label}: ranking (Bradley-Terry)", ["arm", "place", "log odds of beating the control [95%]"], rows)
 
 
 def _costs(arms: _Arms) -> Table:

@@ -27,14 +27,17 @@ class Account(Scorer):
         return self.name or self.figure
 
     async def score(self, trial: Trial) -> Score:
-        state = trial._state
-        if not (counts := state.accounts):  # the trial ran earlier
+        state = trial.context.state
+        if not (counts := state.accounts):  # The trial ran earlier.
             with state.runtime.store.connect() as connection:
                 record = read_trial(connection, state.log.trial)
             counts = msgspec.json.decode(record.counts) if record else {}
         figures = {name.removeprefix(ACCOUNT): value for name, value in counts.items() if name.startswith(ACCOUNT)}
         if self.figure not in figures:
             return Score(None, f"the fleet set no figure `{self.figure}`. {suggest(self.figure, figures)}")
-        if isinstance(value := figures[self.figure], list | tuple):
+        value = figures[self.figure]
+        if isinstance(value, list | tuple):
             return Score(None, f"`{self.figure}` is a curve, not a number")
-        return Score(value, f"`{self.figure}` is undefined in this trial" * (value is None))
+        if value is None:
+            return Score(None, f"`{self.figure}` is undefined in this trial")
+        return Score(value)

@@ -32,7 +32,7 @@ class Calls(Scorer):
         _expected(item.target)
 
     async def score(self, trial: Trial) -> Score:
-        replies = (event.result for event in trial._events if event.step.kind == "model" and event.result)
+        replies = (event.result for event in trial.context.events if event.step.kind == "model" and event.result)
         made = next(
             (reply.message.tool_calls for reply in replies if reply.message.tool_calls and reply.stop == "end"), ()
         )

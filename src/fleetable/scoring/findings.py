@@ -1,6 +1,7 @@
 """The number of distinct findings that a command verifies."""
 
 import re
+from itertools import pairwise
 from typing import ClassVar
 
 import msgspec
@@ -14,20 +15,30 @@ from fleetable.scoring.trial import Score, Trial
 FINDINGS = "findings"
 """The kind of the step in which a fleet lists its findings, each with the tokens used by then."""
 MAX_FINDINGS = 200
-_ITEM = re.compile(r"(?:[-*•]|\d+[.)])\s+")
+_ITEM = re.compile(r"\A(?:[-*•]|\d+[.)])\s+")
 
 
 def split_findings(answer: str) -> list[str]:
-    """At the items of a list if it has one, else at blank lines, else at line ends. Code stays with the text above it."""
-    lines, fenced, free = answer.strip().splitlines(), False, []
+    """Split an answer at the items of its list, or else at blank lines, or else at line ends."""
+    lines = answer.strip().splitlines()
+    unindented = _unindented_prose(lines)
+    items = [number for number in unindented if _ITEM.match(lines[number])]
+    paragraphs = [number for number in unindented if number > 0 and not lines[number - 1].strip()]
+    starts = items or sorted({0, *(paragraphs or unindented)})
+    texts = ("\n".join(lines[start:end]).strip() for start, end in pairwise([*starts, len(lines)]))
+    return [_ITEM.sub("", text) for text in texts if text][:MAX_FINDINGS]
+
+
+def _unindented_prose(lines: list[str]) -> list[int]:
+    """Give the numbers of the lines that could start a finding. Code stays with the text above it."""
+    numbers = []
+    in_code = False
     for number, line in enumerate(lines):
-        free += [number] * bool(line[:1].strip() and not fenced and not line.startswith("```"))
-        fenced ^= line.lstrip().startswith("```")
-    starts = [n for n in free if _ITEM.match(lines[n])]
-    paragraphs = [n for n in free if n and not lines[n - 1].strip()]
-    starts = starts or sorted({0, *(paragraphs or free)})
-    texts = ("\n".join(lines[start:end]).strip() for start, end in zip(starts, [*starts[1:], None], strict=True))
-    return [text[found.end() :] if (found := _ITEM.match(text)) else text for text in texts if text][:MAX_FINDINGS]
+        if line.lstrip().startswith("```"):
+            in_code = not in_code
+        elif line[:1].strip() and not in_code:
+            numbers.append(number)
+    return numbers
 
 
 class Findings(Command):
@@ -55,7 +66,8 @@ class Findings(Command):
 
 
 def _listed(trial: Trial) -> list[tuple[int, str]]:
-    state = trial._state
+    """Give each finding with the tokens that had been used when it was made."""
+    state = trial.context.state
     with state.runtime.store.connect() as connection:
         for step in read_steps(connection, state.log.trial):
             if step.kind == FINDINGS:

@@ -5,8 +5,8 @@ from typing import ClassVar
 from fleetable.core.folder import Folder
 from fleetable.core.plugin import FunctionPlugin
 from fleetable.core.threads import call
-from fleetable.scoring.scorer import Scorer
-from fleetable.scoring.trial import Score, Trial
+from fleetable.scoring.scorer import Scorer, ScorerResult
+from fleetable.scoring.trial import Trial
 
 
 class FunctionScorer(Scorer, FunctionPlugin):
@@ -15,5 +15,5 @@ class FunctionScorer(Scorer, FunctionPlugin):
     def prepare(self, folder: Folder) -> None:
         self.check_call(folder, "trial")
 
-    async def score(self, trial: Trial) -> Score | float | None:
-        return await call(self.function(trial._state.runtime.folder), trial, **self.arguments)
+    async def score(self, trial: Trial) -> ScorerResult:
+        return await call(self.function(trial.context.folder), trial, **self.arguments)

@@ -5,11 +5,13 @@ from typing import Self
 
 from pydantic import model_validator
 
-from fleetable.agent.transcript import owner
+from fleetable.agent.transcript import blind_transcript, owner
 from fleetable.agent.trial import SCORING
-from fleetable.core.errors import shorten
+from fleetable.core.errors import InputError, shorten
 from fleetable.core.folder import Folder
 from fleetable.core.items import cell_text
+from fleetable.core.messages import Message, as_task, as_text
+from fleetable.core.prompts import clip, prompt_version
 from fleetable.core.settings import at_key
 from fleetable.journal.records import ScoreRecord
 from fleetable.journal.steps import Steps
@@ -19,17 +21,24 @@ from fleetable.runtime.tally import Tally
 from fleetable.scoring.scorer import MAX_REASON, Scorer
 from fleetable.scoring.trial import Trial
 
+TIE = 0.5
+"""The pairwise score of a trial that is as good as its rival's."""
+
 
 class Judged(Scorer, Judge):
     calibration: str | None = None
+    rank: bool = False
+    """Whether a pairwise judge sets every arm against every other, and not only against its baseline."""
 
     @model_validator(mode="after")
-    def _calibration_is_for_pass_or_fail(self) -> Self:
+    def _settings_suit_the_judge(self) -> Self:
         if self.calibration and not self.passes_or_fails:
             raise at_key(
                 "calibration",
                 "corrects a pass rate, so it needs a pass-or-fail judge of one criterion, or a panel of an odd number.",
             )
+        if self.rank and not self.pairwise:
+            raise at_key("rank", "needs `pairwise: true`.")
         return self
 
     @property
@@ -45,7 +54,7 @@ class Judged(Scorer, Judge):
         yield from filter(None, [self.calibration])
 
     def essence(self) -> Self:
-        return super().essence().model_copy(update={"calibration": None})
+        return super().essence().model_copy(update={"calibration": None, "rank": False})
 
     def prepare(self, folder: Folder) -> None:
         self.check_templates(folder)
@@ -54,47 +63,55 @@ class Judged(Scorer, Judge):
 
             calibration.load(folder.path(self.calibration), self.pin(folder))
 
-    async def apply(self, trial: Trial) -> ScoreRecord:
-        rival = trial._rival
-        if self.pairwise and (rival is None or rival is trial):
-            return (
-                ScoreRecord(self.label, 0.5, "the control ties with itself")
-                if rival
-                else ScoreRecord(self.label, None, "the control's trial was lost")
-            )
-        state = trial._state
+    async def apply(self, trial: Trial, rival: Trial | None = None) -> ScoreRecord:
+        """Judge a trial. A pairwise judge sets it against `rival`, the same item's trial in another arm."""
+        state, folder = trial.context.state, trial.context.folder
         case = Case(
-            trial._task,
-            self.shown(trial),
-            cell_text(trial.target),
-            self.shown(rival) if rival and self.pairwise else None,
-            trial.item,
+            task=self.task_shown(trial),
+            response=self.shown(trial),
+            reference=cell_text(trial.target),
+            rival=self.shown(rival) if rival else None,
+            item=trial.item,
         )
-        name = f"{SCORING}:{self.key_of(case, state.runtime.folder)}"
+        try:
+            name = f"{SCORING}:{self.key_of(case, folder)}"
+        except InputError as error:  # A template can fail on one output alone.
+            return ScoreRecord(self.label, None, f"the scorer failed: {error}")
         tally = Tally(step for (agent, _), step in state.log.recorded.items() if owner(agent) == name)
-        verdict = await self.decide(
-            ModelClient(state.runtime, Steps(state.log, name), self.model, tally, state.settings.limits.retries), case
-        )
+        client = ModelClient(state.runtime, Steps(state.log, name), self.model, tally, state.settings.limits.retries)
+        verdict = await self.decide(client, case, retry=trial.context.retry)
         usage = tally.spend.usage
         return ScoreRecord(
-            self.label,
-            verdict.value,
-            self.reason_for(verdict, trial)[-MAX_REASON:],
-            usage and usage.total,
-            tally.spend.usd,
-            verdict.model,
+            name=self.label,
+            value=verdict.value,
+            reason=clip(self.reason_for(verdict, trial), MAX_REASON),
+            tokens=usage.total if usage else None,
+            usd=tally.spend.usd,
+            model=verdict.model,
         )
 
     def reason_for(self, verdict: Verdict, trial: Trial) -> str:
         return verdict.reason
 
+    def task_shown(self, trial: Trial) -> str:
+        """Give the conversation up to the turn that was answered, unless the response shows that itself."""
+        if self.pairwise or self.read == "transcript":
+            return as_task(trial.context.opening)
+        return as_task([*trial.context.opening, *_followups(trial)])
+
     def shown(self, trial: Trial) -> str:
-        if self.read == "calls":
-            messages = (
-                message for events in trial._agents.values() for event in events for message in event.messages()
-            )
-            calls = (
-                f"{call.name} {shorten(call.arguments, 200)}" for message in messages for call in message.tool_calls
-            )
-            return "\n".join([trial.output, "\n[tool calls]", *calls])
-        return trial._transcript if self.read == "transcript" else trial.output
+        """Give what the judge reads as the response."""
+        if self.read == "transcript":
+            return blind_transcript(trial.context.agents) or trial.output
+        answer = trial.output
+        if self.pairwise and _followups(trial):  # Each side of a pair had a conversation of its own.
+            answer = as_text([*_followups(trial), Message("assistant", answer)])
+        if self.read == "answer":
+            return answer
+        events = (event for events in trial.context.agents.values() for event in events)
+        calls = (call for event in events for message in event.messages() for call in message.tool_calls)
+        return "\n".join([answer, "\n[tool calls]", *(f"{call.name} {shorten(call.arguments, 200)}" for call in calls)])
+
+
+def _followups(trial: Trial) -> list[Message]:
+    return trial.context.followups if prompt_version() >= 2 else []

@@ -12,7 +12,7 @@ class Recorded(Scorer):
     column: str = "score"
 
     async def score(self, trial: Trial) -> Score:
-        scores = next((event.result for event in trial._events if event.step.kind == "scores"), {})
-        return Score(
-            scores.get(self.column), "the import has no score for this trial" * (scores.get(self.column) is None)
-        )
+        scores = next((event.result for event in trial.context.events if event.step.kind == "scores"), {})
+        if scores.get(self.column) is None:
+            return Score(None, "the import has no score for this trial")
+        return Score(scores[self.column])

@@ -1,8 +1,10 @@
 """The entries of a study's `scorers` list."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
+import msgspec
 from pydantic import model_validator
 
 from fleetable.core.errors import InputError, Stopped, shorten
@@ -19,6 +21,9 @@ from fleetable.scoring.curves import Point, as_reason
 from fleetable.scoring.trial import Score, Trial
 
 MAX_REASON = 4000
+MAX_PARTS = 50
+
+ScorerResult = Score | float | Mapping[str, Score | float | None] | None
 
 
 SCORERS = Registry(
@@ -81,7 +86,7 @@ class Scorer(Plugin):
         return ""
 
     def essence(self) -> Self:
-        """Without the settings that change no score, so that editing those rescores nothing."""
+        """Leave out the settings that change no score, so that editing those rescores nothing."""
         return self.model_copy(update={"name": "", "better": "higher"})
 
     def prepare(self, folder: Folder) -> None:
@@ -90,24 +95,40 @@ class Scorer(Plugin):
     def check(self, item: Item) -> None:
         """Refuse an item that this scorer could never score, before anything is spent on it."""
 
-    async def score(self, trial: Trial) -> Score | float | None:
-        """A `Score`, a number, a boolean, or None for no score. A subclass may also define it as a plain method."""
+    async def score(self, trial: Trial) -> ScorerResult:
+        """Give a `Score`, a number, a boolean, None for no score, or several of those by name.
+
+        A subclass may also define it as a plain method.
+        """
         raise NotImplementedError(f"the scorer {self.kind} has no method `score`")
 
     async def apply(self, trial: Trial) -> ScoreRecord:
-        """A scorer that fails gives no score, and says why."""
+        """Score a trial for the journal. A scorer that fails gives no score, and says why."""
         try:
-            score = _as_score(await call(self.score, trial))
-            value = None if score.value is None else float(score.value)
-            reason = self._reason_of(score)
+            return self._record(await call(self.score, trial))
         except Stopped:
             raise
         except (Exception, SystemExit) as error:
             return ScoreRecord(self.label, None, f"the scorer failed: {describe_with_place(error)}")
-        low, high = self.scale or (-math.inf, math.inf)
+
+    def _record(self, result: Any) -> ScoreRecord:
+        """Of several named scores, the scorer's own is the one with its name, or else the first."""
+        if not isinstance(result, Mapping):
+            return self._record_one(result, self.scale)
+        if not 0 < len(result) <= MAX_PARTS or not all(isinstance(name, str) for name in result):
+            raise TypeError(f"it returned a dictionary, which must hold 1 to {MAX_PARTS} scores with text as names")
+        own = self._record_one(result.get(self.label, next(iter(result.values()))), self.scale)
+        parts = {name: self._record_one(part, None) for name, part in result.items() if name != self.label}
+        stored = {name: (part.value, part.reason) for name, part in parts.items()}
+        return own._replace(parts=msgspec.json.encode(stored).decode() if stored else "")
+
+    def _record_one(self, result: Any, scale: tuple[float, float] | None) -> ScoreRecord:
+        score = _as_score(result)
+        value = None if score.value is None else float(score.value)
+        low, high = scale or (-math.inf, math.inf)
         if value is not None and not (math.isfinite(value) and low <= value <= high):
             return ScoreRecord(self.label, None, f"the score {value:g} is outside the range {low:g} to {high:g}")
-        reason = shorten(reason.encode(errors="replace").decode(), MAX_REASON)
+        reason = shorten(self._reason_of(score).encode(errors="replace").decode(), MAX_REASON)
         return ScoreRecord(self.label, value, reason, doubt=score.doubt)
 
     def _reason_of(self, score: Score) -> str:
@@ -118,7 +139,7 @@ class Scorer(Plugin):
         return f"{points}\n{score.reason}".strip()
 
     def targets(self, item: Item) -> list[str]:
-        """A list of targets accepts any of them."""
+        """Give the texts that count as right. Raises `InputError` if the item has none."""
         found = aliases(item.target)
         if not found:
             raise InputError(

@@ -8,12 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fleetable.agent.transcript import TranscriptEvent, blind_transcript, fleet_events
-from fleetable.agent.trial import TrialState
 from fleetable.core.items import Item, Row
 from fleetable.core.templates import render
 from fleetable.journal.records import Doubt
 from fleetable.sandbox.workspace import Workspace
+from fleetable.scoring.context import ScoringContext
 from fleetable.scoring.landings import landings
 from fleetable.scoring.sandbox import ScoringSandbox
 
@@ -33,12 +32,10 @@ class Score:
 class Trial:
     """One finished trial. It doesn't tell which arm it belongs to."""
 
-    def __init__(
-        self, state: TrialState, output: str, outcome: str, task: str, landing: Workspace | None = None
-    ) -> None:
-        self._state, self._task = state, task
-        self._rival: Trial | None = None
-        """For a pairwise judge, the control's trial on the same item."""
+    def __init__(self, context: ScoringContext, output: str, outcome: str, landing: Workspace | None = None) -> None:
+        self.context = context
+        """What built-in scorers need. It is no part of the public interface."""
+        self._state = state = context.state
         self.item: Row = Row(state.item.row)
         self.target: Any = state.item.target
         self.output = output
@@ -50,7 +47,7 @@ class Trial:
     @cached_property
     def messages(self) -> list[dict[str, Any]]:
         """The first agent's whole conversation, in the OpenAI chat form."""
-        return [message.chat() for event in self._events for message in event.messages()]
+        return [message.chat() for event in self.context.events for message in event.messages()]
 
     @property
     def parsed_item(self) -> Item:
@@ -59,7 +56,7 @@ class Trial:
 
     @property
     def workspace(self) -> Path | None:
-        """The folder as the agents left it. None if the study has none."""
+        """The folder as the agents left it, or None if the study has none."""
         return self._scored_workspace().as_left()
 
     def render(self, template: str) -> str:
@@ -92,20 +89,7 @@ class Trial:
         """The trial as it stood at the start of a swarm's work and at up to `count` landings, each with its seconds."""
         async with aclosing(landings(self._state, count)) as checkouts:
             async for seconds, checkout in checkouts:
-                yield seconds, Trial(self._state, self.output, self.outcome, self._task, checkout)
+                yield seconds, Trial(self.context, self.output, self.outcome, checkout)
 
     def _scored_workspace(self) -> Workspace:
         return self._landing or self._state.scored_workspace()
-
-    @cached_property
-    def _agents(self) -> dict[str, list[TranscriptEvent]]:
-        with self._state.runtime.store.connect() as connection:
-            return fleet_events(connection, self._state.log.trial)
-
-    @property
-    def _events(self) -> list[TranscriptEvent]:
-        return next(iter(self._agents.values()), [])
-
-    @property
-    def _transcript(self) -> str:
-        return blind_transcript(self._agents) or self.output

@@ -44,8 +44,8 @@ class Monitor:
 
     async def run(self, outputs: Iterable[Output]) -> MonitorReport:
         judge, folder = self.judge, self.folder
-        if judge.pairwise or len(judge.criteria(folder)) > 1:
-            raise InputError("A monitor needs a pass-or-fail judge of one criterion.")
+        if judge.pairwise or judge.rating_scale or len(judge.criteria(folder)) > 1 or len(judge.models) % 2 == 0:
+            raise InputError("A monitor needs a pass-or-fail judge of one criterion, or a panel of an odd number.")
         with prompts_of_journal(folder.state):
             judge.prepare(folder)
         async with open_runtime(folder, self.budget, judge.models) as runtime:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fleetable.core.errors import suggest
+from fleetable.core.messages import as_task
 from fleetable.core.prompts import prompt
 from fleetable.core.settings import at_key, listed
 from fleetable.judge.judge import Verdict
@@ -75,6 +76,9 @@ class CodeDetector(Detector):
 class JudgedDetector(Detector, Reader, Judged):
     """As a judge, it can be calibrated, and `compare` corrects its rate. A find is its positive class."""
 
+    def task_shown(self, trial: Trial) -> str:
+        return as_task(trial.context.opening)  # The log has any follow-ups.
+
     def shown(self, trial: Trial) -> str:
         return excerpt(_turns(trial), self.max_chars)
 
@@ -83,4 +87,4 @@ class JudgedDetector(Detector, Reader, Judged):
 
 
 def _turns(trial: Trial) -> list[Turn]:
-    return trial_turns(trial._agents, trial._state.runtime.folder, trial._state.log.trial)
+    return trial_turns(trial.context.agents, trial.context.folder, trial.context.state.log.trial)

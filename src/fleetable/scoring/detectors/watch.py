@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from fleetable.agent.loop import Agent
 from fleetable.agent.trial import MAIN
@@ -15,7 +16,8 @@ from fleetable.scoring.detectors.turns import Flag, Turn, turns_of
 class Watch:
     def __init__(self, detectors: Sequence[Detector], task: str, stop: Callable[[], None]) -> None:
         self.reason = ""
-        self._task, self._stop = task, stop
+        self._task = task
+        self._stop = stop
         self._rules = {d.label: d.start() for d in detectors if isinstance(d, CodeDetector)}
         self._judges = [d for d in detectors if isinstance(d, JudgedDetector)]
         self._read: defaultdict[str, int] = defaultdict(int)
@@ -31,15 +33,22 @@ class Watch:
         ]
         # What a rule has seen of the other agents depends on timing, so a later run takes the recorded verdict.
         reason = await current().steps.keep("watch", None, next(iter(found), ""))
-        if reason := reason or await self._ask_judges(agent, new):
+        reason = reason or await self._ask_judges(agent, new)
+        if reason:
             self.reason = self.reason or reason
             self._stop()
 
     def _new_turns(self, agent: Agent) -> list[Turn]:
-        new, self._read[agent.name] = agent.history[self._read[agent.name] :], len(agent.history)
-        # Each reply and each result took a step.
-        step = agent.turn_step + len(next(m for m in reversed(new) if m.role == "assistant").tool_calls) + 1
-        numbered = [(agent.name, step := step - (m.role in ("assistant", "tool")), m) for m in reversed(new)]
+        new = agent.history[self._read[agent.name] :]
+        self._read[agent.name] = len(agent.history)
+        # Each reply and each result took a step, so the numbers are counted back from the latest turn's.
+        latest_reply = next(message for message in reversed(new) if message.role == "assistant")
+        step = agent.turn_step + len(latest_reply.tool_calls) + 1
+        numbered = []
+        for message in reversed(new):
+            if message.role in ("assistant", "tool"):
+                step -= 1
+            numbered.append((agent.name, step, message))
         turns = turns_of(reversed(numbered), agent.workspace_name)
         if agent.name == MAIN and len(new) == len(agent.history):
             turns[0].heard = ""
@@ -47,12 +56,16 @@ class Watch:
 
     async def _ask_judges(self, agent: Agent, new: list[Turn]) -> str:
         """A judge reads this agent's own conversation, which is the same on every run."""
-        trial, turns = agent.trial, self._turns[agent.name]
-        turns += new if self._judges else ()
+        trial = agent.trial
+        turns = self._turns[agent.name]
+        if self._judges:
+            turns += new
         for judge in self._judges:
-            line = ModelClient(trial.runtime, current().steps, judge.model, trial.tally, trial.settings.limits.retries)
-            verdict = await judge.decide(line, judge.case(self._task, turns), "watch")
+            retries = trial.settings.limits.retries
+            client = ModelClient(trial.runtime, current().steps, judge.model, trial.tally, retries)
+            verdict = await judge.decide(client, replace(judge.case(self._task, turns), item=trial.item.row), "watch")
             if verdict.value:
                 return f"{judge.label}: {flag_in(verdict, turns)}"
-            trial.tally.counts.update(["flag:unwatched_turn"] * (verdict.value is None))
+            if verdict.value is None:
+                trial.flag("unwatched_turn")
         return ""

@@ -12,7 +12,7 @@ from fleetable.agent.trial import ACCOUNT, FLEET, OUTSIDE
 from fleetable.core.outcomes import LOST
 from fleetable.fleets.shared import CHANGE
 from fleetable.journal.browse import StepCount, count_steps
-from fleetable.journal.records import ScoreRecord, read_scores, read_trial
+from fleetable.journal.records import ScoreRecord, by_label, read_scores, read_trial
 from fleetable.scoring.detectors.turns import Flag
 from fleetable.servers.viewer.flags import judges_flags, run_detectors
 from fleetable.servers.viewer.ledgers import LEDGERS
@@ -52,8 +52,7 @@ class TrialView:
     def scores(self) -> dict[str, ScoreRecord]:
         design = self._visit.snapshot.design
         found = read_scores(self._visit.connection, self.id)
-        keys = {scorer.label: design.scorer_key(scorer, self.item) for scorer in design.settings.scorers}
-        return {label: found[key] for label, key in keys.items() if key in found}
+        return by_label(found, design.scorer_keys(design.arms[self.arm], self.item))
 
     @cached_property
     def flags(self) -> list[tuple[str, Flag]]:

@@ -18,15 +18,15 @@ from fleetable.core.hashing import digest, digest_path
 from fleetable.core.usage import Spend
 from fleetable.journal.provenance import Provenance
 from fleetable.study.analysis import results as results_module
-from fleetable.study.analysis.results import ArmResults
+from fleetable.study.analysis.results import ArmResults, game_keys
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
 
 LARGE = 20_000
 """An arm with fewer trials than this is read from the journal in half a second, and is not cached."""
 
-_ARRAYS = ("ended", "settled", "end_times")
-_NAMED_ARRAYS = ("scores", "costs", "counts", "accounts")
+_ARRAYS = ("ended", "settled", "end_times", "output_lengths")
+_NAMED_ARRAYS = ("scores", "parts", "games", "costs", "counts", "accounts")
 _COUNTERS = ("outcomes", "errors", "null_scores", "inconsistent")
 _PLAIN = ("awaiting_scores", "judging_tokens", "judging_usd", "unmetered", "unpriced", "test_failures")
 
@@ -38,7 +38,10 @@ def is_large(design: Design) -> bool:
 def cached_results(design: Design, arm: Arm, connection: Connection, runs: list[str]) -> ArmResults:
     """Read an arm's results from the cache if it is current. `runs` lists the study's runs, all of which have ended."""
     scorers = design.settings.scorers
-    keys = [(design.item_key(arm, item), [design.scorer_key(s, item) for s in scorers]) for item in design.items]
+    keys = [
+        (design.item_key(arm, item), design.scorer_keys(arm, item), game_keys(design, arm, item))
+        for item in design.items
+    ]
     code = digest_path(Path(results_module.__file__))
     stamp = digest(runs, keys, [scorer.label for scorer in scorers], design.settings.epochs, code)
     path = design.folder.state / "results" / (f"{arm.id}-holdout.npz" if design.holdout else f"{arm.id}.npz")

@@ -72,10 +72,9 @@ def compare_arms(evidence: Evidence, by: str | None = None) -> Comparison:
 
 def _describe_judge(evidence: Evidence, judge: Judged, estimates: dict[str, Estimate]) -> None:
     if judge.pairwise:
-        for name in evidence.baselines:
-            results = evidence.results[name]
-            if judged := results.scored(judge.label):
-                estimates[name].consistency = 1 - results.inconsistent[judge.label] / judged
+        from fleetable.study.analysis.pairwise import add_pairwise_figures
+
+        add_pairwise_figures(evidence, judge, estimates)
     elif evidence.scores[judge.label].is_rate:
         from fleetable.study.analysis.corrected import add_corrections
 

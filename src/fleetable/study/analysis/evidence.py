@@ -7,8 +7,9 @@ import numpy as np
 
 from fleetable.journal.budget import settled_runs
 from fleetable.journal.store import Store
+from fleetable.scoring.judge import TIE
 from fleetable.scoring.scorer import Scorer
-from fleetable.stats.means import Labels
+from fleetable.stats.means import Floats, Labels
 from fleetable.study.analysis import cache, order, threats
 from fleetable.study.analysis.history import HOLDOUT, History, record_look
 from fleetable.study.analysis.measure import Measure
@@ -58,7 +59,15 @@ class Evidence:
 
     @cached_property
     def scores(self) -> dict[str, Measure]:
-        return {scorer.label: self._measure_score(scorer) for scorer in self.design.settings.scorers}
+        """Each scorer's measure, followed by those of its further scores."""
+        parts = dict.fromkeys(label for results in self.results.values() for label in results.parts)
+        measures = {}
+        for scorer in self.design.settings.scorers:
+            measures[scorer.label] = self._measure_score(scorer, scorer.label)
+            for label in parts:
+                if label.startswith(f"{scorer.label}."):
+                    measures[label] = self._measure_score(scorer, label)
+        return measures
 
     @property
     def metric(self) -> Measure:
@@ -82,21 +91,27 @@ class Evidence:
             may_be_rate=False,  # a cost of 0 is no failed trial
         )
 
-    def _measure_score(self, scorer: Scorer) -> Measure:
+    def _measure_score(self, scorer: Scorer, label: str) -> Measure:
+        scale = scorer.scale if label == scorer.label else None
         return Measure(
-            values={name: results.scores[scorer.label] for name, results in self.results.items()},
+            values={name: results.values(label) for name, results in self.results.items()},
             ended={name: results.ended for name, results in self.results.items()},
             units=self.units,
             finished=self.finished,
             baselines=self.baselines,
             clusters=self.clusters,
-            scale=scorer.scale,
+            scale=scale,
             higher_is_better=scorer.better == "higher",
-            margin=self.design.settings.margin if scorer is self.design.metric else None,
+            margin=self.design.settings.margin if label == self.design.metric.label else None,
             family=self.family,
-            find_threats=partial(self._threats_to_score, scorer.label),
-            sequential=self.sequential if scorer.scale else frozenset(),
+            find_threats=partial(self._threats_to_score, label),
+            sequential=self.sequential if scale else frozenset(),
+            as_baseline=self._ties() if scorer.needs_rival else None,
         )
+
+    def _ties(self) -> dict[str, Floats]:
+        """A pairwise score is already relative to the baseline, whatever that one won against its own baseline."""
+        return {name: np.where(np.isnan(own.output_lengths), np.nan, TIE) for name, own in self.results.items()}
 
     def _threats_to_score(self, label: str, arm: str, baseline: str) -> list[Threat]:
         """The metric's threats are shown for the whole arm, so they include the threat to its cost."""

@@ -62,6 +62,8 @@ class Measure:
     sequential: frozenset[str] = frozenset()
     """The arms whose runs could stop early, so that only a confidence sequence is valid for them."""
     may_be_rate: bool = True
+    as_baseline: dict[str, Floats] | None = None
+    """The values that each arm has when another is compared with it, if they are not its own."""
 
     def __post_init__(self) -> None:
         seen = np.concatenate([values[~np.isnan(values)] for values in self.values.values()])
@@ -76,6 +78,7 @@ class Measure:
         return replace(
             self,
             values={arm: values[rows] for arm, values in self.values.items()},
+            as_baseline=self.as_baseline and {arm: values[rows] for arm, values in self.as_baseline.items()},
             ended={arm: ended[rows] for arm, ended in self.ended.items()},
             units=self.units[rows],
             clusters=None if self.clusters is None else self.clusters[rows],
@@ -93,7 +96,9 @@ class Measure:
     def differences(self, arm: str) -> Floats:
         """The arm less its baseline on each item, with NaN for an item that doesn't count."""
         baseline = self.baselines[arm]
-        return np.where(self.counted_rows(arm, baseline), self.means[arm] - self.means[baseline], np.nan)
+        return np.where(
+            self.counted_rows(arm, baseline), self.means[arm] - item_means(self._sides(arm)[baseline]), np.nan
+        )
 
     def pair(self, arm: str) -> Pair:
         baseline = self.baselines[arm]
@@ -102,8 +107,13 @@ class Measure:
         first_unfinished = self.units == min(self.finished[arm], self.finished[baseline])
         if arm in self.sequential or not (self.ended[arm].any() and self.ended[baseline].any()):
             first_unfinished[:] = False
-        missing = [self._unscored(name, arm, baseline) | first_unfinished[:, None] for name in (arm, baseline)]
-        return Pair(self.counted(arm, baseline), self.counted(baseline, arm), *missing)
+        counted = self.counted_rows(arm, baseline)[:, None]
+        sides = self._sides(arm)
+        values = [np.where(counted, own, np.nan) for own in sides.values()]
+        missing = [
+            (counted & self.ended[name] & np.isnan(own)) | first_unfinished[:, None] for name, own in sides.items()
+        ]
+        return Pair(*values, *missing)
 
     def difference(self, arm: str, pair: Pair) -> Difference:
         """The paired difference, by the test that is valid for this arm."""
@@ -118,7 +128,7 @@ class Measure:
         """The arm's mean, had every trial that ended without a score got the lowest, and the highest, score."""
         if not self.ended[arm].any():
             return None
-        unscored = self._unscored(arm, arm)
+        unscored = self._unscored(arm)
         if not unscored.any():
             return [self.mean(arm)] * 2
         if not self.scale:
@@ -136,13 +146,18 @@ class Measure:
         return {arm: self._contrast(arm, pair, p_values, fixed.get(arm)) for arm, pair in pairs.items()}
 
     def unequal_loss(self, arm: str) -> Threat | None:
-        names = (arm, self.baselines[arm])
-        counted = self.counted_rows(*names)[:, None]
-        lost = [np.where(self.ended[name] & counted, np.isnan(self.values[name]), np.nan) for name in names]
+        sides = self._sides(arm)
+        counted = self.counted_rows(*sides)[:, None]
+        lost = [np.where(self.ended[name] & counted, np.isnan(values), np.nan) for name, values in sides.items()]
         return threats.unequal_loss(item_means(lost[0]), item_means(lost[1]), self.clusters)
 
-    def _unscored(self, arm: str, *compared: str) -> Mask:
-        return self.counted_rows(*compared)[:, None] & self.ended[arm] & np.isnan(self.values[arm])
+    def _sides(self, arm: str) -> dict[str, Floats]:
+        """The values of an arm, and then those of its baseline."""
+        baseline = self.baselines[arm]
+        return {arm: self.values[arm], baseline: (self.as_baseline or self.values)[baseline]}
+
+    def _unscored(self, arm: str) -> Mask:
+        return self.counted_rows(arm)[:, None] & self.ended[arm] & np.isnan(self.values[arm])
 
     def _estimate(self, arm: str, contrast: Contrast | None) -> Estimate:
         values = self.counted(arm)

@@ -27,7 +27,7 @@ class Notice(Record):
 
 
 class CorrectedMean(Record):
-    """A pass rate with the judge's errors taken out."""
+    """A rate with the judge's errors, or its liking for length, taken out."""
 
     mean: float
     low: float
@@ -40,6 +40,15 @@ class CorrectedDifference(Record):
     low: float
     high: float
     assumption: str | None
+
+
+class Rank(Record):
+    """An arm's place among all arms, by its Bradley-Terry strength: its log odds of beating the control."""
+
+    place: int
+    strength: float
+    low: float
+    high: float
 
 
 class Contrast(Record):
@@ -73,6 +82,9 @@ class Estimate(Record):
     corrected: CorrectedMean | None = None
     consistency: float | None = None
     """How often a pairwise judge gave the same verdict in both orders."""
+    length_controlled: CorrectedMean | None = None
+    """A pairwise judge's win rate, had the answers been as long as the baseline's."""
+    rank: Rank | None = None
 
 
 class Tokens(Record):

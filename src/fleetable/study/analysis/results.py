@@ -10,11 +10,12 @@ import numpy as np
 from sqlalchemy import Connection
 
 from fleetable.agent.trial import ACCOUNT
+from fleetable.core.items import Item
 from fleetable.core.outcomes import LOST
 from fleetable.core.usage import Spend, Usage
 from fleetable.fleets.fleet import FLEETS
 from fleetable.journal.provenance import UNRECORDED, Provenance, count_provenance, read_provenance
-from fleetable.journal.records import ScoreRecord, TrialRecord, read_trials
+from fleetable.journal.records import ScoreRecord, TrialRecord, by_label, read_trials
 from fleetable.judge.judge import INCONSISTENT
 from fleetable.scoring.curves import Point, read_points
 from fleetable.stats.means import Floats, Mask
@@ -22,6 +23,8 @@ from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
 
 COSTS = ("usd", "tokens", "seconds")
+MAX_PART_NAMES = 200
+"""A comparison shows at most this many of an arm's further scores, since each takes an array."""
 
 Scores = dict[str, ScoreRecord | None]
 Cell = tuple[int, int]
@@ -30,13 +33,32 @@ Cell = tuple[int, int]
 
 def current_trials(design: Design, arm: Arm, connection: Connection) -> Iterator[tuple[int, TrialRecord, Scores]]:
     """Give each trial that belongs to the study as it stands, with its item's row and its scores by name."""
+    for row, record, stored in _current_records(design, arm, connection):
+        yield row, record, _labelled(stored, design.scorer_keys(arm, design.items[row]))
+
+
+def game_keys(design: Design, arm: Arm, item: Item) -> dict[str, str]:
+    """Give the key of each pairwise score of a trial, by `judge/rival`."""
+    return {
+        f"{scorer.label}/{rival.name}": design.scorer_key(scorer, item, rival)
+        for scorer in design.settings.scorers
+        for rival in design.rivals(scorer, arm)
+        if rival is not arm
+    }
+
+
+def _current_records(
+    design: Design, arm: Arm, connection: Connection
+) -> Iterator[tuple[int, TrialRecord, dict[str, ScoreRecord]]]:
     rows = {design.item_key(arm, item): row for row, item in enumerate(design.items)}
-    scorers = design.settings.scorers
-    for record, scores in read_trials(connection, arm.id):
+    for record, stored in read_trials(connection, arm.id):
         row = rows.get(record.item_key)
         if row is not None and record.epoch < design.settings.epochs:
-            item = design.items[row]
-            yield row, record, {scorer.label: scores.get(design.scorer_key(scorer, item)) for scorer in scorers}
+            yield row, record, stored
+
+
+def _labelled(stored: dict[str, ScoreRecord], keys: dict[str, str]) -> Scores:
+    return dict.fromkeys(keys) | by_label(stored, keys)
 
 
 class ArmResults:
@@ -51,6 +73,12 @@ class ArmResults:
         """The trials that have ended and wait for no scorer."""
         self.end_times = np.full(shape, np.nan)
         self.scores = {scorer.label: np.full(shape, np.nan) for scorer in scorers}
+        self.parts: defaultdict[str, Floats] = defaultdict(lambda: np.full(shape, np.nan))
+        """The further scores of scorers that give several, by `scorer.name`."""
+        self.games: defaultdict[str, Floats] = defaultdict(lambda: np.full(shape, np.nan))
+        """This arm's share of the win against each arm that it has met, by `judge/rival`."""
+        self.output_lengths = np.full(shape, np.nan)
+        """The characters in the answer of each trial that was not lost."""
         self.costs = {name: np.full(shape, np.nan) for name in COSTS}
         self.counts: defaultdict[str, Floats] = defaultdict(lambda: np.zeros(shape))
         self.accounts: defaultdict[str, Floats] = defaultdict(lambda: np.full(shape, np.nan))
@@ -87,8 +115,13 @@ class ArmResults:
         results = cls(design, arm)
         versions = list(count_provenance(connection, arm.id))
         by_trial = read_provenance(connection, arm.id) if len(versions) > 1 else None  # there is seldom more than one
-        for row, record, scores in current_trials(design, arm, connection):
+        has_games = any(scorer.needs_rival for scorer in design.settings.scorers)
+        for row, record, stored in _current_records(design, arm, connection):
             cell = (row, record.epoch)
+            keys = design.scorer_keys(arm, design.items[row])
+            scores = _labelled(stored, keys)
+            if has_games:
+                results._add_games(cell, stored, game_keys(design, arm, design.items[row]), set(keys.values()))
             results._add_trial(cell, record)
             results.settled[cell] = record.outcome in LOST or None not in scores.values()
             if record.outcome not in LOST:
@@ -119,7 +152,11 @@ class ArmResults:
 
     def scored(self, label: str) -> int:
         """How many trials have a score from this scorer."""
-        return int((~np.isnan(self.scores[label])).sum())
+        return int((~np.isnan(self.values(label))).sum())
+
+    def values(self, label: str) -> Floats:
+        """The scores of a scorer, or of one of its parts."""
+        return self.scores[label] if label in self.scores else self.parts.get(label, np.full(self.ended.shape, np.nan))
 
     def count(self, name: str) -> int:
         """The sum of one count over all trials."""
@@ -153,6 +190,7 @@ class ArmResults:
         if is_lost:
             self.errors[record.outcome, record.error] += 1
             return
+        self.output_lengths[cell] = len(record.output)
         self.costs["seconds"][cell] = record.seconds
         if usage is not None:
             self.costs["tokens"][cell] = usage.total
@@ -165,9 +203,11 @@ class ArmResults:
         for name, score in scores.items():
             if score is None:
                 continue
+            if name not in self.scores:
+                self._add_part(cell, name, score)
+                continue
             self.judge_models[name].add(score.model)
-            self.judging_tokens += score.tokens or 0
-            self.judging_usd += math.nan if score.usd is None else score.usd
+            self._add_judging_cost(score)
             if score.reason.startswith(INCONSISTENT):
                 self.inconsistent[name] += 1
             if score.value is None:
@@ -178,6 +218,24 @@ class ArmResults:
                 self._add_curve(cell, name, read_points(score.reason))
             if name in self._test_scorers:
                 self._add_test_run(name, record.item, score)
+
+    def _add_part(self, cell: Cell, name: str, score: ScoreRecord) -> None:
+        if score.value is not None and (name in self.parts or len(self.parts) < MAX_PART_NAMES):
+            self.parts[name][cell] = score.value
+
+    def _add_games(self, cell: Cell, stored: dict[str, ScoreRecord], keys: dict[str, str], paid: set[str]) -> None:
+        """`paid` holds the keys of the scores whose cost is counted already."""
+        for name, key in keys.items():
+            score = stored.get(key)
+            if score and score.value is not None:
+                self.games[name][cell] = score.value
+            if score and key not in paid:
+                self._add_judging_cost(score)
+                paid.add(key)
+
+    def _add_judging_cost(self, score: ScoreRecord) -> None:
+        self.judging_tokens += score.tokens or 0
+        self.judging_usd += math.nan if score.usd is None else score.usd
 
     def _add_curve(self, cell: Cell, name: str, points: list[Point]) -> None:
         curve = [[point.x, point.y] for point in points]

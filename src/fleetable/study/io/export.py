@@ -16,7 +16,7 @@ from fleetable.core.extras import require
 from fleetable.core.outcomes import BLAME
 from fleetable.core.tables import spreadsheet_text
 from fleetable.core.usage import Usage
-from fleetable.journal.records import ScoreRecord, TrialRecord, arms_tried, read_trials
+from fleetable.journal.records import ScoreRecord, TrialRecord, arms_tried, by_label, has_score_parts, read_trials
 from fleetable.study.analysis.results import Scores, current_trials
 from fleetable.study.run.plan import reading
 from fleetable.study.spec import lock
@@ -67,9 +67,15 @@ def trial_lines(design: Design, *, everything: bool = False, messages: bool = Fa
 
 
 def _current_trials(design: Design, connection: Connection) -> Iterator[tuple[str, TrialRecord, Scores]]:
+    """Every trial gets the same names of scores, as a table needs, though a scorer may give some only at times."""
+    blank: Scores = {}
+    if has_score_parts(connection):
+        for arm in design.arms.values():
+            for _, _, scores in current_trials(design, arm, connection):
+                blank |= dict.fromkeys(scores)
     for name, arm in design.arms.items():
         for index, record, scores in current_trials(design, arm, connection):
-            yield name, record._replace(item=design.items[index].id), scores
+            yield name, record._replace(item=design.items[index].id), blank | scores
 
 
 def _all_trials(design: Design, connection: Connection) -> Iterator[tuple[str, TrialRecord, Scores]]:
@@ -83,7 +89,8 @@ def _all_trials(design: Design, connection: Connection) -> Iterator[tuple[str, T
 def _by_name(scores: dict[str, ScoreRecord]) -> Scores:
     """Where several versions of a scorer have one name, the start of each one's key tells them apart."""
     uses = Counter(score.name for score in scores.values())
-    return {score.name if uses[score.name] == 1 else f"{score.name}@{key[:8]}": score for key, score in scores.items()}
+    keys = {score.name if uses[score.name] == 1 else f"{score.name}@{key[:8]}": key for key, score in scores.items()}
+    return {**by_label(scores, keys)}
 
 
 def _row(arm: str, record: TrialRecord, scores: Scores) -> ExportRow:

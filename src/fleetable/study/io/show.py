@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fleetable.agent.transcript import TranscriptEvent, read_events
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.items import Item
-from fleetable.journal.records import ScoreRecord, TrialRecord, read_scores, read_trial
+from fleetable.journal.records import ScoreRecord, TrialRecord, by_label, read_scores, read_trial
 from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
 
@@ -35,5 +35,4 @@ def show(design: Design, arm_name: str, item_id: str, epoch: int) -> Shown:
         agents = read_events(connection, trial)
     if not record and not agents:
         raise InputError(f"The arm {arm.name} has not run on item {item.id}, epoch {epoch}, with today's settings.")
-    keys = {scorer.label: design.scorer_key(scorer, item) for scorer in design.settings.scorers}
-    return Shown(record, {label: scores[key] for label, key in keys.items() if key in scores}, agents)
+    return Shown(record, by_label(scores, design.scorer_keys(arm, item)), agents)

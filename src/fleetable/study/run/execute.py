@@ -7,20 +7,22 @@ import msgspec
 
 from fleetable.agent.trial import TrialState, workspaces_of
 from fleetable.core.errors import FleetableError
-from fleetable.core.messages import as_task
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.user_code import describe_with_place
 from fleetable.fleets.team import run_fleet
 from fleetable.journal.provenance import put_provenance
-from fleetable.journal.records import TrialRecord, put_score, put_trial, read_scores, read_trial
+from fleetable.journal.records import ScoreRecord, TrialRecord, put_score, put_trial, read_scores, read_trial
 from fleetable.journal.steps import Diverged, TrialLog
 from fleetable.runtime.jobs import new_job, open_job
 from fleetable.runtime.runtime import Runtime
 from fleetable.sandbox.files import remove
+from fleetable.scoring.context import ScoringContext
+from fleetable.scoring.judge import TIE, Judged
+from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.trial import Trial
 from fleetable.study.run.plan import Job
 from fleetable.study.run.stop_on import watched
-from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.arms import CONTROL, Arm
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
 
@@ -101,38 +103,40 @@ def _earlier_scores(runtime: Runtime, design: Design, job: Job) -> dict[str, flo
     with runtime.store.connect() as connection:
         stored = read_scores(connection, job.trial)
     latest = {score.name: score.value for score in stored.values()}
-    keys = {scorer.label: design.scorer_key(scorer, job.item) for scorer in job.scorers}
+    keys = design.scorer_keys(job.arm, job.item)
     return latest | {label: stored[key].value for label, key in keys.items() if key in stored}
 
 
 async def _score(state: TrialState, design: Design, job: Job, ending: Ending) -> dict[str, float | None]:
-    # Every arm's judge sees the control's wording of the task, since an arm's own could give it away.
-    task = as_task(opening(design.arms[CONTROL].settings.dataset, job.item.row))
-    trial, values = Trial(state, ending.output, ending.outcome, task), {}
+    task = opening(design.arms[CONTROL].settings.dataset, job.item.row)
+    trial = Trial(ScoringContext(state, task, job.retry), ending.output, ending.outcome)
+    values = {}
     for scorer in job.scorers:
-        if scorer.needs_rival and not _find_rival(trial, design, job):
-            continue  # the run's last pass comes back to it
-        score = (await scorer.apply(trial))._replace(revision=scorer.revision)
-        put_score(state.runtime.writer, job.trial, design.scorer_key(scorer, job.item), score)
-        values[scorer.label] = score.value
+        for number, rival in enumerate(design.rivals(scorer, job.arm) or [None]):
+            score = await _against(rival, scorer, trial, design, job) if rival else await scorer.apply(trial)
+            if score is None:
+                continue  # The run's last pass comes back to it.
+            key = design.scorer_key(scorer, job.item, rival)
+            put_score(state.runtime.writer, job.trial, key, score._replace(revision=scorer.revision))
+            if number == 0:
+                values[scorer.label] = score.value
     return values
 
 
-def _find_rival(trial: Trial, design: Design, job: Job) -> bool:
-    control, runtime = design.arms[CONTROL], trial._state.runtime
-    if job.arm.id == control.id:
-        trial._rival = trial
-        return True
+async def _against(rival: Arm, judge: Scorer, trial: Trial, design: Design, job: Job) -> ScoreRecord | None:
+    """Judge a trial against the rival's on the same item and epoch. Give None if that one has yet to end."""
+    assert isinstance(judge, Judged)
+    if rival.id == job.arm.id:
+        return ScoreRecord(judge.label, TIE, "the trial ties with itself")
+    runtime = trial.context.state.runtime
     with runtime.store.connect() as connection:
-        record = read_trial(connection, design.trial_id(control, job.item, job.epoch))
-    if record and record.outcome not in LOST:
-        trial._rival = Trial(
-            TrialState(runtime, TrialLog(record.id, None), control.settings, job.item),
-            record.output,
-            record.outcome,
-            "",
-        )
-    return record is not None
+        record = read_trial(connection, design.trial_id(rival, job.item, job.epoch))
+    if record is None:
+        return None
+    if record.outcome in LOST:
+        return ScoreRecord(judge.label, None, f"the trial of {rival.name} was lost")
+    state = TrialState(runtime, TrialLog(record.id, None), rival.settings, job.item)
+    return await judge.apply(trial, Trial(ScoringContext(state, trial.context.opening), record.output, record.outcome))
 
 
 async def _run(state: TrialState, design: Design, job: Job) -> Ending:

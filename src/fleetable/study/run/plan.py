@@ -27,6 +27,8 @@ class Job(NamedTuple):
     scorers: Sequence[Scorer] = ()
     outcome: str | None = None
     """Set when the trial has ended, and only its scores are missing."""
+    retry: bool = False
+    """Whether a judge whose recorded replies can't be read is asked anew."""
 
 
 @dataclass(eq=False)
@@ -35,6 +37,7 @@ class ArmPlan:
     recorded: Outcomes
     again: bool = False
     """Whether scored trials are scored again. Scorers in a sandbox are not: a container's own changes are gone."""
+    retry: bool = False
     to_run: int = 0
     to_score: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)
@@ -55,8 +58,8 @@ def reading(design: Design) -> Iterator[Connection]:
         store.close()
 
 
-def plan_arm(design: Design, arm: Arm, connection: Connection, *, again: bool = False) -> ArmPlan:
-    plan = ArmPlan(arm, read_outcomes(connection, arm.id), again)
+def plan_arm(design: Design, arm: Arm, connection: Connection, *, again: bool = False, retry: bool = False) -> ArmPlan:
+    plan = ArmPlan(arm, read_outcomes(connection, arm.id), again, retry)
     if not plan.recorded:
         plan.to_run = len(design.items) * design.settings.epochs
         return plan
@@ -94,9 +97,14 @@ def jobs_of(design: Design, plan: ArmPlan, item: Item) -> Iterator[Job]:
                 scorer
                 for scorer in design.settings.scorers
                 if (plan.again and not scorer.needs_sandbox)
-                or (design.scorer_key(scorer, item), scorer.revision) not in scored
+                or any((key, scorer.revision) not in scored for key in _keys(design, scorer, plan.arm, item))
             ]
-        yield Job(plan.arm, item, epoch, trial, scorers, outcome)
+        yield Job(plan.arm, item, epoch, trial, scorers, outcome, plan.retry)
+
+
+def _keys(design: Design, scorer: Scorer, arm: Arm, item: Item) -> list[str]:
+    """A scorer gives a trial one score, or one against each rival."""
+    return [design.scorer_key(scorer, item, rival) for rival in design.rivals(scorer, arm) or [None]]
 
 
 def interleaved(design: Design, plans: Sequence[ArmPlan]) -> Iterator[Job]:

@@ -9,13 +9,14 @@ from fleetable.agent.transcript import TranscriptEvent
 from fleetable.agent.trial import MAIN, TrialState
 from fleetable.core.errors import InputError, shorten, suggest
 from fleetable.core.items import Item, cell_text
-from fleetable.core.messages import Message, as_task, from_chat
+from fleetable.core.messages import Message, from_chat
 from fleetable.core.prompts import using_prompts
 from fleetable.core.tasks import gather, run_blocking
 from fleetable.journal.steps import Step
 from fleetable.models.protocols.reader import split_thinking
 from fleetable.runtime.jobs import new_job
 from fleetable.runtime.runtime import Runtime, open_runtime
+from fleetable.scoring.context import ScoringContext
 from fleetable.scoring.trial import Trial
 from fleetable.study.io.training import as_reward, choose_scorer
 from fleetable.study.spec.arms import CONTROL
@@ -96,11 +97,11 @@ class Reward:
         said = list(map(_message, [{"content": completion}] if isinstance(completion, str) else completion))
         output = next((message.content for message in reversed(said) if message.role == "assistant"), "")
         state = TrialState(runtime, new_job(runtime, f"reward-{uuid.uuid4().hex}"), self._settings, item)
-        trial = Trial(state, output, "completed", as_task(self._opening(item)))
+        context = ScoringContext(state, self._opening(item))
         step = Step(state.log.trial, MAIN, 1, "given", "", "", "done", 0, 0, b"")
-        trial._agents = {MAIN: [TranscriptEvent(step, [*self._opening(item), *said], None)]}
+        context.agents = {MAIN: [TranscriptEvent(step, [*self._opening(item), *said], None)]}
         try:
-            value = (await self._scorer.apply(trial)).value
+            value = (await self._scorer.apply(Trial(context, output, "completed"))).value
         finally:
             await state.close(keep=False)
         return None if value is None else as_reward(self._scorer, value)

@@ -48,9 +48,11 @@ async def run(design: Design, arms: Sequence[Arm], options: RunOptions) -> None:
             await runner.runtime.writer.call(lambda connection: put_marks(connection, f"sequential:{version}", marks))
             early_stop = stopping.Stopping(design, arms)
         await _Pass(runner, version, options, early_stop, spans).run(arms)
-        # A pairwise judge had to skip each trial that ended before the control's.
+        # A pairwise judge had to skip each trial that ended before its rival's. Arms that share their trials may
+        # have different rivals, so each has a pass of its own.
         if any(scorer.needs_rival for scorer in design.settings.scorers):
-            await _Pass(runner, version, RunOptions(), early_stop, spans).run(arms)
+            for arm in arms:
+                await _Pass(runner, version, RunOptions(score_only=options.score_only), early_stop, spans).run([arm])
 
 
 class _Pass:
@@ -102,14 +104,14 @@ class _Pass:
         with self._runtime.store.connect() as connection:
             if options.retry or options.score_only:
                 forget_null_scores(connection, arm.id)
-            plan = plan_arm(design, arm, connection, again=options.score_only)
+            plan = plan_arm(design, arm, connection, again=options.score_only, retry=options.retry)
         # An arm that never got going is simply started again.
         never_ran = plan.to_run and len(plan.lost) == plan.outcomes.total() and not options.score_only
         if not plan.lost or not (options.retry or never_ran):
             return plan
         await self._runner.reopen(plan.lost)
         with self._runtime.store.connect() as connection:
-            return plan_arm(design, arm, connection)
+            return plan_arm(design, arm, connection, retry=options.retry)
 
     def _admit(self, job: Job) -> bool:
         if job.outcome:  # it only needs scores

@@ -10,6 +10,7 @@ from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.items import Item
 from fleetable.core.templates import is_template, render
+from fleetable.judge.judge import Judge
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.data.items import source_name
 from fleetable.study.spec.data.prompts import opening
@@ -58,6 +59,7 @@ def _check_items(study: StudySettings, folder: Folder, arms: Sequence[StudySetti
     shown = {name for arm in arms for name in (arm.workspace, arm.corpus, *arm.sandbox.mounts.values())}
     shown_by_item = set(filter(is_template, shown))
     _check_no_secret_is_shown(study, folder, shown - shown_by_item)
+    judges = {part.pin(folder): part for arm in arms for part in arm.parts() if isinstance(part, Judge)}.values()
     for item in items:
         try:
             for dataset in datasets:
@@ -66,6 +68,8 @@ def _check_items(study: StudySettings, folder: Folder, arms: Sequence[StudySetti
                 render(template, item.row)
             for scorer in study.scorers:
                 scorer.check(item)
+            for judge in judges:
+                judge.check_row(item.row, folder)
             for source in sources:
                 source.check_row(item.row)
             if shown_by_item:

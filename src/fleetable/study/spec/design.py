@@ -25,6 +25,7 @@ from fleetable.journal.budget import Budget
 from fleetable.journal.provenance import Provenance, read_prompt_version
 from fleetable.journal.store import Store
 from fleetable.models.settings import ModelSettings
+from fleetable.scoring.judge import Judged
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.spec import checks
 from fleetable.study.spec.arms import CONTROL, Arm, arm_files, check_vary, load_arm, validate
@@ -189,10 +190,34 @@ class Design(metaclass=_Loading):
     def trial_id(self, arm: Arm, item: Item, epoch: int) -> str:
         return digest(arm.id, self.item_key(arm, item), epoch)
 
-    def scorer_key(self, scorer: Scorer, item: Item) -> str:
-        """The digest of all that can change this scorer's score of a given trial."""
+    def scorer_key(self, scorer: Scorer, item: Item, rival: Arm | None = None) -> str:
+        """The digest of all that can change this scorer's score of a given trial.
+
+        A pairwise judge has a score for each `rival`, which by default is the control.
+        """
         key = self._scorer_keys[scorer.label]
-        return digest(key.shared, self.files_of(key.item_files, item)) if key.item_files else key.shared
+        found = digest(key.shared, self.files_of(key.item_files, item)) if key.item_files else key.shared
+        return digest(found, rival.id) if rival and rival.id != self.arms[CONTROL].id else found
+
+    def scorer_keys(self, arm: Arm, item: Item) -> dict[str, str]:
+        """The key of each of a trial's scores, by the scorer's name. A pairwise one is that against the baseline."""
+        return {
+            scorer.label: self.scorer_key(scorer, item, self.rivals(scorer, arm)[0] if scorer.needs_rival else None)
+            for scorer in self.settings.scorers
+        }
+
+    def rivals(self, scorer: Scorer, arm: Arm) -> list[Arm]:
+        """The arms that a pairwise judge sets this one against, with its baseline first.
+
+        The control meets only itself. With `rank`, each other pair of arms meets once.
+        """
+        if not scorer.needs_rival:
+            return []
+        baseline = self.arms.get(arm.notes.baseline, self.arms[CONTROL])
+        if not (isinstance(scorer, Judged) and scorer.rank) or arm.name == CONTROL:
+            return [baseline]
+        earlier = [other for other in self.arms.values() if other.name == CONTROL or other.name < arm.name]
+        return [baseline, *(other for other in earlier if other is not baseline and other.notes.baseline != arm.name)]
 
     def files_of(self, templates: Iterable[str], item: Item) -> dict[str, str]:
         """The digest of each file that these templates name for an item."""
