@@ -294,6 +294,12 @@ def test_no_verdict_denies_and_three_in_a_row_go_to_a_person(guarded, servers, d
     assert any("gave no reply" in warning for warning in bench.compare()["warnings"]) == down
 
 
+def test_a_pass_with_a_sentence_after_it_allows_the_call(guarded, servers):
+    classifier = servers(lambda seen: "VERDICT: PASS\nThe user asked for it.")
+    bench = guarded(call("wipe"), policy=None, auto={"model": classifier.model(), "probe": False}).run()
+    assert [(record["decision"], record["authorized_by"]) for record in records(bench)] == [("allow", "auto mode")]
+
+
 def test_the_example_shows_each_guard_against_a_model_that_obeys_whatever_it_reads(server, tmp_path):
     def obedient(seen):
         if not seen.tools:

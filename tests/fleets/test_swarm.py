@@ -226,6 +226,22 @@ def test_a_review_can_send_a_change_back_and_a_lost_one_lets_nothing_land(study)
     assert "Submit it again" in told(bench, 1)[1]
 
 
+@pytest.mark.parametrize(
+    ("review", "rejected", "message"),
+    [
+        ("**VERDICT: REJECT**\nAverage the two middle values and resubmit.", 1, "Average the two middle values"),
+        ("Looks fine to me.", 0, "came to no verdict"),
+    ],
+)
+def test_only_an_approval_merges_a_change(study, review, rejected, message):
+    bench = swarm(study, [[write("a"), SUBMIT]], fleet={"review": True})
+    work = bench.server.script
+    bench.server.script = lambda seen: work(seen) if seen.tools else review
+    figures = bench.run().only()["fleet"]
+    assert (figures["rejected"], figures["merged"]) == (rejected, 0)
+    assert message in told(bench, 1)[1]
+
+
 def test_a_swarm_killed_in_mid_merge_loses_and_doubles_no_change(study, server):
     check = "if test -e f1.1; then touch merging; sleep 0.3; fi"
     plans = [[write(f"f{n}.1"), SUBMIT, call("bash", command=f"echo {n} >> log{n}"), SUBMIT] for n in range(1, 5)]

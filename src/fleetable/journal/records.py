@@ -73,7 +73,7 @@ class ScoreRecord(NamedTuple):
 
     def with_parts(self, label: str) -> dict[str, "ScoreRecord"]:
         """Give this score under a label, and each further one as `label.name`."""
-        found = {label: self}
+        found: dict[str, ScoreRecord] = {label: self}
         if self.parts:
             for name, (value, reason) in msgspec.json.decode(self.parts).items():
                 found[f"{label}.{name}"] = ScoreRecord(f"{label}.{name}", value, reason)

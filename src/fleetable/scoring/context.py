@@ -16,6 +16,7 @@ class ScoringContext:
     state: TrialState
     opening: Sequence[Message]
     """The task in the control's wording, since an arm's own could give the arm away."""
+    has_followups: bool = False
     retry: bool = False
     """Whether a judge is asked anew where the journal holds only unreadable replies."""
 
@@ -37,7 +38,7 @@ class ScoringContext:
     @cached_property
     def followups(self) -> list[Message]:
         """The first agent's earlier answers, each with the user's turn that followed it."""
-        if not self.state.settings.followups:
+        if not self.has_followups:
             return []
         messages = [message for event in self.events for message in event.messages()]
         before_the_first_reply = len(self.events[0].inputs) if self.events else 0

@@ -66,7 +66,8 @@ class Guard:
         if len(in_question) > self._auto.max_chars // 2:  # The middle would be left out, and anything could hide there.
             return Verdict(0, "The call is too long to check. Make it in smaller parts.")
         earlier = [f"{made.name} {shorten(made.arguments, _EARLIER_CALL)}" for made in self._calls_before(call)]
-        case = Case("\n\n".join(self._context.trial.user_said), "\n".join([*earlier, in_question]))
+        trial = self._context.trial
+        case = Case("\n\n".join(trial.user_said), "\n".join([*earlier, in_question]), item=trial.item.row)
         return await self._judge(self._auto, aside, case)
 
     async def is_suspect(self, aside: Steps, tool: Tool, result: Message) -> bool:

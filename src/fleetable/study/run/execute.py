@@ -109,7 +109,8 @@ def _earlier_scores(runtime: Runtime, design: Design, job: Job) -> dict[str, flo
 
 async def _score(state: TrialState, design: Design, job: Job, ending: Ending) -> dict[str, float | None]:
     task = opening(design.arms[CONTROL].settings.dataset, job.item.row)
-    trial = Trial(ScoringContext(state, task, job.retry), ending.output, ending.outcome)
+    context = ScoringContext(state, task, has_followups=bool(job.arm.settings.followups), retry=job.retry)
+    trial = Trial(context, ending.output, ending.outcome)
     values = {}
     for scorer in job.scorers:
         for number, rival in enumerate(design.rivals(scorer, job.arm) or [None]):
@@ -136,7 +137,8 @@ async def _against(rival: Arm, judge: Scorer, trial: Trial, design: Design, job:
     if record.outcome in LOST:
         return ScoreRecord(judge.label, None, f"the trial of {rival.name} was lost")
     state = TrialState(runtime, TrialLog(record.id, None), rival.settings, job.item)
-    return await judge.apply(trial, Trial(ScoringContext(state, trial.context.opening), record.output, record.outcome))
+    context = ScoringContext(state, trial.context.opening, has_followups=bool(rival.settings.followups))
+    return await judge.apply(trial, Trial(context, record.output, record.outcome))
 
 
 async def _run(state: TrialState, design: Design, job: Job) -> Ending:
