@@ -1,5 +1,6 @@
 """`fleetable compare` gives a study's verdict."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -24,6 +25,8 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Give each arm's paired difference from the control, and the verdict."""
+    # Nothing here gains from threads, and OpenBLAS would keep one for each core spinning while numpy loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from fleetable.report.comparison import compare
     from fleetable.study.spec.design import Design
 

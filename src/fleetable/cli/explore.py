@@ -19,6 +19,7 @@ from fleetable.cli.shared.options import (
     Usd,
     optional_model_from_flags,
 )
+from fleetable.cli.shared.threats import Allow
 
 app = typer.Typer()
 
@@ -40,9 +41,13 @@ def explore(
     price: PriceFlag = None,
     max_tokens: MaxTokens = None,
     tool_mode: ToolMode = None,
+    allow: Allow = None,
     as_json: Json = False,
 ) -> None:
-    """Let agents read the failures, propose arms and run them. The best is confirmed once on the holdout."""
+    """Let agents read the failures, propose arms and run them. The best is confirmed once on the holdout.
+
+    Exit 1 if it did better there, but a threat could overturn that.
+    """
     from fleetable.apps.explore import explore
     from fleetable.apps.explore.digest import as_markdown
     from fleetable.cli.shared.progress import showing_progress
@@ -51,9 +56,12 @@ def explore(
         model, base_url, price, api_key_env=api_key_env, max_tokens=max_tokens, tool_mode=tool_mode
     )
     with showing_progress() as watch, naming_given_flags(model, usd, tokens):
-        found = waiting.work(explore.explore(study, explore.Search(arms, agents, chosen, tokens, usd, watch)), as_json)
+        search = explore.Search(arms, agents, chosen, tokens, usd, watch, allow or ())
+        found = waiting.work(explore.explore(study, search), as_json)
     if as_json:
         output.say_json(found)
     else:
         output.say(as_markdown(found))
     output.note(f"Digest: {found['digest']}")
+    if found.holdout and found.holdout["verdict"] == "better" and not found.confirmed:
+        raise typer.Exit(1)

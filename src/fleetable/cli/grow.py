@@ -13,6 +13,7 @@ from fleetable.core.errors import Stopped
 
 if TYPE_CHECKING:
     from fleetable.study.spec.design import Design
+from fleetable.cli.shared.threats import Allow
 
 app = typer.Typer()
 
@@ -55,14 +56,20 @@ def grow(
     ] = None,
     rollback: Annotated[int | None, typer.Option(metavar="VERSION", help="Go back to this version, and stop.")] = None,
     show: Annotated[bool, typer.Option("--show", help="Report what has grown so far, and run nothing.")] = False,
+    allow: Allow = None,
     as_json: Json = False,
 ) -> None:
-    """Move an agent's control decisions into code, keep each edit only on evidence, and test the result."""
+    """Move an agent's control decisions into code, keep each edit only on evidence, and test the result.
+
+    Exit 1 if a threat could overturn the result of that test.
+    """
     from fleetable.apps.grow import command, growth
     from fleetable.apps.grow.versions import read_versions
     from fleetable.cli.shared.progress import showing_progress
     from fleetable.core.tasks import run_blocking
+    from fleetable.study.analysis.gate import check_allowed
 
+    check_allowed(allow or ())
     caps = {key: value for key, value in (("usd", usd), ("tokens", tokens)) if value is not None}
     design = command.load(study, caps)
     stop = None
@@ -82,6 +89,8 @@ def grow(
         output.say_json({"stopped": stop})
     if stop:
         raise Stopped(stop)
+    if rollback is None and not show and command.threats_to_test(command.summarise(design), allow or ()):
+        raise typer.Exit(1)
 
 
 def _report(design: "Design", found: dict[str, Any], as_json: bool) -> None:

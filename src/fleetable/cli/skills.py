@@ -103,6 +103,7 @@ def make(
     """Turn a solved trial into a skill, and write the arm that tests it. Exit 1 if no draft is sound."""
     from fleetable.apps.skills.make import compare_on_others, make_skill
     from fleetable.cli.shared.progress import showing_progress
+    from fleetable.report.comparison import other_warnings
     from fleetable.study.run.runner import RunOptions
     from fleetable.study.spec.design import Design
 
@@ -124,7 +125,7 @@ def make(
             found["test"] = waiting.work(
                 compare_on_others(study, found["arm"], found["item"], RunOptions(watch=watch)), as_json
             )
-        lines = [found["test"]["arms"][found["arm"]]["summary"], *found["test"]["warnings"]]
+        lines = [found["test"].arms[found["arm"]].summary, *other_warnings(found["test"])]
     if as_json:
         output.say_json(found)
     else:

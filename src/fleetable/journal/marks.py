@@ -7,10 +7,16 @@ from sqlalchemy import Connection, select
 
 from fleetable.journal.rows import upsert
 from fleetable.journal.schema import marks
+from fleetable.journal.writer import Writer
 
 
 def put_marks(connection: Connection, kind: str, values: dict[str, Any]) -> None:
     upsert(marks)(connection, [(kind, key, msgspec.json.encode(value)) for key, value in values.items()])
+
+
+def queue_mark(writer: Writer, kind: str, key: str, value: Any) -> None:
+    """Put a mark with the writer's next commit."""
+    writer.put(upsert(marks), (kind, key, msgspec.json.encode(value)))
 
 
 def read_marks(connection: Connection, kind: str) -> dict[str, Any]:

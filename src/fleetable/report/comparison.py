@@ -18,7 +18,7 @@ def compare(design: Design, by: str | None = None) -> Comparison:
 def comparison_of(evidence: Evidence, by: str | None = None) -> Comparison:
     comparison = compare_arms(evidence, by)
     for name, arm in comparison.arms.items():
-        arm.summary = _summarise(name, comparison)
+        arm.summary = summarise(name, comparison)
     return comparison
 
 
@@ -28,7 +28,7 @@ def describe_threat(threat: Threat) -> str:
 
 def marked_verdict(contrast: Contrast) -> str:
     """The verdict with the codes of its threats, for a table or a plot, where there is no room for sentences."""
-    codes = [threat.code for threat in contrast.threats if threat.code != "cost_unknown"]
+    codes = [threat.code for threat in contrast.threats_to_verdict]
     return f"{contrast.verdict} (threat: {', '.join(codes)})" if codes else contrast.verdict
 
 
@@ -43,7 +43,8 @@ def other_warnings(comparison: Comparison) -> list[str]:
     return [notice.text for notice in comparison.notices if (notice.arm, notice.code) not in named]
 
 
-def _summarise(name: str, comparison: Comparison) -> str:
+def summarise(name: str, comparison: Comparison, *, with_threats: bool = True) -> str:
+    """Put an arm's verdict into words. Without threats, these are the words that prompts of version 1 quote."""
     arm = comparison.arms[name]
     if not arm.trials:
         return f"{name} has no score: it has not run."
@@ -60,8 +61,10 @@ def _summarise(name: str, comparison: Comparison) -> str:
         sentences = [_verdict(name, contrast, comparison), *_qualifications(contrast, comparison)]
     if arm.length_controlled:
         sentences.append(f"At equal length its win rate is {numbers.estimate(arm.length_controlled, rate=True)}.")
-    # The threat to cost stands beside the costs, since it says nothing against this verdict.
-    sentences += [describe_threat(threat) for threat in contrast.threats if threat.code != "cost_unknown"]
+    if with_threats:
+        sentences += map(describe_threat, contrast.threats_to_verdict)
+    elif contrast.caveat and contrast.diff is not None:
+        sentences.append(contrast.caveat)
     return " ".join(sentences)
 
 

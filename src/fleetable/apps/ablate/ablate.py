@@ -58,6 +58,8 @@ async def ablate(path: Path, margin: float | None, options: runner.RunOptions, a
     parts = sections(design.arms[CONTROL].settings.system_text(design.folder))
     margin = margin or design.settings.margin
     _check(design, parts, margin)
+    design.check_margin(margin, design.metric.scale)
+    _ = replace(design, holdout=True).items  # an empty holdout is refused before anything is paid for
     options = replace(options, retry=True)
 
     async def test(removals: dict[str, Sequence[int]], *, holdout: bool = False) -> list[GateResult]:

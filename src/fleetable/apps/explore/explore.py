@@ -1,6 +1,7 @@
 """Agents look for a better arm, round by round. The best is confirmed once on the holdout."""
 
 import logging
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,16 +16,17 @@ from fleetable.apps.explore.results import Explored, State, Tried
 from fleetable.core.errors import BudgetSpent, InputError, Stopped
 from fleetable.core.files import write_whole
 from fleetable.core.hashing import digest
-from fleetable.core.prompts import using_prompts
+from fleetable.core.prompts import prompt_version, using_prompts
 from fleetable.core.tasks import gather
 from fleetable.journal.budget import Budget, Cost, charged
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
 from fleetable.models.settings import ModelSettings
-from fleetable.report.comparison import compare
+from fleetable.report.comparison import compare, summarise
 from fleetable.runtime.prices import check_prices
 from fleetable.runtime.runtime import open_runtime
-from fleetable.study.analysis.records import ArmComparison, Comparison
+from fleetable.study.analysis.gate import blocking, check_allowed
+from fleetable.study.analysis.records import ArmComparison, Comparison, Threat
 from fleetable.study.run.plan import plan_arm
 from fleetable.study.run.progress import Watcher
 from fleetable.study.spec import lock
@@ -49,10 +51,13 @@ class Search:
     tokens: int | None = None
     usd: float | None = None
     watch: Watcher | None = None
+    allow: Collection[str] = ()
+    """The codes of the threats that may not stand in the way of confirming an arm."""
 
 
 async def explore(path: Path, search: Search) -> Explored:
     """Search for a better arm. The same call goes on after a stop."""
+    check_allowed(search.allow)
     driver = Driver(path)
     model = _check(driver, search)
     design = driver.design()
@@ -142,8 +147,12 @@ class _Exploration:
             ended=ended,
             best=best,
             holdout=holdout,
-            confirmed=holdout is not None and holdout["verdict"] == "better",
+            confirmed=holdout is not None and holdout["verdict"] == "better" and not self._blocking(holdout),
         )
+
+    def _blocking(self, holdout: dict[str, Any]) -> list[Threat]:
+        """The threats that keep a stored result on the holdout from confirming an arm."""
+        return blocking((Threat(**threat) for threat in holdout.get("threats", ())), self._search.allow)
 
     def _compare(self) -> Comparison:
         return compare(self._driver.design())
@@ -177,12 +186,12 @@ class _Exploration:
     def _briefing(self, comparison: Comparison, number: int) -> Briefing:
         study = self._driver.read_study()
         facts = {key: study[key] for key in ("question", "metric", "better", "vary", "control")}
-        facts["result"] = comparison.arms[CONTROL].summary
+        facts["result"] = _result_for_a_model(CONTROL, comparison)
         tried = [
             {
                 "arm": name,
                 "hypothesis": arm.note,
-                "result": arm.summary,
+                "result": _result_for_a_model(name, comparison),
                 "changes": {key: new for key, (_, new) in arm.changes.items()},
             }
             for name, arm in comparison.arms.items()
@@ -245,7 +254,8 @@ class _Exploration:
     async def _confirm(self, best: str) -> dict[str, Any]:
         design = self._driver.design(best, holdout=True)
         key = f"holdout:{design.arm(best).id}"
-        if key not in self._marks:
+        stored = self._marks.get(key)
+        if not stored or any(threat.code in ("missing", "unequal_loss") for threat in self._blocking(stored)):
             log.info("Confirming %s on the holdout.", best)
             await self._run_arm(best, self._budget, holdout=True)
             found = compare(design)
@@ -271,6 +281,10 @@ class _Exploration:
         self._store.write(lambda connection: put_marks(connection, self._kind, {key: value}))
         self._marks[key] = value
         return value
+
+
+def _result_for_a_model(arm: str, comparison: Comparison) -> str:
+    return summarise(arm, comparison, with_threats=prompt_version() >= 2)
 
 
 def _is_outage(outcomes: dict[str, int]) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.records import read_trials
 from fleetable.report.comparison import compare
 from fleetable.runtime.prices import check_prices
+from fleetable.study.analysis.gate import blocking
+from fleetable.study.analysis.records import Threat
 from fleetable.study.run import preflight, runner
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
@@ -67,7 +69,7 @@ async def grow_and_test(design: Design, plan: growth.GrowthPlan, sizes: Sequence
     await runner.run(view, view.select([]), runner.RunOptions(retry=True, watch=plan.watch))
     found = compare(view)
     found.drop_warnings("unequal_spend")  # that is the aim
-    lost = sum(arm.blame.get("stack", 0) for arm in found.arms.values())
+    lost = sum(arm.blame.get("stack", 0) + arm.outcomes.get("sandbox_error", 0) for arm in found.arms.values())
     with reading(design) as connection:
         put_marks(connection, _TESTS, {_test_key(design): {**found, "identities": arms, "lost": lost}})
 
@@ -91,6 +93,12 @@ def summarise(design: Design) -> Grown:
         growing=spent,
         break_even=test and _break_even(spent, test["arms"][outputs.ARM]),
     )
+
+
+def threats_to_test(grown: Grown, allow: Collection[str] = ()) -> list[Threat]:
+    """The threats that could overturn the harness's result on the test items, less those that are allowed."""
+    contrast = grown.test["arms"][grown.arm]["vs_control"] if grown.test else {}
+    return blocking((Threat(**threat) for threat in contrast.get("threats", ())), allow)
 
 
 def _check(design: Design, plan: growth.GrowthPlan, sizes: Sequence[str]) -> None:

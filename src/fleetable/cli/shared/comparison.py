@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import typer
+
 from fleetable.cli.shared import output, waiting
 
 if TYPE_CHECKING:
@@ -49,3 +51,7 @@ def run_and_report(study: Path, arms: list[str], as_json: bool, holdout: bool = 
     if not holdout:
         page = update_report(evidence, comparison)
         output.note(f"Report: {page}\nPlot: {page.with_name('effect.png')}")
+    ran = [evidence.results[arm.name] for arm in design.select(arms)]
+    if any(results.trials for results in ran) and all(results.errors.total() == results.trials for results in ran):
+        output.note("Every trial was lost, so there is no result. `run --retry` runs them again.", "red")
+        raise typer.Exit(1)

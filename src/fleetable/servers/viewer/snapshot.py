@@ -44,6 +44,7 @@ class Layout:
     """The layout places each current trial by arm, item and epoch. Held-out trials have no place, so no page shows them."""
 
     def __init__(self, design: Design) -> None:
+        design.check_size(design.arms)
         self.design = design
         self.shape = (len(design.items), design.settings.epochs)
         self.rows = {item.id: row for row, item in enumerate(design.items)}

@@ -27,7 +27,7 @@ LARGE = 20_000
 
 _ARRAYS = ("ended", "settled", "end_times", "output_lengths")
 _NAMED_ARRAYS = ("scores", "parts", "games", "costs", "counts", "accounts")
-_COUNTERS = ("outcomes", "errors", "null_scores", "inconsistent")
+_COUNTERS = ("outcomes", "errors", "null_scores", "doubts", "inconsistent")
 _PLAIN = ("awaiting_scores", "judging_tokens", "judging_usd", "unmetered", "unpriced", "test_failures")
 
 

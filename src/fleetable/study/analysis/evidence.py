@@ -11,19 +11,21 @@ from fleetable.scoring.judge import TIE
 from fleetable.scoring.scorer import Scorer
 from fleetable.stats.means import Floats, Labels
 from fleetable.study.analysis import cache, order, threats
-from fleetable.study.analysis.history import HOLDOUT, History, record_look
+from fleetable.study.analysis.history import History, record_look
 from fleetable.study.analysis.measure import Measure
 from fleetable.study.analysis.records import Threat
 from fleetable.study.analysis.results import ArmResults
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.holdout import HOLDOUT
 
 
 class Evidence:
     """A study's trials as they stand. Reading them writes nothing to the journal; see `look_at` for the holdout."""
 
     def __init__(self, design: Design) -> None:
+        design.check_size(design.arms)
         self.design = design
         self.version = lock.verify(design).version
         self.baselines = {name: arm.notes.baseline for name, arm in design.arms.items() if name != CONTROL}
@@ -67,6 +69,7 @@ class Evidence:
             for label in parts:
                 if label.startswith(f"{scorer.label}."):
                     measures[label] = self._measure_score(scorer, label)
+        self.design.check_margin(self.design.settings.margin, measures[self.design.metric.label].scale)
         return measures
 
     @property

@@ -65,6 +65,8 @@ def decide_gate(evidence: Evidence, name: str, margin: float | None = None, allo
             "A gate needs an arm other than the control, and a margin: set `margin` in the study, or give --margin."
         )
 
+    design.check_margin(margin, metric.scale)
+
     planned = _all_planned_trials(metric, arm.name)
     worst_case = _extreme_case(metric, arm.name, planned, favour_arm=False)
     found = metric.find_threats(arm.name, baseline.name)

@@ -11,9 +11,7 @@ from sqlalchemy import Connection, select
 from fleetable.journal import schema
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.study.spec.arms import Arm
-
-HOLDOUT = ":holdout"
-"""The journal records runs on the holdout under the study's version with this suffix."""
+from fleetable.study.spec.holdout import HOLDOUT
 
 _LOOKS = "holdout looks"
 _SEQUENTIAL = "sequential:"

@@ -11,8 +11,8 @@ from fleetable.core.items import Item
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.schema import arms, trials
 from fleetable.stats.means import Labels, Mask
-from fleetable.study.analysis.history import HOLDOUT
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.holdout import HOLDOUT
 
 _BATCHES = "planned items"
 """Each of these marks lists the items that one run found to be new."""
@@ -20,21 +20,26 @@ _BATCHES = "planned items"
 
 def record_plan(connection: Connection, design: Design, version: str) -> None:
     """Remember today's items, so that any which are added later can be planned after them."""
-    batches = _read_batches(connection, design, version)
+    stored = _recorded_batches(connection)
+    batches = list(stored) or _inferred_batches(connection, design, version)
     known = {key for batch in batches for key in batch}
     if new := [key for key in map(_key, design.all_items) if key not in known]:
         batches.append(new)
-    stored = len(read_marks(connection, _BATCHES))
-    if len(batches) > stored:
-        put_marks(connection, _BATCHES, {str(n): batch for n, batch in enumerate(batches) if n >= stored})
+    for number in range(len(stored), len(batches)):
+        put_marks(connection, _BATCHES, {str(number): batches[number]})
+
+
+def planned_items(connection: Connection, design: Design, version: str) -> list[Item]:
+    """The items in the order in which a run takes them up."""
+    return [design.items[row] for row in np.argsort(planned_units(connection, design, version), kind="stable")]
 
 
 def planned_units(connection: Connection, design: Design, version: str) -> Labels:
     """For each item, the place of its unit in the plan, counted from 0."""
-    batches = _read_batches(connection, design, version)
+    batches = _recorded_batches(connection) or _inferred_batches(connection, design, version)
     batch_of = {key: number for number, batch in enumerate(batches) for key in batch}
     units = seeded_units(design)
-    unit_batches = np.zeros(units[-1] + 1, np.intp)  # a cluster that gains an item moves to the end with it
+    unit_batches = np.zeros(units.max() + 1, np.intp)  # a cluster that gains an item moves to the end with it
     np.maximum.at(unit_batches, units, [batch_of.get(_key(item), len(batches)) for item in design.items])
     places = np.argsort(np.argsort(unit_batches, kind="stable"))
     return places[units]
@@ -60,10 +65,13 @@ def _key(item: Item) -> str:
     return item.digest[-16:]
 
 
-def _read_batches(connection: Connection, design: Design, version: str) -> list[list[str]]:
-    if marks := read_marks(connection, _BATCHES):
-        return [marks[number] for number in sorted(marks, key=int)]
-    # A journal from before plans were recorded: the items that ran on an earlier version come first.
+def _recorded_batches(connection: Connection) -> list[list[str]]:
+    marks = read_marks(connection, _BATCHES)
+    return [marks[number] for number in sorted(marks, key=int)]
+
+
+def _inferred_batches(connection: Connection, design: Design, version: str) -> list[list[str]]:
+    """fleetable 0.1.0 recorded no plan. In its journals, the items that ran on an earlier version come first."""
     this_version = arms.c.version.in_([version.removesuffix(HOLDOUT), version.removesuffix(HOLDOUT) + HOLDOUT])
     if not connection.scalar(select(func.count()).select_from(arms).where(~this_version)):
         return []

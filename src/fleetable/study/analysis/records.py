@@ -69,6 +69,11 @@ class Contrast(Record):
     threats: list[Threat]
     corrected: CorrectedDifference | None = None
 
+    @property
+    def threats_to_verdict(self) -> list[Threat]:
+        """The threats, less the one that bears only on claims about cost."""
+        return [threat for threat in self.threats if threat.code != "cost_unknown"]
+
 
 class Estimate(Record):
     """One arm's mean of one quantity, and its difference from the baseline's."""

@@ -68,6 +68,8 @@ class ArmResults:
         shape = (len(design.items), design.settings.epochs)
         scorers = design.settings.scorers
         self.arm = arm
+        self.totals_only = design.holdout
+        """Whether nothing that could quote an item may be shown."""
         self.ended = np.zeros(shape, bool)
         self.settled = np.zeros(shape, bool)
         """The trials that have ended and wait for no scorer."""
@@ -92,6 +94,8 @@ class ArmResults:
         """The lost trials, by outcome and error."""
         self.null_scores: Counter[tuple[str, str]] = Counter()
         """The scores that could not be given, by scorer and reason."""
+        self.doubts: Counter[tuple[str, str]] = Counter()
+        """How often each scorer doubted its own reading of a whole answer, by scorer and kind of doubt."""
         self.inconsistent: Counter[str] = Counter()
         """For each pairwise judge, how often its verdict changed with the order."""
         self.judge_models: defaultdict[str, set[str]] = defaultdict(set)
@@ -214,6 +218,8 @@ class ArmResults:
                 self.null_scores[name, score.reason] += 1
                 continue
             self.scores[name][cell] = score.value
+            if score.doubt and record.outcome == "completed":
+                self.doubts[name, score.doubt] += 1
             if name in self._curve_units:
                 self._add_curve(cell, name, read_points(score.reason))
             if name in self._test_scorers:

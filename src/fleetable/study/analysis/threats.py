@@ -15,9 +15,15 @@ from fleetable.study.analysis.results import ArmResults
 CLEAR_P = 0.01
 """Two arms clearly differ in how they were treated if a paired test gives a p below this."""
 DAY = 86_400
-FEWEST_ALIKE = 3
-"""Tests must fail alike on at least this many trials before that says anything about the tests."""
+FEWEST_SUSPECT = 3
+"""It takes at least this many trials to cast doubt on a scorer."""
+MANY_DOUBTS = 0.2
+"""A scorer is suspect if it doubts its own reading of this share of an arm's replies."""
 
+_DOUBTS = {
+    "unread": "could read no answer in {:,}",
+    "target_elsewhere": "failed {:,} that have the target near their end",
+}
 _RETRY = "`run --retry` runs the lost and the pending trials."
 
 
@@ -95,16 +101,25 @@ def code_changed(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | 
 
 def scorer_suspect(label: str, *arms: ArmResults) -> Threat | None:
     """Find signs that a score says more about the scorer than about these arms."""
-    failures = {results.test_failures.get(label) for results in arms}
-    distinct = {results.arm.id: results for results in arms}.values()
-    scored = sum(results.scored(label) for results in distinct)
-    if len(failures) == 1 and (failure := failures.pop()) is not None and scored >= FEWEST_ALIKE:
-        how = shorten(" ".join(failure.split()), 200).rstrip(".")
+    distinct = list({results.arm.id: results for results in arms}.values())
+    failures = {results.test_failures.get(label) for results in distinct}
+    failure = failures.pop() if len(failures) == 1 else None
+    if failure is not None and sum(results.scored(label) for results in distinct) >= FEWEST_SUSPECT:
+        how = "" if distinct[0].totals_only else f" ({shorten(' '.join(failure.split()), 200).rstrip('.')})"
         return Threat(
             code="scorer_suspect",
-            text=f"The tests of {label} failed in the same way on every trial ({how}).",
+            text=f"The tests of {label} failed in the same way on every trial{how}.",
             remedy="Check that a right answer passes them. If you mend them, `freeze` and `run` score again.",
         )
+    for results in distinct:
+        counts = {doubt: results.doubts[label, doubt] for doubt in _DOUBTS}
+        if sum(counts.values()) >= max(FEWEST_SUSPECT, MANY_DOUBTS * results.scored(label)):
+            found = ", and ".join(_DOUBTS[doubt].format(count) for doubt, count in counts.items() if count)
+            return Threat(
+                code="scorer_suspect",
+                text=f"Of the {results.scored(label):,} replies of {results.arm.name}, {label} {found}.",
+                remedy="Read some with `fleetable view`. Ask for a fixed form of answer, or choose another scorer.",
+            )
     return None
 
 

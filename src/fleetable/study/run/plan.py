@@ -107,9 +107,9 @@ def _keys(design: Design, scorer: Scorer, arm: Arm, item: Item) -> list[str]:
     return [design.scorer_key(scorer, item, rival) for rival in design.rivals(scorer, arm) or [None]]
 
 
-def interleaved(design: Design, plans: Sequence[ArmPlan]) -> Iterator[Job]:
+def interleaved(design: Design, plans: Sequence[ArmPlan], items: Iterable[Item]) -> Iterator[Job]:
     """The jobs, item by item. The arms take turns to go first, so that drift and an early stop hit all alike."""
-    for index, item in enumerate(design.items):
+    for index, item in enumerate(items):
         first = index % len(plans)
         for jobs in zip(*(jobs_of(design, plan, item) for plan in [*plans[first:], *plans[:first]]), strict=True):
             yield from (job for job in jobs if job.scorers)

@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 from fleetable.agent.transcript import TranscriptEvent
@@ -13,6 +14,7 @@ from fleetable.core.messages import Message, from_chat
 from fleetable.core.prompts import using_prompts
 from fleetable.core.tasks import gather, run_blocking
 from fleetable.journal.steps import Step
+from fleetable.journal.store import Store
 from fleetable.models.protocols.reader import split_thinking
 from fleetable.runtime.jobs import new_job
 from fleetable.runtime.runtime import Runtime, open_runtime
@@ -22,6 +24,7 @@ from fleetable.study.io.training import as_reward, choose_scorer
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.holdout import SeenItems
 
 Turns = str | Sequence[dict[str, Any]]
 """Plain text, or a conversation."""
@@ -45,6 +48,8 @@ class Reward:
 
     def dataset(self) -> list[dict[str, Any]]:
         """The control's prompts, for `datasets.Dataset.from_list`. A trainer hands `item` back with each completion."""
+        with closing(Store(self._design.folder.state)) as store:  # a model that trains on an item has seen it
+            store.write(lambda connection: SeenItems(self._design.settings).record(connection, self._items.values()))
         system = [Message("system", text)] if (text := self._settings.system_text(self._design.folder)) else []
         return [
             {"prompt": [message.chat() for message in (*system, *self._opening(item))], "item": item.id}

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
 from fleetable.core.errors import Stopped
-from fleetable.journal.marks import put_marks
 from fleetable.journal.records import forget_null_scores, put_arm
+from fleetable.study.analysis.history import record_sequential
+from fleetable.study.analysis.order import planned_items, record_plan
 from fleetable.study.run import preflight, stopping
 from fleetable.study.run.canary import Canary
 from fleetable.study.run.execute import Ending
@@ -19,6 +22,7 @@ from fleetable.study.run.upgrade import carry_over
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import Arm, distinct
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.holdout import HOLDOUT, SeenItems
 
 
 @dataclass(frozen=True)
@@ -39,20 +43,28 @@ async def run(design: Design, arms: Sequence[Arm], options: RunOptions) -> None:
         stopping.check(design, arms)
     version = lock.verify(design, create=True).version
     if design.holdout:
-        version += ":holdout"
+        version += HOLDOUT
     async with open_runner(design, options.watch, options.ray) as runner:
         spans = runner.runtime.cleanup.enter_context(tracing()) if options.otel else None
-        early_stop = None
-        if options.sequential:
-            marks = {arm.id: True for arm in arms if design.baseline(arm)}
-            await runner.runtime.writer.call(lambda connection: put_marks(connection, f"sequential:{version}", marks))
-            early_stop = stopping.Stopping(design, arms)
+        await runner.runtime.writer.call(lambda connection: _record_start(connection, design, version, arms, options))
+        early_stop = stopping.Stopping(design, arms) if options.sequential else None
         await _Pass(runner, version, options, early_stop, spans).run(arms)
         # A pairwise judge had to skip each trial that ended before its rival's. Arms that share their trials may
         # have different rivals, so each has a pass of its own.
         if any(scorer.needs_rival for scorer in design.settings.scorers):
             for arm in arms:
                 await _Pass(runner, version, RunOptions(score_only=options.score_only), early_stop, spans).run([arm])
+
+
+def _record_start(
+    connection: Connection, design: Design, version: str, arms: Sequence[Arm], options: RunOptions
+) -> None:
+    """Record, before any trial runs, what the evidence will need to know of this run."""
+    record_plan(connection, design, version)
+    if options.sequential:
+        record_sequential(connection, version, filter(design.baseline, arms))
+    if not design.holdout:
+        SeenItems(design.settings).record_reused(connection, design.items)
 
 
 class _Pass:
@@ -96,7 +108,9 @@ class _Pass:
             if plan in to_run and arm.settings.model and not plan.outcomes:
                 self._canaries[arm.id] = Canary()
         count = sum(plan.to_score for plan in plans) + sum(plan.to_run for plan in to_run)
-        await self._runner.run(filter(self._admit, interleaved(self._design, plans)), count, self._see)
+        with self._runtime.store.connect() as connection:
+            items = planned_items(connection, self._design, self._version)
+        await self._runner.run(filter(self._admit, interleaved(self._design, plans, items)), count, self._see)
 
     async def _plan(self, arm: Arm) -> ArmPlan:
         design, options = self._design, self._options

@@ -10,6 +10,7 @@ from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from fleetable.core.errors import FleetableError, Stopped
+from fleetable.core.items import Item
 from fleetable.core.outcomes import LOST
 from fleetable.core.prompts import using_prompts
 from fleetable.journal.records import read_trial, reopen, unfinished
@@ -19,6 +20,7 @@ from fleetable.study.run.plan import Job
 from fleetable.study.run.progress import Progress, Watcher
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.holdout import SeenItems
 
 if TYPE_CHECKING:
     from fleetable.study.run.cluster.pool import Cluster
@@ -36,6 +38,8 @@ class TrialRunner:
         self.design = design
         self.progress = Progress()
         self._cluster = cluster
+        self._seen_items = SeenItems(design.settings)
+        self._last_item: Item | None = None
         self._failure: FleetableError | None = None
 
     async def holding(self, arms: Sequence[Arm], work: Callable[[list[Arm]], Awaitable[None]]) -> None:
@@ -87,9 +91,17 @@ class TrialRunner:
         self.progress.spent = self._cluster.spent if self._cluster else self.runtime.ledger.spent
         watch(self.progress)
 
+    def _note_as_seen(self, item: Item) -> None:
+        """Keep an item out of any later holdout. Its jobs come one after another, so it is noted once."""
+        if item is not self._last_item:
+            self._last_item = item
+            self._seen_items.queue(self.runtime.writer, item)
+
     async def _work(self, jobs: Iterator[Job], begun: set[str], on_end: Callable[[Job, Ending], None]) -> None:
         run = self._cluster.execute if self._cluster else execute
         while not self._failure and (job := next(jobs, None)):
+            if not self.design.holdout:
+                self._note_as_seen(job.item)
             try:
                 ending = await run(self.runtime, self.design, job, self.progress.live, has_steps=job.trial in begun)
                 self.progress.done += 1

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -30,6 +30,7 @@ from fleetable.scoring.scorer import Scorer
 from fleetable.study.spec import checks
 from fleetable.study.spec.arms import CONTROL, Arm, arm_files, check_vary, load_arm, validate
 from fleetable.study.spec.data.items import load_items
+from fleetable.study.spec.holdout import SeenItems
 from fleetable.study.spec.lock_file import read_lock
 from fleetable.study.spec.settings import StudySettings, without_key_names
 
@@ -123,7 +124,13 @@ class Design(metaclass=_Loading):
 
     @property
     def all_items(self) -> list[Item]:
-        return self.folder.once("items", lambda: load_items(self.settings.dataset, self.folder))
+        return self.folder.once("items", self._load_items)
+
+    def _load_items(self) -> list[Item]:
+        items = load_items(self.settings.dataset, self.folder)
+        if self.settings.dataset.holdout:
+            SeenItems(self.settings).release(items, self.folder)
+        return items
 
     @cached_property
     def items(self) -> list[Item]:
@@ -132,9 +139,10 @@ class Design(metaclass=_Loading):
             return list(self.only_items)
         items = [item for item in self.all_items if item.held_out == self.holdout]
         if not items:
-            raise InputError(
-                "`dataset.holdout` leaves one side with no items. Change it, or add items.", self.file.path
-            )
+            problem = "`dataset.holdout` leaves one side with no items."
+            if self.holdout:
+                problem += " An item whose input was ever run outside the holdout is not held out."
+            raise InputError(f"{problem} Change it, or add items.", self.file.path)
         return items
 
     @property
@@ -240,13 +248,29 @@ class Design(metaclass=_Loading):
 
     def check(self, arms: Sequence[Arm]) -> None:
         """Find every fault that can be found without a model. This runs the study's own code."""
+        self.check_size(arms)
+        self.check_margin(self.settings.margin, self.metric.scale)
+        with using_prompts(self.prompts):
+            checks.check_study(self.settings, self.folder, arms, self.items)
+
+    def check_size(self, arms: Sized) -> None:
         trials = len(self.items) * self.settings.epochs * len(arms)
         if trials > MAX_TRIALS:
             raise InputError(
                 f"{trials:,} trials are past the limit of {MAX_TRIALS:,}. Set `dataset.limit`.", self.file.path
             )
-        with using_prompts(self.prompts):
-            checks.check_study(self.settings, self.folder, arms, self.items)
+
+    def check_margin(self, margin: float | None, scale: tuple[float, float] | None) -> None:
+        """Refuse a margin that spans the metric's whole scale, under which any two arms would be equivalent."""
+        if margin is None or scale is None or margin < scale[1] - scale[0]:
+            return
+        problem = f"a `margin` of {margin:g} spans all scores of {self.metric.label}, {scale[0]:g} to {scale[1]:g}."
+        remedy = "Give it in the scores' own units."
+        if scale == (0, 1):
+            remedy += f" For {margin:g} percentage points, write {margin / 100:g}."
+        if self.metric.scale is None:
+            remedy += " If scores can go beyond that, give the scorer a `range`."
+        raise InputError(f"{problem} {remedy}", self.file.path)
 
 
 def _load_arms(study: StudySettings, file: YamlFile, folder: Folder, wanted: Sequence[str]) -> dict[str, Arm]:
