@@ -223,3 +223,18 @@ def test_in_an_old_journal_begun_work_keeps_version_1_and_a_new_job_gets_the_lat
     with closing(Store(state)) as store:
         asked = [("old", True), ("new", False), ("new", True)]
         assert [prompt_version_of_work(store, job, has_begun=begun) for job, begun in asked] == [1, 2, 2]
+
+
+def test_the_lock_the_journal_and_the_report_name_each_plug_in_with_its_version(study, tmp_path, monkeypatch):
+    info = tmp_path / "site" / "acme-1.5.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1.5\n")
+    (info / "entry_points.txt").write_text("[fleetable.scorers]\nalways = acme_always:always\n")
+    (info.parent / "acme_always.py").write_text("def always(trial): return 1")
+    monkeypatch.syspath_prepend(info.parent)
+    bench = study(scorers=["always"])
+    Study(bench.path).run()
+    assert json.loads((bench.path / "study.lock").read_text())["plugins"] == {"acme": "1.5"}
+    assert code_of(bench) == {Provenance(fleetable.__version__, 2, (("acme", "1.5"),)): 4}
+    page = (bench.path / "report" / "index.html").read_text()
+    assert f"fleetable {fleetable.__version__}, prompt version 2, acme 1.5" in page

@@ -18,9 +18,9 @@ from fleetable.core.tables import spreadsheet_text
 from fleetable.core.usage import Usage
 from fleetable.journal.records import ScoreRecord, TrialRecord, arms_tried, by_label, has_score_parts, read_trials
 from fleetable.study.analysis.results import Scores, current_trials
-from fleetable.study.run.plan import reading
 from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 _STACK, _TOKENS = "stack:", "tokens:"
 """These start the names, among a trial's counts, of the serving stacks seen and of each role's tokens."""

@@ -6,8 +6,8 @@ from fleetable.agent.transcript import TranscriptEvent, read_events
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.items import Item
 from fleetable.journal.records import ScoreRecord, TrialRecord, by_label, read_scores, read_trial
-from fleetable.study.run.plan import reading
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 
 class Shown(NamedTuple):
