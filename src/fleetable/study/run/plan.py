@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +10,6 @@ from sqlalchemy import Connection
 from fleetable.core.items import Item
 from fleetable.core.outcomes import LOST
 from fleetable.journal.records import Outcomes, read_outcomes
-from fleetable.journal.store import Store
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
@@ -45,17 +43,6 @@ class ArmPlan:
 
     def summary(self) -> dict[str, int]:
         return {"reuse": self.outcomes.total() - self.to_score, "rescore": self.to_score, "run": self.to_run}
-
-
-@contextmanager
-def reading(design: Design) -> Iterator[Connection]:
-    """A view of the journal. A study that never ran reads as empty, and gets no folder for it."""
-    store = Store(design.folder.state, create=False)
-    try:
-        with store.connect() as connection:
-            yield connection
-    finally:
-        store.close()
 
 
 def plan_arm(design: Design, arm: Arm, connection: Connection, *, again: bool = False, retry: bool = False) -> ArmPlan:

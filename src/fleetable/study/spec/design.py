@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from fleetable.access.policy import load_policy
 from fleetable.core.errors import InputError, suggest
@@ -61,20 +61,15 @@ def frozen_prompt_version(folder: Folder) -> int:
         return read_prompt_version(connection, UPGRADED) or read_prompt_version(connection) or LATEST
 
 
-class _ScorerKey(NamedTuple):
+class ScorerDigest(NamedTuple):
     shared: str
     """The digest of what is the same for all items."""
     item_files: list[str]
     """Templates that name files of each item's own."""
 
 
-class _Loading(type):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return cls.load(*args, **kwargs) if args else super().__call__(**kwargs)  # pyright: ignore
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Design(metaclass=_Loading):
+class Design:
     """`Design.load` reads one from a study's files. It never changes: each variant is a new one."""
 
     file: YamlFile
@@ -109,7 +104,7 @@ class Design(metaclass=_Loading):
             design.baseline(arm)
             if arm.settings.policy:
                 load_policy(arm.settings.policy, folder)
-        _ = design._scorer_keys  # a scorer's files are hashed now, before any of them runs
+        _ = design.scorer_digests  # a scorer's files are hashed now, before any of them runs
         return design
 
     def with_budget(self, budget: Budget) -> Self:
@@ -203,7 +198,7 @@ class Design(metaclass=_Loading):
 
         A pairwise judge has a score for each `rival`, which by default is the control.
         """
-        key = self._scorer_keys[scorer.label]
+        key = self.scorer_digests[scorer.label]
         found = digest(key.shared, self.files_of(key.item_files, item)) if key.item_files else key.shared
         return digest(found, rival.id) if rival and rival.id != self.arms[CONTROL].id else found
 
@@ -232,10 +227,11 @@ class Design(metaclass=_Loading):
         return self.folder.digests(render(template, item.row) for template in templates)
 
     @cached_property
-    def _scorer_keys(self) -> dict[str, _ScorerKey]:
+    def scorer_digests(self) -> dict[str, ScorerDigest]:
+        """The part of each scorer's key that needs no item, by the scorer's name."""
         return {scorer.label: self._key_of(scorer.essence()) for scorer in self.settings.scorers}
 
-    def _key_of(self, scorer: Scorer) -> _ScorerKey:
+    def _key_of(self, scorer: Scorer) -> ScorerDigest:
         dataset = self.settings.dataset
         files = self.folder.digests(name for name in scorer.files() if not is_template(name))
         parts: list[object] = [without_key_names(scorer.plain()), files, dataset.target, dataset.choices]
@@ -244,7 +240,7 @@ class Design(metaclass=_Loading):
         # After an upgrade a judge scores again. Where its request is unchanged, it reads its recorded reply.
         if self.prompts > 1 and any(isinstance(part, ModelSettings) for part in scorer.parts()):
             parts.append({"prompts": self.prompts})
-        return _ScorerKey(digest(*parts), list(filter(is_template, scorer.files())))
+        return ScorerDigest(digest(*parts), list(filter(is_template, scorer.files())))
 
     def check(self, arms: Sequence[Arm]) -> None:
         """Find every fault that can be found without a model. This runs the study's own code."""
