@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from fleetable.core.errors import InputError
 from fleetable.journal import location, schema
-from fleetable.journal.budget import settled_runs
+from fleetable.journal.ledger import settled_runs
 from fleetable.journal.rows import insert_new
 from fleetable.journal.store import Store
 

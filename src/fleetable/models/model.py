@@ -11,7 +11,8 @@ import msgspec
 from fleetable.core.errors import Stopped
 from fleetable.core.outcomes import Ended
 from fleetable.core.setting_names import setting_name
-from fleetable.journal.budget import Cost, Ledger
+from fleetable.journal.budget import Cost
+from fleetable.journal.ledger import Ledger
 from fleetable.models import tool_modes
 from fleetable.models.calls import Reply, Request
 from fleetable.models.failures import Failure

@@ -15,7 +15,8 @@ from fleetable.core.folder import Folder
 from fleetable.core.prompts import defaulting_to_prompts
 from fleetable.core.threads import call
 from fleetable.journal import location
-from fleetable.journal.budget import Budget, Ledger
+from fleetable.journal.budget import Budget
+from fleetable.journal.ledger import Ledger
 from fleetable.journal.provenance import settle_prompt_version
 from fleetable.journal.store import Store
 from fleetable.journal.writer import Writer

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fleetable.apps.coworker import caps
 from fleetable.core.errors import InputError, Stopped
-from fleetable.journal.budget import charged
+from fleetable.journal.ledger import charged
 from fleetable.journal.store import Store
 from fleetable.servers.slack import blocks
 from fleetable.servers.slack.config import Config, app_manifest

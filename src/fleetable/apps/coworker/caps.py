@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from sqlalchemy import Connection
 
 from fleetable.agent.settings import Limits
-from fleetable.journal.budget import UNLIMITED, Budget, Cost, charged, in_flight
+from fleetable.journal.budget import UNLIMITED, Budget, Cost
+from fleetable.journal.ledger import charged, in_flight
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
 from fleetable.report.numbers import money

@@ -17,7 +17,8 @@ from fleetable.core.messages import as_task, as_text
 from fleetable.core.prompts import clip
 from fleetable.core.threads import call
 from fleetable.core.yamlfile import read_yaml, write_yaml
-from fleetable.journal.budget import UNLIMITED, Budget, Cost, charged
+from fleetable.journal.budget import UNLIMITED, Budget, Cost
+from fleetable.journal.ledger import charged
 from fleetable.journal.records import TrialRecord
 from fleetable.report.comparison import compare
 from fleetable.study.analysis.records import Comparison

@@ -18,7 +18,8 @@ from fleetable.core.files import write_whole
 from fleetable.core.hashing import digest
 from fleetable.core.prompts import prompt_version, using_prompts
 from fleetable.core.tasks import gather
-from fleetable.journal.budget import Budget, Cost, charged
+from fleetable.journal.budget import Budget, Cost
+from fleetable.journal.ledger import charged
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.store import Store
 from fleetable.models.settings import ModelSettings

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fleetable.core.errors import FleetableError, describe
 from fleetable.journal.browse import count_results, read_runs
-from fleetable.journal.budget import is_alive
+from fleetable.journal.ledger import is_alive
 from fleetable.journal.store import Store
 from fleetable.servers.viewer.snapshot import Layout, Snapshot
 from fleetable.study.analysis.labels import labels_path

@@ -14,7 +14,7 @@ from fleetable.apps.grow.versions import read_versions
 from fleetable.core.items import Item
 from fleetable.core.outcomes import BLAME, LOST
 from fleetable.journal.browse import read_failures
-from fleetable.journal.budget import charged
+from fleetable.journal.ledger import charged
 from fleetable.journal.records import unfinished
 from fleetable.report.comparison import comparison_of, other_warnings
 from fleetable.report.tables import tables

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fleetable.journal.budget import settled_runs
+from fleetable.journal.ledger import settled_runs
 from fleetable.journal.store import Store
 from fleetable.scoring.judge import TIE
 from fleetable.scoring.scorer import Scorer

@@ -4,7 +4,7 @@ from typing import Any
 
 from fleetable.core.prompts import LATEST
 from fleetable.core.records import Record
-from fleetable.journal.budget import charged
+from fleetable.journal.ledger import charged
 from fleetable.study.run.plan import plan_arm
 from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design

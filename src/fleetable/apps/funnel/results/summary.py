@@ -10,7 +10,7 @@ from fleetable.apps.funnel.candidate import VerifierVerdict
 from fleetable.apps.funnel.history import Round, funnel_folder, journal, read_rounds, read_verdicts
 from fleetable.apps.funnel.results.figures import Figures, figures, ratio, total, yields
 from fleetable.apps.funnel.shortlist import CampaignResult
-from fleetable.journal.budget import charged
+from fleetable.journal.ledger import charged
 
 _SUMS = (
     *("shortlist", "verified", "refuted", "inconclusive", "pending"),
