@@ -6,6 +6,7 @@ Stored archives hold their own input files, but share the scripts and commands h
 import hashlib
 import json
 import re
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -71,6 +72,15 @@ def printed_values(text):
         values.append(value)
         text = text[end:].lstrip()
     return values
+
+
+def make_repository(folder, files):
+    folder.mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    git = ["git", "-C", folder, "-c", "user.name=Ana", "-c", "user.email=ana@example.invalid"]
+    for arguments in (["init", "-q", "-b", "main"], ["add", "-A"], ["commit", "-qm", "Start"]):
+        subprocess.run([*git, *arguments], check=True)
 
 
 def lines(rows):

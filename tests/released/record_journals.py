@@ -18,8 +18,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tests.released import archive
-from tests.released.cases import CASES, environment, fingerprint, printed_values
-from tests.support.forges import commit
+from tests.released.cases import CASES, environment, fingerprint, make_repository, printed_values
 from tests.support.server import ScriptedServer
 
 STORED = Path(__file__).with_name("stored")
@@ -50,7 +49,7 @@ class Recorder:
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(text)
         if self.case.repository:
-            commit(self.root / "app", self.case.repository)
+            make_repository(self.root / "app", self.case.repository)
         for line in self.case.setup:
             self.run(line)
 
