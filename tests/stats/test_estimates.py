@@ -89,3 +89,12 @@ def test_holm_matches_statsmodels(p_values):
 )
 def test_verdicts(interval, p, higher, margin, verdict):
     assert decide(interval, p, higher_is_better=higher, margin=margin, strict=interval) == verdict
+
+
+@pytest.mark.parametrize("extra", [[26_400, 26_400, 26_382], [26_400] * 3, [26_400] * 3 + [26_382]])
+def test_a_large_and_steady_difference_in_cost_gets_an_interval_around_it(extra):
+    baseline = np.full(len(extra), 17.0)
+    found = paired(baseline + extra, baseline)
+    low, high = found.interval
+    assert 10_000 < low < found.diff < high < 42_000
+    assert len(set(extra)) == 1 or high - low < 100

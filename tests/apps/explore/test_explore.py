@@ -6,6 +6,7 @@ import pytest
 from fleetable.apps.explore.explore import Search, explore
 from fleetable.core.errors import InputError, Stopped
 from fleetable.study.spec.design import Design
+from tests.support.commands import command
 from tests.support.server import Say, call, error
 from tests.support.studies import add, cli, sums
 
@@ -123,3 +124,13 @@ async def test_one_budget_covers_all_its_runs_and_nothing_between_them(bench, se
 async def test_a_proposal_that_was_cut_off_gets_another_try(bench):
     made = bench(Say('{"hypothesis": "', stop="length"), proposal("a", "A."))
     assert (await explore(made.path, Search(arms=1)))["tried"][0]["arm"] == "x1-a"
+
+
+def test_a_threat_on_the_holdout_keeps_an_arm_from_being_confirmed_unless_it_is_allowed(bench, server):
+    made = bench(proposal("sum", "Add."))
+    script = server.script
+    server.script = lambda seen: Say(add(seen), model="newer") if "Add." in seen.system else script(seen)
+    found = command("explore", made.path, "--arms", 1, "--json", status=1).json
+    assert (found["holdout"]["verdict"], found["confirmed"]) == ("better", False)
+    assert "Threat (stack_changed)" in (made.path / "report" / "explore.md").read_text()
+    assert command("explore", made.path, "--arms", 1, "--allow", "stack_changed", "--json").json["confirmed"]

@@ -10,6 +10,7 @@ from fleetable.apps.grow.split import split
 from fleetable.apps.grow.versions import read_versions
 from fleetable.cli.shared.authors import author_from_flags
 from fleetable.study.spec.design import Design
+from tests.study.analysis.test_evidence import age
 from tests.support.commands import command
 from tests.support.server import error
 from tests.support.studies import need, replays
@@ -195,3 +196,10 @@ def test_the_holdout_is_the_test_and_clusters_stay_whole(study):
     bench.set(vary=["fleet", "model.name"])
     assert "`model.base_url` in `vary`" in command("grow", bench.path, "--size", "anthropic/small", status=2)
     assert (read_versions(Design.load(bench.path)), Study(bench.path).trials()) == ([], [])
+
+
+def test_a_threat_to_the_test_of_a_harness_fails_the_command_unless_it_is_allowed(quick):
+    age(quick.bench.run(), 30)
+    found = quick.grow(CAREFUL, status=1)
+    assert "Threat (stale)" in found["test"]["arms"]["grown"]["summary"]
+    quick.grow(flags=["--allow", "stale"])
