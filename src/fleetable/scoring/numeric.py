@@ -64,6 +64,8 @@ class Numeric(Scorer):
 @lru_cache(maxsize=4096)
 def _target_number(target: str) -> Fraction | None:
     """A target is a number, or a worked solution that ends in one."""
+    if target.isdecimal() and len(target) <= 60:
+        return Fraction(int(target))
     from fleetable.scoring.answers.numbers import final_number, sole_number
     from fleetable.scoring.answers.offers import find_offers
 

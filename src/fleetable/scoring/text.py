@@ -11,12 +11,9 @@ from fleetable.core.items import Item, cell_text
 from fleetable.scoring.answers.markup import unwrapped
 from fleetable.scoring.answers.offers import CLOSING
 from fleetable.scoring.answers.reply import visible
-from fleetable.scoring.answers.texts import final_text, marked_part
+from fleetable.scoring.answers.texts import final_text, has_words, marked_part
 from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.trial import Score, Trial
-
-_SPACED = r"[^\W_\u0e00-\U0010ffff]"
-"""A letter or digit of a script that parts its words by spaces. A Chinese word has no boundary to find."""
 
 
 def _compiles(pattern: str) -> str:
@@ -47,7 +44,7 @@ class _AgainstTarget(Scorer):
 
     def _holds(self, text: str, targets: list[str]) -> bool:
         text = self._normal(text)
-        return any(target in text and re.search(_as_whole_words(target), text) for target in targets)
+        return any(has_words(text, target) for target in targets)
 
 
 class Exact(_AgainstTarget):
@@ -91,22 +88,6 @@ class Includes(_AgainstTarget):
         if self.whole_words:
             return self._holds(text, targets)
         return any(target in self._normal(text) for target in targets)
-
-
-def _as_whole_words(target: str) -> str:
-    """Give a pattern that finds the target, but not as part of a word, of a decimal or of a negative number."""
-    pattern = re.escape(target)
-    if _is_spaced(target[0]):
-        pattern = rf"(?<!{_SPACED})(?<!\d[.,](?=\d))(?<!(?<!{_SPACED})[-−.](?=\d)){pattern}"
-    elif target[0] == "-":
-        pattern = rf"(?<!\d)[-−]{re.escape(target[1:])}"
-    if _is_spaced(target[-1]):
-        pattern += rf"(?!{_SPACED})(?!(?<=\d)[.,]\d)"
-    return pattern
-
-
-def _is_spaced(character: str) -> bool:
-    return bool(re.match(_SPACED, character))
 
 
 def _read(answer: str) -> str:

@@ -14,6 +14,8 @@ _WORDS = (  # noqa: SIM905
     "thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty"
 ).split()
 
+_LAST_WORDS = 20
+_BARE_NUMBER = re.compile(r"(-?\d{1,60})\.?")
 _SHORT_LABEL = re.compile(r"\nA:")
 _END_OF_CLAIM = re.compile(r"(?<!\b[A-Z][rs])[.!;]\**\s|\b(?:because|since|which|not|as)\b")
 _ASIDE = re.compile(r"(?<=[\w*%$.°]) \([^()]*\)")
@@ -62,7 +64,8 @@ def sole_number(text: str) -> Fraction | None:
 
 def has_number(text: str, numbers: Collection[Fraction]) -> bool:
     """Say whether one of these numbers stands among the last few of a text."""
-    return any(numeral.value in numbers for numeral in find_numerals(normalised(text[-CLOSING:]), last=4))
+    closing = " ".join(text[-CLOSING:].rsplit(maxsplit=_LAST_WORDS)[-_LAST_WORDS:])
+    return any(numeral.value in numbers for numeral in find_numerals(normalised(closing), last=4))
 
 
 def _offers(text: str) -> list[Offer]:
@@ -93,8 +96,8 @@ def _read_offers(offers: list[Offer]) -> _Reading | None:
 
 
 def _read_claim(text: str, decimal_comma: bool = False) -> _Reading | None:
-    if text.isdecimal() and len(text) <= 60:
-        return _Reading(Fraction(int(text)))
+    if bare := _BARE_NUMBER.fullmatch(text):
+        return _Reading(Fraction(int(bare[1])))
     claim = _END_OF_CLAIM.split(_ASIDE.sub("", normalised(text)), 1)[0]
     claim = _EQUALS.split(claim)[-1].replace("`", "").strip()
     numerals = find_numerals(claim, decimal_comma=decimal_comma)

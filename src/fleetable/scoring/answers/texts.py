@@ -9,6 +9,10 @@ from fleetable.scoring.answers.offers import find_offers
 from fleetable.scoring.answers.options import picked
 from fleetable.scoring.answers.reply import visible
 
+_LETTER = r"[^\W_\u0e00-\uffff]"
+"""A letter or digit of a script that parts its words by spaces. A Chinese word has no boundary to find."""
+_GOES_ON = re.compile(rf"(?<={_LETTER}){_LETTER}|(?<=\d)[.,]\d")
+_GOES_BACK = re.compile(rf"(?<={_LETTER}){_LETTER}|(?<=\d[.,])\d|(?<=[-−.])(?<!{_LETTER}.)\d|(?<=\d)-")
 _OPTION = re.compile(r"(?i:option )?\(?[A-Z](?:[).:,]|$| (?:because|since)\b)")
 
 
@@ -26,6 +30,19 @@ def marked_part(text: str) -> str:
     if offers[-1].form == "enclosed":
         return unwrapped(offers[-1].text)
     return text[text.find(offers[-1].text, offers[-1].position) :]
+
+
+def has_words(text: str, words: str) -> bool:
+    """Say whether the words are in a text, other than as part of a word, of a decimal or of a negative number."""
+    start = text.find(words)
+    while start >= 0:
+        end = start + len(words)
+        opens = not _GOES_BACK.match(text, start)
+        closes = not _GOES_ON.match(text, end)
+        if opens and closes:
+            return True
+        start = text.find(words, start + 1)
+    return False
 
 
 def canonical(reply: str) -> str:
