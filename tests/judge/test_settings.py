@@ -5,9 +5,11 @@ import json
 import pytest
 
 from fleetable import InputError
+from fleetable.study.analysis import labels
+from fleetable.study.spec.design import Design
 from tests.judge.test_judging import shown
 from tests.support.server import Say, error, in_order
-from tests.support.studies import sums
+from tests.support.studies import cli, sums
 
 ITEM = [{"id": "q", "question": "Why?", "answer": "So.", "category": "law", "output": "a column"}]
 
@@ -141,6 +143,15 @@ def test_a_judge_sees_the_follow_up_that_was_answered(judged, judge, read):
     turns = ["[user] Why?", "[assistant] Because.", "[user] Sure?", "[assistant] Yes.", "[user] And in French?"]
     assert shown(judge.requests[0], "task") == "\n\n".join(turns)
     assert shown(judge.requests[0]).startswith("Parce que.")
+
+
+def test_calibrating_on_a_study_s_labels_shows_the_judge_what_a_run_shows(judged, judge):
+    bench = judged(in_order("Because.", "Yes."), {"followups": ["Sure?"]}, rubric="Is it {{ category }}?").run()
+    design = Design.load(bench.path)
+    labels.add_labels(design, [(trial, True, "") for trial in labels.sample(design, 1)], "a", "model", "judge")
+    cli("judge", "calibrate", bench.path / "labels.jsonl", "--label", "label", "--judge", bench.path)
+    in_the_run, in_calibration = judge.requests
+    assert in_calibration.task == in_the_run.task
 
 
 def test_a_pairwise_judge_sees_each_side_s_own_follow_ups(judged, judge):

@@ -60,6 +60,9 @@ def test_a_judge_of_version_1_sends_what_it_always_sent_until_the_study_is_upgra
     cli("freeze", bench.path, "--upgrade")
     bench.run()
     assert "Is it q0?" in judge.requests[-1].task
+    bench.write("labelled.csv", "id,input,output,label\nq7,Why?,So.,pass\n")
+    cli("judge", "calibrate", bench.path / "labelled.csv", "--label", "label", "--judge", bench.path)
+    assert "Is it q7?" in judge.requests[-1].task
 
 
 @pytest.mark.parametrize(

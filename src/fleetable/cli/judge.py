@@ -258,11 +258,11 @@ def calibrate(
 
     columns = Columns(_names(label), verdict, id, input, response, other, positive=positive, aliases=_aliases(alias))
     named = judge_from_flags(judge, scorer, rubric, model, base_url, price, pairwise=bool(other))
-    chosen, folder, study_budget = named or (None, Folder(Path.cwd()), None)
+    chosen, folder, study_budget, prompts = named or (None, Folder(Path.cwd()), None, None)
     budget = budget_from_flags(usd, tokens, study_budget)
     rows = read_sheet(file, columns.needed(), join=join, id=id, encoding=encoding)
     with naming_given_flags(model, usd, tokens):
-        found = run_blocking(against_labels(rows, columns, split, chosen, folder, budget))
+        found = run_blocking(against_labels(rows, columns, split, chosen, folder, budget, prompts))
     if as_json:
         output.say_json(found)
     else:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
-from fleetable.core.items import Row, cell_text
+from fleetable.core.items import Row, cell_text, cell_value
+from fleetable.core.prompts import prompt_version, using_prompts
 from fleetable.journal.budget import Budget
 from fleetable.journal.provenance import prompts_of_journal
 from fleetable.judge.batch import judge_all
@@ -44,9 +45,16 @@ class _Labelled(NamedTuple):
 
 
 async def against_labels(
-    rows: Sequence[Row], columns: Columns, split: str, judge: Judge | None, folder: Folder, budget: Budget
+    rows: Sequence[Row],
+    columns: Columns,
+    split: str,
+    judge: Judge | None,
+    folder: Folder,
+    budget: Budget,
+    prompts: int | None = None,
 ) -> Calibration:
-    with prompts_of_journal(folder.state):  # The pin is that of the version under which the verdicts are given.
+    """Measure a judge under this prompt version, or else under that of the folder's journal."""
+    with using_prompts(prompts) if prompts else prompts_of_journal(folder.state):
         return await _calibrate(_labelled(rows, columns, split), columns, split, judge, folder, budget)
 
 
@@ -128,13 +136,18 @@ def _pass_or_fail(id: str, label: str, columns: Columns) -> str:
 
 
 def _case(row: Row, columns: Columns, judge: Judge) -> Case:
+    """A study's labels may hold a `conversation` and `item_columns`, so that the judge is shown what it sees in a run."""
+    task = cell_at(row, columns.input)
     shown = cell_at(row, columns.output)
     if judge.read == "transcript":
         shown = row.get("transcript") or shown
+    elif "rater" in row and prompt_version() >= 2:
+        task = row.get("conversation") or task
+    item = cell_value(row.get("item_columns"))
     return Case(
-        task=cell_text(cell_at(row, columns.input)),
+        task=cell_text(task),
         response=cell_text(shown),
         reference=cell_text(row.get(columns.target)),
         rival=cell_text(cell_at(row, columns.other)) if columns.other else None,
-        item=row,
+        item=Row(item) if isinstance(item, dict) else row,
     )

@@ -85,7 +85,7 @@ class Judge(JudgeSettings):
     def key_of(self, case: Case, folder: Folder) -> str:
         """Digest all that decides the calls on a case, to name them in the journal."""
         shown: list[object] = [case.task, case.response, case.reference, case.rival]
-        if self.prompt or self.fills_rubric(folder):
+        if self.reads_item(folder):
             shown.append(self._filled_templates(case, folder))
         return digest(self.pin(folder), self.model.key, shown, *(model.key for model in self.panel))
 

@@ -117,6 +117,10 @@ class JudgeSettings(Settings):
         is_version_1 = prompt_version() == 1 and not (self.prompt or self.rating_scale or self.panel)
         return not is_version_1 and any(map(is_template, self.criteria(folder).values()))
 
+    def reads_item(self, folder: Folder) -> bool:
+        """Whether the judge may be shown some of the item's columns."""
+        return bool(self.prompt) or self.fills_rubric(folder)
+
     def check_templates(self, folder: Folder) -> None:
         """Refuse a broken template, and a prompt that would hide the output or the rubric from the judge."""
         rubrics = self.criteria(folder).values() if self.fills_rubric(folder) else ()

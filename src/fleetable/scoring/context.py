@@ -38,12 +38,15 @@ class ScoringContext:
     @cached_property
     def followups(self) -> list[Message]:
         """The first agent's earlier answers, each with the user's turn that followed it."""
-        if not self.has_followups:
-            return []
-        messages = [message for event in self.events for message in event.messages()]
-        before_the_first_reply = len(self.events[0].inputs) if self.events else 0
-        exchanges = []
-        for said, heard in pairwise(messages[before_the_first_reply:]):
-            if said.role == "assistant" and heard.role == "user":
-                exchanges += [Message("assistant", said.content), heard]
-        return exchanges
+        return followups_in(self.events) if self.has_followups else []
+
+
+def followups_in(events: Sequence[TranscriptEvent]) -> list[Message]:
+    """Give each of an agent's answers that the user replied to, followed by that reply."""
+    messages = [message for event in events for message in event.messages()]
+    before_the_first_reply = len(events[0].inputs) if events else 0
+    exchanges = []
+    for said, heard in pairwise(messages[before_the_first_reply:]):
+        if said.role == "assistant" and heard.role == "user":
+            exchanges += [Message("assistant", said.content), heard]
+    return exchanges

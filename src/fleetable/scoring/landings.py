@@ -15,7 +15,7 @@ LANDINGS = "landings"
 
 
 async def landings(state: TrialState, count: int) -> AsyncGenerator[tuple[float, Workspace], None]:
-    """The start, and up to `count` landings that are evenly spread and end with the last."""
+    """Check out the start, and up to `count` landings that are evenly spread and end with the last."""
     folder = state.runtime.folder
     with state.runtime.store.connect() as connection:
         listed = [step.result for step in read_steps(connection, state.log.trial) if step.kind == LANDINGS]

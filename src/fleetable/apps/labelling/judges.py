@@ -18,6 +18,8 @@ class FoundJudge(NamedTuple):
     folder: Folder
     budget: Budget
     """The caps on the folder's journal. Only a study has any."""
+    prompts: int | None = None
+    """The study's prompt version, if the judge is a study's."""
 
 
 def find_judge(path: Path, name: str | None) -> FoundJudge:
@@ -28,7 +30,7 @@ def find_judge(path: Path, name: str | None) -> FoundJudge:
         )
     design = Design.load(path)
     judges = {scorer.label: scorer for scorer in design.settings.scorers if isinstance(scorer, Judged)}
-    for arm in design.arms.values():  # each arm's classifier, as `auto` or `auto:ARM`
+    for arm in design.arms.values():  # Each arm's classifier goes by `auto` or `auto:ARM`.
         if auto := arm.settings.auto:
             judge = Judged(kind="judge", name="auto", **_judge_settings(auto))
             judges.setdefault("auto", judge)
@@ -39,7 +41,7 @@ def find_judge(path: Path, name: str | None) -> FoundJudge:
         raise InputError(
             f"name one of its judges with --scorer. {suggest(name or '', judges) or 'It has none.'}", design.file.path
         )
-    return FoundJudge(judges[name], design.folder, Budget.of(design.settings.limits))
+    return FoundJudge(judges[name], design.folder, Budget.of(design.settings.limits), design.prompts)
 
 
 def _judge_settings(judge: Judge) -> dict[str, Any]:

@@ -21,7 +21,9 @@ from fleetable.core.prompts import clip
 from fleetable.core.tables import read_table, spreadsheet_text
 from fleetable.journal.browse import count_steps
 from fleetable.journal.records import read_trial
+from fleetable.judge.judge import Judge
 from fleetable.judge.sheets import FAIL, PASS, SETTLED, by_trial, label_of, passes, read_sheet
+from fleetable.scoring.context import followups_in
 from fleetable.study.analysis.results import current_trials
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.data.prompts import opening
@@ -78,14 +80,22 @@ def blind(design: Design, item: Item, trial: str, connection: Connection) -> tup
     """Give all that a rater may see of a trial, and also its transcript as messages."""
     record, agent = read_trial(connection, trial), speaker(count_steps(connection, trial))
     events = read_agent(connection, trial, agent) if agent else []
-    messages = blind_messages(event for event in events if event.step.agent == agent)
-    return {
+    events = [event for event in events if event.step.agent == agent]
+    messages = blind_messages(events)
+    task = opening(design.arms[CONTROL].settings.dataset, item.row)
+    shown = {
         "trial": PREFIX + trial,
-        "input": as_task(opening(design.arms[CONTROL].settings.dataset, item.row)),
+        "input": as_task(task),
         "target": cell_text(item.target),
         "output": record.output if record else "",
         "transcript": as_text(messages),
-    }, messages
+    }
+    # These two let `judge calibrate` show a judge what it sees in a run.
+    if any(arm.settings.followups for arm in design.arms.values()):
+        shown["conversation"] = as_task([*task, *followups_in(events)])
+    if any(isinstance(scorer, Judge) and scorer.reads_item(design.folder) for scorer in design.settings.scorers):
+        shown["item_columns"] = cell_text(item.row)
+    return shown, messages
 
 
 def as_sheet(trials: Sequence[Shown]) -> str:

@@ -7,6 +7,8 @@ import numpy as np
 
 from fleetable.core.errors import InputError
 from fleetable.core.items import Row
+from fleetable.core.prompts import using_prompts
+from fleetable.judge.judge import Case
 from fleetable.judge.sheets import SETTLED
 from fleetable.scoring.judge import Judged
 from fleetable.servers.viewer.snapshot import MAX_SAMPLE
@@ -77,9 +79,12 @@ def _case(visit: Visit, trial: str, scorer: str) -> dict[str, Any]:
     if not trial:
         return {}
     design = visit.snapshot.design
-    shown, messages = labels.blind(design, visit.snapshot.layout.item(trial), trial, visit.connection)
+    item = visit.snapshot.layout.item(trial)
+    shown, messages = labels.blind(design, item, trial, visit.connection)
     judge = next((s for s in design.settings.scorers if s.label == scorer and isinstance(s, Judged)), None)
-    return {"shown": shown, "messages": messages, "criteria": judge.criteria(design.folder) if judge else {}}
+    with using_prompts(design.prompts):
+        rubrics = judge.rubrics(Case("", "", item=item.row), design.folder) if judge and judge.rubric else {}
+    return {"shown": shown, "messages": messages, "criteria": rubrics}
 
 
 def _add(visit: Visit, path: str, *, settles: bool) -> Redirect:
