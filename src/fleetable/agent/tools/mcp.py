@@ -62,11 +62,17 @@ class Listed(msgspec.Struct, frozen=True):
     withheld: bool = False
 
 
+def _withheld(name: str) -> Listed:
+    """Nothing that the server now says of the tool is kept, so no model can read it."""
+    return Listed(ToolSpec(name, "", {}), read_only=False, idempotent=False, withheld=True)
+
+
 class Connection:
     """The SDK's client must be opened and closed by one task, so a task of its own holds it."""
 
     def __init__(self, server: Server, folder: Folder) -> None:
-        self._server, self._folder = server, folder
+        self._server = server
+        self._folder = folder
         self._secrets = Secrets()
         self._holder: asyncio.Task[None] | None = None
         self._client: asyncio.Future[Any] = asyncio.Future()
@@ -79,18 +85,15 @@ class Connection:
         for _ in range(MAX_PAGES):
             page = await client.list_tools(cursor=cursor)
             for tool in page.tools:
-                hints, spec = tool.annotations, ToolSpec(tool.name, tool.description or "", tool.input_schema)
+                hints = tool.annotations
+                spec = ToolSpec(tool.name, tool.description or "", tool.input_schema)
                 found.append(Listed(spec, bool(hints and hints.read_only_hint), bool(hints and hints.idempotent_hint)))
             if not (cursor := page.next_cursor):
                 break
         where = digest(self._server.command, self._server.url)
-        same = pins.unchanged(
-            self._folder, where, self._server.label, {entry.spec.name: digest(entry) for entry in found}, accept=accept
-        )
-        blank = {
-            entry.spec.name: Listed(ToolSpec(entry.spec.name, "", {}), False, False, withheld=True) for entry in found
-        }
-        return [entry if entry.spec.name in same else blank[entry.spec.name] for entry in found]
+        digests = {entry.spec.name: digest(entry) for entry in found}
+        unchanged = pins.unchanged(self._folder, where, self._server.label, digests, accept=accept)
+        return [entry if entry.spec.name in unchanged else _withheld(entry.spec.name) for entry in found]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
         import mcp.types

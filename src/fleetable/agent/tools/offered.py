@@ -36,16 +36,16 @@ class Offered(ToolSource):
         try:
             listed = cell_value(row[self.column])
             functions = [entry.get("function", entry) for entry in (listed if isinstance(listed, list) else [listed])]
-            return [
-                ToolSpec(
-                    wire_name(f["name"]), f.get("description", ""), _standard(f.get("parameters") or {"type": "object"})
-                )
-                for f in functions
-            ]
+            return [_spec(function) for function in functions]
         except (LookupError, TypeError, AttributeError):
             raise InputError(
                 f"the column `{self.column}` should list functions, each with `name` and `parameters`."
             ) from None
+
+
+def _spec(function: dict[str, Any]) -> ToolSpec:
+    parameters = _standard(function.get("parameters") or {"type": "object"})
+    return ToolSpec(wire_name(function["name"]), function.get("description", ""), parameters)
 
 
 def _standard(schema: dict[str, Any]) -> dict[str, Any]:

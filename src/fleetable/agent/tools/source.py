@@ -27,6 +27,8 @@ _SECTIONS = {
 
 
 class ToolSource(Settings):
+    """One entry of the list. It gives an agent any number of tools."""
+
     @classmethod
     def choose(cls, data: Any) -> "ToolSource":
         if isinstance(data, ToolSource):
@@ -35,11 +37,13 @@ class ToolSource(Settings):
             if data not in TOOLS:
                 raise ValueError(TOOLS.unknown(data))
             return Named(name=data)
-        if not (key := next((key for key in _SECTIONS if isinstance(data, dict) and key in data), None)):
-            raise ValueError("should be a built-in tool's name, tools.py:function, or {mcp: {command: [...]}}.")
-        return import_attribute(_SECTIONS[key]).model_validate(data)
+        for key, section in _SECTIONS.items():
+            if isinstance(data, dict) and key in data:
+                return import_attribute(section).model_validate(data)
+        raise ValueError("should be a built-in tool's name, tools.py:function, or {mcp: {command: [...]}}.")
 
     async def open(self, context: ToolContext) -> Sequence[Tool]:
+        """Return the tools for one agent, before its first turn."""
         raise NotImplementedError
 
     def check(self, folder: Folder, settings: ToolSettings) -> Sequence[Tool]:
@@ -50,10 +54,12 @@ class ToolSource(Settings):
         """Pin what a server says of its tools now."""
 
     def check_row(self, row: Row) -> None:
-        return
+        """Find faults in an item before a run starts."""
 
 
 class Named(ToolSource):
+    """A built-in tool, an installed one, or a user's function."""
+
     name: str
 
     @model_serializer

@@ -64,7 +64,8 @@ class Web(ToolSource):
     @with_traits(_READS)
     async def web_search(self, context: ToolContext, query: str) -> str:
         """Search the web."""
-        if not (query := " ".join(query.split()[:50])[:400]):  # Brave's limits
+        query = " ".join(query.split()[:50])[:400]  # These are Brave's limits.
+        if not query:
             raise ToolError("The query is empty.")
         problem = ""
         for pause in (0, *PAUSES):
@@ -72,7 +73,8 @@ class Web(ToolSource):
             try:
                 hits = await self._search(context.runtime.http, query)
                 return (
-                    "\n\n".join(f"id: {_line(url)}\n{_line(text)}" for url, text in hits[:HITS]) or "No page matches."
+                    "\n\n".join(f"id: {_one_line(url)}\n{_one_line(text)}" for url, text in hits[:HITS])
+                    or "No page matches."
                 )
             except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError, AttributeError) as error:
                 problem = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else describe(error)
@@ -160,5 +162,5 @@ def _snippet(hit: dict[str, Any], key: str) -> str:
     return html.unescape(re.sub("</?strong>", "", f"{hit.get('title', '')}. {hit.get(key) or ''}"))
 
 
-def _line(text: str) -> str:
+def _one_line(text: str) -> str:
     return shorten(" ".join(text.split()), 600)

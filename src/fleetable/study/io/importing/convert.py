@@ -10,7 +10,7 @@ from fleetable.core.errors import InputError, suggest
 from fleetable.core.files import write_whole
 from fleetable.core.items import fold
 from fleetable.core.yamlfile import write_yaml
-from fleetable.fleets.recorded import Result
+from fleetable.fleets.imported import Result
 from fleetable.study.io.importing.imported import Imported
 from fleetable.study.io.importing.inspect_logs import is_log, read_log
 from fleetable.study.io.importing.tables import Columns, read_results

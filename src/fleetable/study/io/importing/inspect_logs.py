@@ -13,7 +13,7 @@ from fleetable.core.errors import InputError, describe
 from fleetable.core.items import cell_text
 from fleetable.core.messages import Message, ToolCall, as_text
 from fleetable.core.usage import Usage
-from fleetable.fleets.recorded import Result
+from fleetable.fleets.imported import Result
 from fleetable.study.io.importing.imported import Imported
 
 if sys.version_info >= (3, 14):

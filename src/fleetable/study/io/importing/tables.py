@@ -9,7 +9,7 @@ from fleetable.core.errors import InputError
 from fleetable.core.items import Row, cell_text
 from fleetable.core.outcomes import BLAME
 from fleetable.core.tables import missing_column, read_table
-from fleetable.fleets.recorded import Result
+from fleetable.fleets.imported import Result
 from fleetable.judge.sheets import cell_at, label_of, passes
 from fleetable.study.io.importing.imported import Imported
 
