@@ -6,8 +6,10 @@ import pytest
 from hypothesis import settings
 
 from fleetable.models import model
+from tests.support.podman import own_podman
 from tests.support.postgres import Postgres
 from tests.support.server import ScriptedServer
+from tests.support.skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 from tests.support.studies import Bench, add
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -23,6 +25,12 @@ def postgres():
     server = Postgres()
     yield server
     server.close()
+
+
+@pytest.fixture(scope="session")
+def podman(tmp_path_factory):
+    with own_podman(tmp_path_factory.mktemp("podman")) as variables:
+        yield variables
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,7 +1,6 @@
 """Outside agents, in a real sandbox."""
 
 import asyncio
-import os
 from pathlib import Path
 
 import pytest
@@ -103,8 +102,7 @@ PRESETS = {
 @pytest.mark.parametrize("preset", PRESETS)
 def test_the_real_agents_work_through_the_gateway(outside, server, preset, translated):
     program, protocol, first = PRESETS[preset]
-    if not (AGENTS / "bin" / program).exists():
-        (pytest.fail if os.environ.get("CI") and program == "mini" else pytest.skip)(f"{program} is not installed")
+    need(AGENTS / "bin" / program)
     sandbox = {
         "mounts": {"/opt/agents": str(AGENTS)},
         "env": {"PATH": "/opt/agents/bin:/usr/local/bin:/usr/bin:/bin", "PYTHONPATH": "/opt/agents"},

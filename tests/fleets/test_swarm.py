@@ -332,8 +332,8 @@ def test_outside_agents_reach_the_peer_tools_with_the_official_mcp_client(study)
     ("preset", "program", "protocol"), [("claude-code", "claude", "messages"), ("codex", "codex", "responses")]
 )
 def test_the_real_agents_are_offered_the_peer_tools(study, server, preset, program, protocol):
-    if not (agents := Path(__file__).parents[2] / ".tools/agents").joinpath("bin", program).exists():
-        pytest.skip(f"{program} is not installed")
+    agents = Path(__file__).parents[2] / ".tools/agents"
+    need(agents / "bin" / program)
     sandbox = {"mounts": {"/opt/agents": str(agents)}, "env": {"PATH": "/opt/agents/bin:/usr/local/bin:/usr/bin:/bin"}}
     bench = swarm(study, [[]], fleet={"worker": {"preset": preset}}, sandbox=sandbox, protocol=protocol)
     server.script = lambda seen: "Done."

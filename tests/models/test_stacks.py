@@ -1,13 +1,12 @@
 """llama-server and Ollama: their recorded replies, and the servers themselves."""
 
 import json
-import os
 
 import pytest
 from aiohttp import web
 
 from tests.support import stacks
-from tests.support.studies import sums
+from tests.support.studies import need, sums
 
 RECORDED = [
     (path.stem, json.loads(line))
@@ -52,8 +51,8 @@ def test_a_recorded_reply_is_read_for_what_it_is(study, stack, reply):
     ("start", "too_long"), [(stacks.llama_server, "context_overflow"), (stacks.ollama, "bad_reply")]
 )
 def test_a_real_server_answers_on_all_protocols_and_a_long_prompt_is_never_scored_as_whole(study, start, too_long):
-    if not (stacks.LLAMA_SERVER.exists() and stacks.OLLAMA.exists()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("run scripts/install-test-tools")
+    need(stacks.LLAMA_SERVER)
+    need(stacks.OLLAMA)
     question = "What is the capital of France?"
     items = [
         {"id": "short", "question": question, "answer": "Paris"},

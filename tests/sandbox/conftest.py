@@ -1,52 +1,14 @@
 import os
-import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from tests.support.podman import IMAGE
 from tests.support.server import Say, in_order
 from tests.support.studies import need, sums
 
-IMAGE = "localhost/busybox"
-LIMITS = ["--memory=100m", "--pids-limit=50", "--ulimit=nofile=8192", "--ulimit=nproc=16384"]
-
-
-@pytest.fixture(scope="session")
-def podman(tmp_path_factory):
-    """Variables for a Podman of the tests' own, with one image made from the host's static busybox."""
-    need("podman")
-    need("busybox")
-    if os.geteuid():
-        pytest.skip("the tests set Podman up only as root")
-    home = tmp_path_factory.mktemp("podman")
-    (home / "containers.conf").write_text(
-        '[engine]\nruntime = "runc"\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n'
-    )
-    (home / "storage.conf").write_text(
-        f'[storage]\ndriver = "vfs"\ngraphroot = "{home}/graph"\nrunroot = "/run/fleetable-{os.getpid()}"\n'
-    )
-    variables = {
-        "CONTAINERS_CONF": str(home / "containers.conf"),
-        "CONTAINERS_STORAGE_CONF": str(home / "storage.conf"),
-    }
-    (home / "root/bin").mkdir(parents=True)
-    shutil.copy(shutil.which("busybox"), home / "root/bin")
-    for name in set(subprocess.check_output(["busybox", "--list"], text=True).split()) - {"busybox"}:
-        (home / "root/bin" / name).symlink_to("busybox")
-    archive = shutil.make_archive(str(home / "root"), "tar", home / "root")
-    subprocess.run(
-        ["podman", "import", "--change", "ENV PATH=/bin", archive, IMAGE],
-        env=os.environ | variables,
-        check=True,
-        capture_output=True,
-    )
-    if subprocess.run(
-        ["podman", "run", "--rm", "--network=none", *LIMITS, IMAGE, "true"], env=os.environ | variables
-    ).returncode:
-        pytest.skip("this machine can't run containers")
-    yield variables
-    subprocess.run(["podman", "rm", "--all", "--force"], env=os.environ | variables, capture_output=True)
-    shutil.rmtree(f"/run/fleetable-{os.getpid()}", ignore_errors=True)
+DOCKER = Path(__file__).parents[2] / ".tools/docker-cli/bin"
 
 
 @pytest.fixture
@@ -62,8 +24,8 @@ def sandbox(request, monkeypatch, tmp_path):
     if kind == "podman":
         yield {"kind": kind, "image": IMAGE}
         return
-    if not shutil.which("docker"):
-        pytest.skip("docker is not installed")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{DOCKER}")
+    need("docker")
     monkeypatch.setenv("DOCKER_HOST", address := f"unix:///run/fleetable-{os.getpid()}/api.sock")
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
     with subprocess.Popen(

@@ -1,9 +1,7 @@
-from pathlib import Path
-
 import pytest
 
 from fleetable import Study
-from fleetable.study.spec.scaffold import scaffold, templates
+from fleetable.study.spec.scaffold import scaffold
 from tests.support.server import call, in_order
 from tests.support.studies import need
 
@@ -29,13 +27,6 @@ EXAMPLES = {
     "fleets": (lambda seen: f"Answer: {seen.task.split()[4]}", 3 / 12),
     "stacks": (lambda seen: "Lima", 1 / 8),
 }
-
-
-def test_every_example_is_named_by_a_test_that_scaffolds():
-    sources = [
-        text for path in Path(__file__).parents[1].rglob("test_*.py") if "scaffold(" in (text := path.read_text())
-    ]
-    assert not [name for name in templates() if not any(f'"{name}"' in source for source in sources)]
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 from pathlib import Path
 
@@ -8,15 +7,14 @@ import pytest
 from fleetable import InputError, Study
 from fleetable.study.io.importing.convert import import_results
 from fleetable.study.io.importing.tables import Columns
-from tests.support.studies import cli
+from tests.support.studies import cli, need
 
 INSPECT = Path(__file__).parents[2] / ".tools/inspect/bin/python"
 
 
 @pytest.mark.real
 def test_logs_that_inspect_wrote_become_paired_arms(tmp_path):
-    if not INSPECT.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("run scripts/install-test-tools")
+    need(INSPECT)
     subprocess.run(
         [INSPECT, Path(__file__).with_name("write_inspect_logs.py")],
         cwd=tmp_path,

@@ -1,7 +1,6 @@
 """Studies on disk, and the ways to run them."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from fleetable.journal.store import Store
 from fleetable.study.run import replay, runner
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.reading import reading
+from tests.support.skips import skip_for_good
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 FLEETABLE = [sys.executable, "-m", "fleetable"]
@@ -26,13 +26,13 @@ FLEETABLE = [sys.executable, "-m", "fleetable"]
 
 def shared(name):
     if not (SHARED / name).exists():
-        pytest.skip("needs the shared data")
+        skip_for_good(f"the data set {name} is not in ../shared/data, and is no part of this repository")
     return SHARED / name
 
 
 def need(program):
     if not shutil.which(program):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        pytest.skip(f"{program} is not installed. Run scripts/install-test-tools.")
 
 
 def sums(count):
@@ -58,6 +58,12 @@ def sql(path, statement):
     with closing(Store(path / ".fleetable")) as store, store.connect() as connection:
         result = connection.exec_driver_sql(statement)
         return result.all() if result.returns_rows else None
+
+
+def run_study(path, *arms, **options):
+    """As `Study.run`, without the second that plots take."""
+    design = Design.load(path, arms)
+    run_blocking(runner.run(design, design.select(arms), runner.RunOptions(**options)))
 
 
 def replays(bench):
@@ -116,9 +122,7 @@ class Bench:
         return self.write(f"arms/{name}.yaml", json.dumps(settings, indent=1))
 
     def run(self, *arms, **options):
-        """As `Study.run`, without the second that plots take."""
-        design = Design.load(self.path, arms)
-        run_blocking(runner.run(design, design.select(arms), runner.RunOptions(**options)))
+        run_study(self.path, *arms, **options)
         return self
 
     def freeze(self):
