@@ -130,12 +130,13 @@ SOLO = Case(
         count=1,
         vary=["context"],
         tools=["note", "tools.py:page"],
-        arms={kind: context(kind) for kind in ("summary", "window")},
+        arms={"summed": context("summary"), "window": context("window")},
         **context("cliff"),
     )
     | {"tools.py": PAGES},
     solo,
     killed_after=9,
+    views=("export . --format messages", "compare . --json", "status . --json"),
 )
 
 
@@ -333,6 +334,51 @@ FUNNEL = Case(
     replays=False,
 )
 
+FUNNEL_FLEET = Case(
+    FUNNEL_FILES
+    | study(
+        count=1,
+        fleet={"kind": "funnel", "files": ["stages.py", "numbers.jsonl"]},
+        scorers=[{"kind": "regex", "pattern": "c7"}],
+    ),
+    funnel,
+    killed_after=5,
+)
+
+OUTSIDE_AGENT = """
+import json, os, sys, urllib.request
+
+body = {"model": "any", "messages": [{"role": "user", "content": sys.stdin.read()}]}
+headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "Content-Type": "application/json"}
+request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode(), headers)
+print(json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"])
+"""
+OUTSIDE = Case(
+    study(fleet={"kind": "command", "command": "python3 agent.py"}, workspace="start")
+    | {"start/agent.py": OUTSIDE_AGENT},
+    total,
+    killed_after=1,
+    needs=("bwrap",),
+)
+
+
+def research(seen):
+    if "delegate" in seen.tools:
+        brief = call("delegate", objective="Read about cats.", output_format="text", boundaries="none")
+        return in_order(brief, "Cats purr when they are content.")(seen)
+    return "They purr."
+
+
+RESEARCH = Case(
+    {},
+    research,
+    killed_after=2,
+    # A corpus would put its absolute path into the trial's identity. The web is offered instead, and never searched.
+    work=f"research 'Do cats purr?' --searxng http://search.invalid --dir job {MODEL_FLAGS} --json",
+    views=("export job",),
+    replays=False,
+)
+
 
 def grow(seen):
     if not re.fullmatch(r"\d+\+1", seen.task):
@@ -445,6 +491,9 @@ CASES = {
     "harness": HARNESS,
     "world": WORLD,
     "funnel": FUNNEL,
+    "funnel_fleet": FUNNEL_FLEET,
+    "outside_agent": OUTSIDE,
+    "research": RESEARCH,
     "grow": GROW,
     "explore": EXPLORE,
     "task": TASK,

@@ -16,7 +16,7 @@ class Correction(NamedTuple):
 CORRECTIONS = [
     Correction(
         "The numeric scorer misread ordinary replies, so its stored scores are made again, with no model call.",
-        cases="solo|parallel|lead|forum|own_fleet|harness|knowledge",
+        cases="solo|parallel|lead|forum|own_fleet|harness|knowledge|outside_agent",
         figures=r"status .*\.(reuse|rescore)",
     ),
     Correction(

@@ -18,9 +18,9 @@ from tests.support.studies import need
 
 STORED = sorted(path.parent for path in Path(__file__).with_name("stored").glob("*/*/expected.json"))
 
-PROSE = {"summary", "warnings"}
+PROSE = {"summary", "warnings", "reasons"}
 """Keys whose wording may improve."""
-CLOCKS = {"seconds", "wall_ms", "wall_clock", "critical_path", "finished", "started", "commit"}
+CLOCKS = {"seconds", "wall_ms", "wall_clock", "critical_path", "finished", "started", "created", "commit"}
 CLOCKS |= {"merge_seconds", "queue_seconds", "merge_overhead", "merged/seconds"}
 """Keys whose values differ each time that the same work is done."""
 
@@ -38,7 +38,7 @@ def differences(released, now, is_loose, place):
     elif isinstance(released, list) and isinstance(now, list) and len(released) == len(now):
         for index, (before, after) in enumerate(zip(released, now, strict=True)):
             yield from differences(before, after, is_loose, f"{place}[{index}]")
-    elif now != (pytest.approx(released) if isinstance(released, float) else released):
+    elif now != (pytest.approx(released, rel=1e-9) if isinstance(released, float) else released):
         yield f"{place} was {released!r}, and is {now!r}"
 
 
