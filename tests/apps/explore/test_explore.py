@@ -82,7 +82,7 @@ async def test_with_no_gain_the_holdout_stays_unseen_and_agents_read_different_f
 
 
 async def test_after_a_failure_it_goes_on_without_repeating_a_call(bench, server):
-    made = bench(lambda: error(400), lambda: error(400), proposal("sum", "Add."))  # with the schema, and without
+    made = bench(lambda: error(400), proposal("sum", "Add."))
     with pytest.raises(Stopped, match="same command goes on"):
         await explore(made.path, Search(arms=1))
     assert (await explore(made.path, Search(arms=1)))["confirmed"]
