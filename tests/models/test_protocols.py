@@ -103,10 +103,12 @@ def test_anthropic_prompts_are_marked_for_the_cache_only_where_it_pays(one, serv
     assert "cache_control" in first["messages"][0]["content"][0]
 
 
-@pytest.mark.parametrize("model", ["openai/m", "openai-responses/m", "anthropic/m", "openrouter/anthropic/m"])
+@pytest.mark.parametrize(
+    "model", ["openai/m", "openai-responses/m", "anthropic/m", "openrouter/anthropic/m", "gemini/m"]
+)
 def test_a_long_conversation_is_sent_as_if_each_request_were_the_first(model):
     settings, history = ModelSettings(name=model), []
-    encode = codec(settings.provider.protocol).encode
+    encode = codec(settings.protocol).encode
     for n in range(LONG):
         history += [
             Message("assistant", tool_calls=(ToolCall(f"c{n}", "echo", "{}"),)),

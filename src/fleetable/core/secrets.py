@@ -23,7 +23,7 @@ class Secrets:
         self._values = [key or ""]
 
     def add(self, *values: str) -> None:
-        self._values += values
+        self._values += [value for value in values if value not in self._values]
 
     def fill(self, values: Mapping[str, str]) -> dict[str, str]:
         """Replace each `${NAME}` with that environment variable, and remember them as secret."""
@@ -40,10 +40,19 @@ class Secrets:
         return text
 
     def _variable(self, name: str) -> str:
-        if name not in os.environ:
-            raise Stopped(f"The study uses ${{{name}}}. Set that variable, then run the same command.")
-        self._values.append(os.environ[name].strip())
+        self._values.append(_variable(name))
         return self._values[-1]
+
+
+def fill_variables(text: str) -> str:
+    """Replace each `${NAME}` with that environment variable."""
+    return _VARIABLE.sub(lambda found: _variable(found[1]), text)
+
+
+def _variable(name: str) -> str:
+    if name not in os.environ:
+        raise Stopped(f"The study uses ${{{name}}}. Set that variable, then run the same command.")
+    return os.environ[name].strip()
 
 
 def _digests(values: dict[str, str]) -> dict[str, str]:
@@ -54,11 +63,19 @@ Hidden = Annotated[dict[str, str], PlainSerializer(_digests)]
 """These values are stored as digests, which are safe to keep and still show a change."""
 
 
-def without_credentials(url: str) -> str:
-    """Check that a URL is well formed and safe to store."""
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+def is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def without_credentials(url: str, *, may_have_variables: bool = False) -> str:
+    """Check that a URL is well formed and safe to store. The form of one with variables is known only later."""
+    if not is_web_address(url) and not (may_have_variables and _VARIABLE.search(url)):
         raise ValueError("should be a URL, as in http://127.0.0.1:8000/v1.")
+    parts = urlsplit(url)
     if "@" in parts.netloc or re.search(r"(key|token|secret)=", parts.query, re.IGNORECASE):
         raise ValueError("must not hold credentials, since it is stored. Send them in `headers`, as ${VARIABLE}.")
     return url

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from fleetable.agent.context.cut import Cut
 from fleetable.core.messages import Message, ToolSpec
-from fleetable.gateway.dialects import ClientRequest, Dialect, Event
+from fleetable.gateway.dialects import ClientRequest, Dialect, Event, gemini
 from fleetable.gateway.dialects.chat import ChatDialect
 from fleetable.gateway.dialects.messages import MessagesDialect
 from fleetable.gateway.dialects.responses import ResponsesDialect
 from fleetable.models import protocols
 from fleetable.models.calls import Reply, Request
+from fleetable.models.protocols.claude import binds_thinking
+from fleetable.models.protocols.messages import with_thinking_of
 from fleetable.models.protocols.reader import Reader
 from fleetable.models.settings import ModelSettings
 
@@ -36,13 +38,13 @@ class Exchange:
         self.asked = self.dialect.read(body)
         _check_types(self.asked)
         self.dialect.client_tool_names = self.asked.client_tool_names
-        self.passes_through = protocol == model.provider.protocol and model.tool_mode == "native"
+        self.passes_through = protocol == model.protocol and model.tool_mode == "native"
         self.headers: dict[str, str] = {}
         self._options: dict[str, Any] = {}
         if self.passes_through:
             self.headers = {name: http.headers[name] for name in self.dialect.HEADERS if name in http.headers}
-        else:
-            self._options = DIALECTS[model.provider.protocol].options(self.asked)
+        elif model.protocol in DIALECTS:
+            self._options = DIALECTS[model.protocol].options(self.asked)
         self.started = False
         self.cut: Cut | None = None
         self._streams = bool(body.get("stream"))
@@ -63,7 +65,7 @@ class Exchange:
 
     def body(self, request: Request) -> dict[str, Any]:
         """Word the request for the upstream. What the arm sets overrides what the client asks."""
-        codec = protocols.codec(self._model.provider.protocol)
+        codec = protocols.codec(self._model.protocol)
         return self._amended(codec, request) if self.passes_through else self._translated(codec, request)
 
     def _translated(self, codec: protocols.Codec, request: Request) -> dict[str, Any]:
@@ -72,6 +74,8 @@ class Exchange:
         if not request.tools:
             options.pop("tool_choice", None)
         encoded = codec.encode(replace(request, messages=_one_system(request.messages)), self._upstream())
+        if self._model.protocol == "gemini":
+            return gemini.with_client_options(encoded, self.asked, sampling)
         return sampling | encoded | options
 
     def _amended(self, codec: protocols.Codec, request: Request) -> dict[str, Any]:
@@ -87,6 +91,8 @@ class Exchange:
         if self.cut:
             origins = [*self.asked.origins, len(entries)]
             entries = entries[: origins[self.cut.head]] + bridge + entries[origins[self.cut.resume] :]
+            if self._model.protocol == "messages" and binds_thinking(self._model.model_id):
+                entries = with_thinking_of(request, entries)
         body = dict(self._body)
         for key, value in ours.items():
             body[key] = (body.get(key) or {}) | value if isinstance(value, dict) else value

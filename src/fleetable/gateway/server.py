@@ -137,6 +137,8 @@ def _explain(failure: Exception) -> tuple[int, str, dict[str, str]]:
         return 400, "context_length_exceeded", {}
     if cause and cause.kind == "rejected":
         return cause.status or 400, "invalid_request_error", {}
+    if cause and cause.kind == "refused":
+        return 400, "content_policy_violation", {}
     if cause and cause.kind == "busy":
         return 429, "rate_limit_error", {"Retry-After": f"{cause.retry_after or 1:.0f}"}
     if cause and cause.kind != "quota":

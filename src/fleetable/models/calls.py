@@ -1,7 +1,7 @@
 """What goes to a model and what comes back, in no protocol's terms."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -20,6 +20,15 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """A JSON schema that the reply must follow."""
     continues: bool = False
     """Whether a later request will extend this one, which makes it worth a cache write."""
+
+
+class WireCall(NamedTuple):
+    """A request as it is sent, apart from its credentials."""
+
+    url: str
+    payload: bytes
+    headers: dict[str, str]
+    streams: bool
 
 
 class Stack(Struct, omit_defaults=True):
@@ -51,6 +60,8 @@ class Reply(Struct, omit_defaults=True):
     """Whether the usage shows that the server dropped part of the prompt."""
     guessed_tokens: int = 0
     """What an allowance was charged, when the server reported no usage."""
+    hour_cache_write: int = 0
+    """How many of the usage's `cache_write` tokens were stored for an hour, which costs more."""
 
     @property
     def tokens(self) -> int:

@@ -1,65 +1,59 @@
-"""One attempt at one call, over HTTP."""
+"""One attempt at one call, over HTTP. The transport says where it goes, and the codec reads the reply."""
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
 
-from fleetable.core.errors import InputError, Stopped, describe, shorten
+from fleetable.core.errors import Stopped, describe, shorten
 from fleetable.core.messages import decode_object
-from fleetable.core.secrets import Secrets
-from fleetable.models import protocols
-from fleetable.models.calls import Reply
+from fleetable.core.network import ProxyRefused
+from fleetable.core.registry import import_attribute
+from fleetable.models.calls import Reply, WireCall
 from fleetable.models.failures import Failure, from_status
 from fleetable.models.protocols.reader import Reader
 from fleetable.models.relay import Relay
 from fleetable.models.settings import ModelSettings
+from fleetable.models.transports.direct import Transport
 
 MAX_REPLY_BYTES = 64_000_000
 CONNECT_SECONDS = 10
 STALL_SECONDS = 5
 USAGE_GRACE_SECONDS = 5
 """How long a stream may take, after its finish reason, to send the usage and close."""
+LONGEST_STREAM_SECONDS = 3600
+"""How long a stream that keeps coming may last when no `timeout` is set. Anthropic's SDK allows this for 128,000 tokens."""
 
 _HTTP_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
 _MALFORMED = (msgspec.DecodeError, RecursionError, LookupError, TypeError, AttributeError, ValueError)
 
 
 class Endpoint:
-    def __init__(self, model: ModelSettings, session: aiohttp.ClientSession, base_url: str, key: str | None) -> None:
-        self.codec = protocols.codec(model.provider.protocol)
-        self.base_url = base_url
-        self.version = ""
-        parts = urlsplit(base_url)
-        self._url = parts._replace(path=parts.path + self.codec.PATH).geturl()
-        self._session = session
-        self._timeout = model.timeout
-        self._secrets = Secrets(key)
-        self.scrub = self._secrets.scrub
-        self._headers = {
-            "Content-Type": "application/json",
-            **self.codec.headers(key),
-            **self._secrets.fill(model.headers),
-        }
-        if not all(text.isprintable() for header in self._headers.items() for text in header):
-            raise InputError(f"The key or a header of {model.name} holds a line break or control character. Remove it.")
-        is_direct = parts.hostname in ("127.0.0.1", "localhost", "::1") or proxy_bypass(parts.netloc)
-        self._proxy = None if is_direct else getproxies().get(parts.scheme)
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.codec = transport.codec
+        self.scrub = transport.secrets.scrub
+        self._timeout = transport.model.timeout
+        self._timeout_is_stated = "timeout" in transport.model.model_fields_set
 
-    async def send(self, body: bytes, relay: Relay | None = None, seconds: float | None = None) -> Reply:
+    def prepare(self, body: dict[str, Any], headers: dict[str, str] | None = None) -> WireCall:
+        """Turn a codec's body, which this may change, into what each attempt sends."""
+        streams, own_headers = bool(body.get("stream")), dict(headers or {})
+        url = self.transport.route(body, own_headers)
+        return WireCall(url, msgspec.json.encode(body), own_headers, streams)
+
+    async def send(self, call: WireCall, relay: Relay | None = None, seconds: float | None = None) -> Reply:
         """`seconds` is the caller's own time limit. A model that is still writing then has overrun it."""
+        headers = await self.transport.sign(call.url, call.payload)
         started = time.monotonic()
         reader = self.codec.reader()
         try:
-            await self._exchange(body, reader, relay, seconds)
-            reply = reader.reply()
+            await self._exchange(call, call.headers | headers, reader, relay, seconds)
+            reply = reader.reply(may_pause=relay is not None)
         except Failure as failure:
             failure.detail = self.scrub(failure.detail)
             raise
@@ -69,61 +63,68 @@ class Endpoint:
         reply.seconds = round(time.monotonic() - started, 4)
         return reply
 
-    async def ask_version(self) -> None:
-        """Ask Ollama for its version, which its replies don't name."""
-        url = f"{self.base_url.removesuffix('/v1')}/api/version"
-        timeout = aiohttp.ClientTimeout(total=CONNECT_SECONDS)
-        with suppress(aiohttp.ClientError, TimeoutError, *_MALFORMED):
-            async with self._session.get(
-                url, headers=self._headers, proxy=self._proxy, timeout=timeout, allow_redirects=False
-            ) as response:
-                self.version = f"ollama {shorten(_decode(await response.content.read(1000))['version'], 40)}"
-
-    async def _exchange(self, body: bytes, reader: Reader, relay: Relay | None, seconds: float | None) -> None:
-        headers = relay.headers | self._headers if relay else self._headers
-        limit = min(self._timeout, seconds or self._timeout)
+    async def _exchange(
+        self, call: WireCall, headers: dict[str, str], reader: Reader, relay: Relay | None, seconds: float | None
+    ) -> None:
+        limit, http_timeout = self._timeout, _HTTP_TIMEOUT
+        if call.streams and not self._timeout_is_stated:
+            # To cut off a reply that is still coming would only have it written, and billed, again.
+            limit = LONGEST_STREAM_SECONDS
+            http_timeout = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=self._timeout)
+        limit = min(limit, seconds or limit)
         try:
             async with (
                 asyncio.timeout(limit) as deadline,
-                self._session.post(
-                    self._url,
-                    data=body,
-                    headers=headers,
-                    proxy=self._proxy,
-                    timeout=_HTTP_TIMEOUT,
-                    allow_redirects=False,
+                self.transport.session.post(
+                    call.url, data=call.payload, headers=headers, timeout=http_timeout, allow_redirects=False
                 ) as response,
             ):
-                if response.status != 200:
-                    text = (await _body(response)).decode(errors="replace")
-                    raise from_status(response.status, self.scrub(text), response.headers)
-                reader.stack.server = self.version or response.headers.get("Server", "")
-                if response.content_type == "text/event-stream":
-                    await _read_stream(response, reader, relay, deadline)
-                else:
-                    await _read_whole(response, reader, relay)
+                await self._read(response, reader, relay, deadline)
+        except ProxyRefused as error:
+            raise Failure("unreachable" if error.status >= 500 else "proxy", str(error)) from None
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise Failure("certificate", str(error.certificate_error)) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             raise Failure("unreachable", str(error)) from None
-        except TimeoutError:
-            if reader.stop is not None:
-                return  # The reply is whole, and only its usage may be missing.
-            still_writing = time.monotonic() - reader.last_event_at < min(limit / 4, STALL_SECONDS)
-            if limit == seconds and still_writing:
-                raise Failure("overtime", f"the model was still writing after {limit:g} s", maybe_billed=True) from None
-            raise Failure("failed", f"no whole reply within {limit:g} s", maybe_billed=True) from None
+        except TimeoutError as error:
+            if reader.stop is None:  # Otherwise the reply is whole, and only its usage may be missing.
+                waited = self._timeout if isinstance(error, aiohttp.SocketTimeoutError) else limit
+                raise _timed_out(reader, waited, seconds) from None
         except aiohttp.ClientError as error:
-            if reader.stop is not None:
-                return
-            kind = "garbled" if isinstance(error, aiohttp.ClientPayloadError) else "failed"
-            raise Failure(kind, describe(error), maybe_billed=True) from None
+            if reader.stop is None:
+                kind = "garbled" if isinstance(error, aiohttp.ClientPayloadError) else "failed"
+                raise Failure(kind, describe(error), maybe_billed=True) from None
+
+    async def _read(
+        self, response: aiohttp.ClientResponse, reader: Reader, relay: Relay | None, deadline: asyncio.Timeout
+    ) -> None:
+        reader.stack.server = self.transport.server_version or response.headers.get("Server", "")
+        if response.status != 200:
+            text = self.scrub((await _body(response)).decode(errors="replace"))
+            if not reader.read_error(text):
+                raise from_status(response.status, text, response.headers)
+        elif events := self.transport.events(response.content_type, _chunks(response)):
+            await _read_stream(events, reader, relay, deadline)
+        else:
+            await _read_whole(response, reader, relay)
 
 
-def api_key(model: ModelSettings) -> str | None:
-    name = model.api_key_env or model.provider.key_env
-    key = os.environ.get(name, "").strip() if name else None
-    if name and not key and (model.api_key_env or not model.base_url):
-        raise Stopped(f"{model.name} needs a key. Set {name}, then run the same command.")
-    return key
+async def open_endpoint(model: ModelSettings, session: aiohttp.ClientSession, study_root: Path) -> Endpoint:
+    """Open the transport of a model's provider. It makes no call to the model."""
+    transport: Transport = import_attribute(model.provider.transport)(model, session, study_root)
+    try:
+        await transport.open()
+    except Failure as failure:
+        remedy = f"{transport.how_to_sign_in()}, and the same command goes on."
+        raise Stopped(f"{model.name}: {failure.detail}\n{remedy}") from None
+    return Endpoint(transport)
+
+
+def _timed_out(reader: Reader, limit: float, callers_limit: float | None) -> Failure:
+    still_writing = time.monotonic() - reader.last_event_at < min(limit / 4, STALL_SECONDS)
+    if limit == callers_limit and still_writing:
+        return Failure("overtime", f"the model was still writing after {limit:g} s", maybe_billed=True)
+    return Failure("failed", f"no whole reply within {limit:g} s", maybe_billed=True)
 
 
 async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
@@ -149,9 +150,9 @@ async def _read_whole(response: aiohttp.ClientResponse, reader: Reader, relay: R
 
 
 async def _read_stream(
-    response: aiohttp.ClientResponse, reader: Reader, relay: Relay | None, deadline: asyncio.Timeout
+    events: AsyncIterator[bytes], reader: Reader, relay: Relay | None, deadline: asyncio.Timeout
 ) -> None:
-    async for data in server_sent_events(_chunks(response)):
+    async for data in events:
         if data == b"[DONE]":
             continue  # read on to the end, so that the connection can be used again
         was_open = reader.stop is None
@@ -168,25 +169,3 @@ def _decode(data: bytes) -> dict[str, Any]:
         return decode_object(data)
     except msgspec.DecodeError:
         raise ValueError(f"not a JSON object: {shorten(data.decode(errors='replace'), 200)!r}") from None
-
-
-async def server_sent_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Yield the data of each event. Every protocol repeats an event's name inside its data."""
-    partial: list[bytes] = []
-    data: list[bytes] = []
-    async for chunk in chunks:
-        partial.append(chunk)
-        if b"\n" not in chunk:
-            continue
-        *lines, rest = b"".join(partial).split(b"\n")
-        partial = [rest]
-        for line in lines:
-            if line.startswith(b"data:"):
-                data.append(line[5:].strip())
-            elif not line.strip() and any(data):
-                yield b"\n".join(data).strip()
-                data = []
-    if (rest := b"".join(partial)).startswith(b"data:"):
-        data.append(rest[5:].strip())
-    if any(data):
-        yield b"\n".join(data).strip()

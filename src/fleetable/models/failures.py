@@ -12,22 +12,45 @@ import msgspec
 
 from fleetable.core.errors import shorten
 
-Kind = Literal["busy", "failed", "garbled", "unreachable", "rejected", "overflow", "overtime", "credentials", "quota"]
+Kind = Literal[
+    "busy",
+    "failed",
+    "garbled",
+    "unreachable",
+    "rejected",
+    "refused",
+    "overflow",
+    "overtime",
+    "credentials",
+    "quota",
+    "proxy",
+    "certificate",
+]
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length"
-    r"|exceeds? (the )?(available |model's )?context|longer than the (model's )?(context|maximum model) length",
+    r"|exceeds? (the )?(available |model's )?context|longer than the (model's )?(context|maximum model) length"
+    r"|exceeds the maximum number of tokens allowed|input is too long for requested model",
     re.IGNORECASE,
 )
 _QUOTA = re.compile(
     r"insufficient_quota|billing_|credit balance is too low|API usage limits|spend_limit", re.IGNORECASE
 )
 _ABOUT_CONTENT = re.compile(r"moderation|flagged|guardrail", re.IGNORECASE)
+_POLICY_CODE = re.compile(
+    r'"code":\s*"(content_filter|content_policy_violation|cyber_policy|bio_policy)"|flagged as potentially violating'
+)
+_WRONG_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)|Incorrect API key", re.IGNORECASE)
+"""Gemini and xAI say this with a 400."""
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
+"""Gemini puts the wait in the body."""
 _STATUS_OF_TYPE = {
     "overloaded_error": 529,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "authentication_error": 401,
+    "throttlingException": 429,
+    "serviceUnavailableException": 503,
 }
 
 
@@ -44,6 +67,8 @@ class Failure(Exception):
 
 def from_status(status: int, text: str, headers: Mapping[str, str]) -> Failure:
     wait = _retry_after(headers)
+    if wait is None and (delay := _RETRY_DELAY.search(text)):
+        wait = float(delay[1])
     # A gateway that timed out (504, 524) may have left the model to finish, and to bill.
     maybe_billed = status in (504, 524)
     return Failure(_kind(status, text, wait), f"HTTP {status}: {_message(text)}", maybe_billed, wait, status)
@@ -62,7 +87,9 @@ def from_error_object(error: Any) -> Failure:
 def _kind(status: int, text: str, wait: float | None) -> Kind:
     if _QUOTA.search(text) or (status == 402 and wait is None):
         return "quota"
-    if status == 401 or (status == 403 and not _ABOUT_CONTENT.search(text)):
+    if _POLICY_CODE.search(text):
+        return "refused"
+    if status == 401 or _WRONG_KEY.search(text) or (status == 403 and not _ABOUT_CONTENT.search(text)):
         return "credentials"
     if status in (402, 429, 503, 529):
         return "busy"

@@ -2,11 +2,10 @@
 
 import asyncio
 import random
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
-
-import msgspec
 
 from fleetable.core.errors import Stopped
 from fleetable.core.outcomes import Ended
@@ -14,11 +13,14 @@ from fleetable.core.setting_names import setting_name
 from fleetable.journal.budget import Cost
 from fleetable.journal.ledger import Ledger
 from fleetable.models import tool_modes
-from fleetable.models.calls import Reply, Request
+from fleetable.models.calls import Reply, Request, WireCall
 from fleetable.models.failures import Failure
 from fleetable.models.limiter import Limiter
 from fleetable.models.prices import Tariff
+from fleetable.models.protocols import claude
+from fleetable.models.protocols.encoding import merged
 from fleetable.models.relay import Relay
+from fleetable.models.remedies import remedy_for
 from fleetable.models.settings import ModelSettings
 
 if TYPE_CHECKING:  # It imports aiohttp, which commands that only read never need.
@@ -34,7 +36,14 @@ FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30
 LONGEST_RETRY_AFTER = 600
 
-_OUTCOMES = {"rejected": "rejected", "overflow": "context_overflow", "overtime": "time_limit", "garbled": "bad_reply"}
+_SUMMARY_REFUSED = re.compile(r"reasoning[. ]summar|thinking\.(\w+\.)?display|include_?thoughts", re.IGNORECASE)
+_OUTCOMES = {
+    "rejected": "rejected",
+    "refused": "refused",
+    "overflow": "context_overflow",
+    "overtime": "time_limit",
+    "garbled": "bad_reply",
+}
 
 
 @dataclass
@@ -44,41 +53,68 @@ class Model:
     limiter: Limiter
     ledger: Ledger
     tariff: Tariff | None
+    asks_for_reasoning: bool = True
+    """It is unset once the server has refused a summary of reasoning, as OpenAI does to an unverified organisation."""
 
     async def complete(
-        self, request: Request, retries: int, seconds: float | None = None, relay: Relay | None = None
+        self,
+        request: Request,
+        retries: int,
+        seconds: float | None = None,
+        relay: Relay | None = None,
+        *,
+        own_tools: bool = True,
     ) -> Reply:
-        """Get a reply, or raise `Ended` for what loses this trial, and `Stopped` for what would lose them all."""
-        settings = self.settings
-        sent = tool_modes.wrap(request, settings.tool_mode)
-        body = msgspec.json.encode(relay.body(sent) | settings.extra_body) if relay else self.encode(sent)
-        prompt_bytes = len(body) + TOOL_PREAMBLE if sent.tools else len(body)
-        worst = self.worst_case(prompt_bytes, request.max_tokens)
-        reply = await self._with_retries(lambda: self.endpoint.send(body, relay, seconds), worst, retries, relay)
+        """Get a reply, or raise `Ended` for what loses this trial, and `Stopped` for what would lose them all.
+
+        Without `own_tools`, the tools are one item's, so a refusal of them says nothing of other trials.
+        """
+        settings, protocol = self.settings, self.endpoint.transport.protocol
+        sent, stamp = tool_modes.wrap(request, settings.tool_mode), None
+        if protocol == "messages" and claude.binds_thinking(settings.model_id):
+            sent, stamp = claude.without_stale_thinking(sent)
+        call = self._relayed(sent, relay) if relay else self.encode(sent)
+        asked_for_reasoning = self.asks_for_reasoning and not relay
+        worst = self.worst_case(call, request.max_tokens, has_tools=bool(sent.tools))
+        try:
+            reply = await self._with_retries(lambda: self.endpoint.send(call, relay, seconds), worst, retries, relay)
+        except Ended as end:
+            if asked_for_reasoning and end.outcome == "rejected" and _SUMMARY_REFUSED.search(end.detail):
+                self.asks_for_reasoning = False
+                return await self.complete(request, retries, seconds, own_tools=own_tools)
+            self._stop_if_a_setting_is_to_blame(end, own_tools=own_tools and not relay)
+            raise
         reply.message = tool_modes.unwrap(reply.message, request, settings.tool_mode)
+        if stamp:
+            reply.message = claude.stamped(reply.message, stamp)
         reply.stack.sampling = settings.sampling
         # vLLM and local Responses endpoints label a reply as whole though the limit cut it off.
         at_limit = reply.usage and request.max_tokens and reply.usage.output >= request.max_tokens
-        if at_limit and (reply.message.tool_calls or settings.provider.protocol == "responses"):
+        if at_limit and (reply.message.tool_calls or protocol == "responses"):
             reply.stop = "length"
-        reply.prompt_cut = bool(reply.usage) and _was_cut(sent, reply.usage.prompt, len(body))
+        reply.prompt_cut = bool(reply.usage) and _was_cut(sent, reply.usage.prompt, len(call.payload))
         return reply
 
-    async def complete_uncorrected(self, body: bytes, retries: int) -> Reply:
+    async def complete_uncorrected(self, call: WireCall, retries: int) -> Reply:
         """Get a reply exactly as the server labelled it, for a probe."""
-        return await self._with_retries(
-            lambda: self.endpoint.send(body), self.worst_case(len(body), None), retries, None
-        )
+        return await self._with_retries(lambda: self.endpoint.send(call), self.worst_case(call, None), retries, None)
 
-    def encode(self, request: Request, changes: dict[str, str] | None = None) -> bytes:
-        return msgspec.json.encode(
-            self.endpoint.codec.encode(request, self.settings) | self.settings.extra_body | (changes or {})
-        )
+    def encode(self, request: Request, changes: dict[str, str] | None = None) -> WireCall:
+        body = self.endpoint.codec.encode(request, self.settings)
+        if self.asks_for_reasoning:
+            self.endpoint.codec.ask_for_reasoning(body, self.settings)
+        return self.endpoint.prepare(merged(body, self.settings.extra_body) | (changes or {}))
 
-    def worst_case(self, prompt_bytes: int, max_tokens: int | None) -> Cost:
+    def _relayed(self, request: Request, relay: Relay) -> WireCall:
+        return self.endpoint.prepare(merged(relay.body(request), self.settings.extra_body), relay.headers)
+
+    def worst_case(self, call: WireCall, max_tokens: int | None, *, has_tools: bool = False) -> Cost:
         """Give the most that a call can cost. No token is shorter than a byte."""
+        prompt = len(call.payload) + (TOOL_PREAMBLE if has_tools else 0)
         output = max_tokens or ASSUMED_OUTPUT
-        return Cost(prompt_bytes + output, self.tariff.worst(prompt_bytes, output) if self.tariff else None)
+        if self.tariff is None:
+            return Cost(prompt + output, None)
+        return Cost(prompt + output, self.tariff.worst(prompt, output, hour_cache=b'"ttl":"1h"' in call.payload))
 
     async def _with_retries(
         self, send: Callable[[], Awaitable[Reply]], worst: Cost, retries: int, relay: Relay | None
@@ -122,20 +158,34 @@ class Model:
         if reply.usage is None:
             return None
         if self.tariff and (reply.usd is None or self.settings.vendor != "openrouter"):
-            reply.usd = self.tariff.cost(reply.usage)
+            reply.usd = self.tariff.cost(reply.usage, reply.hour_cache_write)
         return Cost(reply.usage.total, reply.usd)
 
     def _give_up_if_due(self, failure: Failure, *, exhausted: bool) -> None:
         if remedy := self._reason_to_stop(failure, exhausted):
-            raise Stopped(f"{self.settings.name} at {self.endpoint.base_url}: {failure.detail}\n{remedy}") from failure
-        if failure.kind in ("rejected", "overflow", "overtime") or exhausted:
+            raise self._stopped(failure, remedy) from failure
+        if failure.kind in ("rejected", "refused", "overflow", "overtime") or exhausted:
             raise Ended(_OUTCOMES.get(failure.kind, "retries_exhausted"), failure.detail) from failure
+
+    def _stop_if_a_setting_is_to_blame(self, end: Ended, *, own_tools: bool) -> None:
+        failure = end.__cause__
+        if not isinstance(failure, Failure) or failure.kind != "rejected":
+            return
+        if remedy := remedy_for(failure, self.settings, own_tools=own_tools):
+            raise self._stopped(failure, f"{remedy} No trial was lost.") from failure
+
+    def _stopped(self, failure: Failure, remedy: str) -> Stopped:
+        address = self.settings.base_url or self.endpoint.transport.base_url  # A variable's value may be secret.
+        return Stopped(f"{self.settings.name} at {address}: {failure.detail}\n{remedy}")
 
     def _reason_to_stop(self, failure: Failure, exhausted: bool) -> str | None:
         if failure.kind == "credentials":
-            variable = self.settings.api_key_env or self.settings.provider.key_env
-            variable = variable or f"a variable named by {setting_name('model.api_key_env')}"
-            return f"The server refused the credentials. Put a valid key in {variable}, and the same command goes on."
+            sign_in = self.endpoint.transport.how_to_sign_in()
+            return f"The server refused the credentials. {sign_in}, and the same command goes on."
+        if failure.kind == "proxy":
+            return "Correct HTTPS_PROXY, HTTP_PROXY or NO_PROXY, and the same command goes on."
+        if failure.kind == "certificate":
+            return "Name your network's CA certificates in SSL_CERT_FILE, and the same command goes on."
         if failure.kind == "quota":
             return "The account's quota or credit is spent. Add to it, and the same command goes on."
         if failure.kind == "unreachable" and (exhausted or not self.limiter.answered):

@@ -17,6 +17,11 @@ class Rates(NamedTuple):
     cache_write: float
     output: float
 
+    @property
+    def hour_cache_write(self) -> float:
+        """Anthropic charges twice the input price for a cache entry that lasts an hour."""
+        return max(2 * self.input, self.cache_write)
+
 
 @dataclass(frozen=True)
 class Tariff:
@@ -25,15 +30,17 @@ class Tariff:
     rates: tuple[Rates, ...]
     steps: tuple[int, ...] = ()
 
-    def cost(self, usage: Usage) -> float:
+    def cost(self, usage: Usage, hour_cache_write: int = 0) -> float:
         rate = self.rates[bisect_left(self.steps, usage.prompt)]
         prompt = usage.input * rate.input + usage.cached * rate.cached + usage.cache_write * rate.cache_write
+        prompt += min(hour_cache_write, usage.cache_write) * (rate.hour_cache_write - rate.cache_write)
         return (prompt + usage.output * rate.output) / 1e6
 
-    def worst(self, prompt: int, output: int) -> float:
+    def worst(self, prompt: int, output: int, *, hour_cache: bool = False) -> float:
         """Give the most that a call of this size can cost, whatever the cache does."""
         rate = self.rates[bisect_left(self.steps, prompt)]
-        return (prompt * max(rate.input, rate.cached, rate.cache_write) + output * rate.output) / 1e6
+        cache_write = rate.hour_cache_write if hour_cache else rate.cache_write
+        return (prompt * max(rate.input, rate.cached, cache_write) + output * rate.output) / 1e6
 
 
 def tariff_for(model: ModelSettings) -> Tariff | None:

@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from fleetable.core.hashing import digest
 from fleetable.core.registry import Registry
-from fleetable.core.secrets import Hidden, without_credentials
+from fleetable.core.secrets import Hidden, fill_variables, without_credentials
 from fleetable.core.settings import Settings, VariableName, at_key
 from fleetable.models.providers import PROTOCOLS, PROVIDERS, Provider
 
 ANTHROPIC_MAX_TOKENS = 4096
 """The Messages API has no default, so this is sent when `max_tokens` is unset."""
+
+LONGEST_UNSTREAMED = 21_333
+"""A reply of more tokens may take over ten minutes, by the rule of Anthropic's SDK, and networks drop idle connections."""
 
 _OWN_FIELDS = (
     "model",
@@ -25,7 +29,9 @@ _OWN_FIELDS = (
     "max_tokens",
     "max_completion_tokens",
     "max_output_tokens",
+    "contents",
 )
+_OWN_GEMINI_FIELDS = ("maxOutputTokens", "max_output_tokens", "candidateCount", "candidate_count")
 
 
 class Price(Settings):
@@ -74,19 +80,23 @@ class ModelSettings(Settings):
         if vendor not in PROVIDERS:
             raise ValueError(PROVIDERS.unknown(vendor))
         provider = PROVIDERS.load(vendor)
-        if not (isinstance(provider, Provider) and provider.protocol in PROTOCOLS):
+        if not (isinstance(provider, Provider) and (provider.protocol in PROTOCOLS or callable(provider.protocol))):
             raise ValueError(f"the vendor `{vendor}` should be a fleetable.Provider of {', '.join(PROTOCOLS)}.")
         return name
 
     @field_validator("base_url")
     @classmethod
     def _plain_url(cls, url: str) -> str:
-        return without_credentials(url).rstrip("/")
+        return without_credentials(url, may_have_variables=True).rstrip("/")
 
     @field_validator("extra_body")
     @classmethod
     def _no_own_fields(cls, body: dict[str, Any]) -> dict[str, Any]:
-        if own := [key for key in _OWN_FIELDS if key in body]:
+        config = body.get("generationConfig") or body.get("generation_config")
+        own = [key for key in _OWN_FIELDS if key in body]
+        if isinstance(config, dict):
+            own += [key for key in _OWN_GEMINI_FIELDS if key in config]
+        if own:
             raise ValueError(
                 f"can't set `{own[0]}`: the budget and the journal depend on it. Use the study's own setting."
             )
@@ -96,9 +106,9 @@ class ModelSettings(Settings):
     def _fits_the_vendor(self) -> Self:
         if self.vendor == "local" and self.base_url:
             raise at_key("base_url", "a local/ model runs in this process. For a server, use openai/ or ollama/.")
-        if isinstance(self.reasoning, int) and self.vendor not in ("anthropic", "openrouter"):
+        if isinstance(self.reasoning, int) and self.protocol in ("chat", "responses") and self.vendor != "openrouter":
             raise at_key("reasoning", f"{self.vendor}/ takes an effort, such as low or high, not a number.")
-        if self.seed is not None and self.provider.protocol != "chat":
+        if self.seed is not None and self.protocol not in ("chat", "gemini"):
             raise at_key("seed", f"{self.vendor}/ takes no seed. Remove it.")
         return self
 
@@ -139,7 +149,26 @@ class ModelSettings(Settings):
         return PROVIDERS.load(self.vendor)
 
     @property
+    def protocol(self) -> str:
+        """The protocol of this model's calls, under the prompt version in force."""
+        protocol = self.provider.protocol
+        return protocol if isinstance(protocol, str) else protocol(self)
+
+    @cached_property
+    def host(self) -> str:
+        """The server's host name, where the settings give it."""
+        return urlsplit(fill_variables(self.base_url or self.provider.base_url)).hostname or ""
+
+    def streams(self, max_tokens: int | None) -> bool:
+        """Say whether a call is streamed. Unless `stream` is stated, it is when its reply may be long."""
+        if "stream" in self.model_fields_set:
+            return self.stream
+        if max_tokens is None:
+            return self.reasoning not in (None, "none")
+        return max_tokens > LONGEST_UNSTREAMED
+
+    @property
     def output_limit(self) -> int | None:
-        if self.max_tokens is None and self.provider.protocol == "messages":
+        if self.max_tokens is None and self.protocol == "messages":
             return ANTHROPIC_MAX_TOKENS + (self.reasoning if isinstance(self.reasoning, int) else 0)
         return self.max_tokens

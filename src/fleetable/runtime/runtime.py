@@ -13,7 +13,6 @@ from sqlalchemy import URL
 
 from fleetable.core.folder import Folder
 from fleetable.core.prompts import defaulting_to_prompts
-from fleetable.core.threads import call
 from fleetable.journal import location
 from fleetable.journal.budget import Budget
 from fleetable.journal.ledger import Ledger
@@ -54,23 +53,16 @@ class Runtime:
         return made.result() if made.done() else await asyncio.shield(made)
 
     async def model(self, settings: ModelSettings) -> Model:
-        return await self.shared((settings.key, settings.api_key_env), lambda: self._open(settings))
+        return await self.shared((settings.key, settings.api_key_env, settings.protocol), lambda: self._open(settings))
 
     async def _open(self, settings: ModelSettings) -> Model:
-        from fleetable.models.endpoint import Endpoint, api_key
+        from fleetable.models.endpoint import open_endpoint
 
         check_prices(self.ledger.budget, [settings])
-        if settings.vendor == "local":
-            from fleetable.models.local.server import serve
-
-            base_url, key = await call(serve, settings.model_id, self.folder.root)
-        else:
-            base_url, key = settings.base_url or settings.provider.base_url, api_key(settings)
+        endpoint = await open_endpoint(settings, self.http, self.folder.root)
         # Vendors limit each model apart.
-        limiter = self.limiters.setdefault((base_url, settings.model_id), Limiter(settings.provider.calls_at_once))
-        endpoint = Endpoint(settings, self.http, base_url, key)
-        if settings.vendor == "ollama":
-            await endpoint.ask_version()
+        limited = (endpoint.transport.base_url, settings.model_id)
+        limiter = self.limiters.setdefault(limited, Limiter(settings.provider.calls_at_once))
         return Model(settings, endpoint, limiter, self.ledger, tariff_for(settings))
 
 
@@ -82,7 +74,7 @@ async def open_runtime(
 
     The prices of `models` are checked at once, and those of any other model before its first call.
     """
-    import aiohttp  # slow to import, and commands that only read never need it
+    from fleetable.core.network import open_session  # aiohttp is slow to import, and reading results never needs it
 
     check_prices(budget, models)
     _allow_many_connections()
@@ -96,8 +88,7 @@ async def open_runtime(
         stack.callback(ledger.leave)
         stack.push_async_callback(writer.close)
         stack.push_async_callback(ledger.close)
-        http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
-        await stack.enter_async_context(http)
+        http = await stack.enter_async_context(open_session(limit=0))
         runtime = Runtime(folder, writer, ledger, http)
         await stack.enter_async_context(runtime.cleanup)
         yield runtime

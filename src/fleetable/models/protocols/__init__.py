@@ -15,6 +15,9 @@ class Codec(Protocol):
 
     def encode(self, request: Request, model: ModelSettings) -> dict[str, Any]: ...
 
+    def ask_for_reasoning(self, body: dict[str, Any], model: ModelSettings) -> None:
+        """Add to a body the request for a summary of the model's reasoning, which vendors otherwise leave out."""
+
     def reader(self) -> Reader: ...
 
 

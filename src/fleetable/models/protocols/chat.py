@@ -2,17 +2,19 @@
 
 from typing import Any
 
-from fleetable.core.messages import Message
+import msgspec
+
+from fleetable.core.messages import Message, decode_object
 from fleetable.core.usage import Usage
 from fleetable.models.calls import Request, Stop
 from fleetable.models.failures import Failure, from_error_object
-from fleetable.models.protocols.encoding import arguments_text, encode_each, without_none
+from fleetable.models.protocols.encoding import arguments_text, call_name, encode_each, openai_parameters, without_none
 from fleetable.models.protocols.reader import CallParts, Reader, count
 from fleetable.models.settings import ModelSettings
 
 PATH = "/chat/completions"
 
-_STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refusal"}
+_STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _STACK_STOPS = ("error", "abort", "insufficient_system_resource")
 
 
@@ -27,17 +29,22 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "messages": messages,
         "temperature": model.temperature,
         "top_p": model.top_p,
-        "seed": model.seed,
+        "random_seed" if model.host.endswith("mistral.ai") else "seed": model.seed,
         _limit_field(model): request.max_tokens,
     }
     if request.tools:
         body["tools"] = [
-            {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
+            {
+                "type": "function",
+                "function": {"name": t.name, "description": t.description, "parameters": openai_parameters(t)},
+            }
             for t in request.tools
         ]
+        if _is_deepseek(model):
+            _add_reasoning_to_every_turn(messages, request)
     if request.schema:
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": request.schema}}
-    if model.stream:
+    if model.streams(request.max_tokens):
         body.update(stream=True, stream_options={"include_usage": True})
     if model.vendor != "openrouter":
         body["reasoning_effort"] = model.reasoning
@@ -48,10 +55,25 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
     return without_none(body)
 
 
+def ask_for_reasoning(body: dict[str, Any], model: ModelSettings) -> None:
+    """This protocol has no way to ask. A server that shows reasoning does so by itself."""
+
+
+def _is_deepseek(model: ModelSettings) -> bool:
+    return model.host.endswith("deepseek.com") or (model.vendor != "ollama" and model.model_id.startswith("deepseek-"))
+
+
+def _add_reasoning_to_every_turn(encoded: list[dict[str, Any]], request: Request) -> None:
+    """With tools on offer, DeepSeek refuses any earlier turn that lacks its reasoning."""
+    for index, message in enumerate(request.messages):
+        if message.role == "assistant":
+            encoded[index] = encoded[index] | {"reasoning_content": message.reasoning}
+
+
 def _limit_field(model: ModelSettings) -> str:
     """OpenAI's reasoning models refuse `max_tokens`, and Ollama ignores its successor."""
-    url = model.base_url or model.provider.base_url
-    return "max_completion_tokens" if ".openai.com/" in url or ".azure.com/" in url else "max_tokens"
+    is_openais = model.vendor == "azure" or model.host.endswith((".openai.com", ".azure.com"))
+    return "max_completion_tokens" if is_openais else "max_tokens"
 
 
 def _mark_for_cache(messages: list[dict[str, Any]], continues: bool) -> None:
@@ -64,6 +86,8 @@ def _mark_for_cache(messages: list[dict[str, Any]], continues: bool) -> None:
 
 def encode_message(message: Message) -> dict[str, Any]:
     encoded = message.chat(arguments_text)
+    for index, call in enumerate(message.tool_calls):
+        encoded["tool_calls"][index]["function"]["name"] = call_name(call)
     if not message.native:
         return encoded
     for part in message.native.get("chat", ()):
@@ -88,13 +112,30 @@ class ChatReader(Reader):
         if not body.get("choices"):
             raise Failure("garbled", "the reply has no choices", maybe_billed=True)
         choice = body["choices"][0]
-        message = choice["message"]
+        message = choice.get("message") or {}
+        if choice.get("message") is None and "_filter" not in (choice.get("finish_reason") or ""):
+            raise Failure("garbled", "the reply has no message", maybe_billed=True)
         self._read_parts(message)
         for call in message.get("tool_calls") or ():
             self._read_call(call, self._new_call())
         self._finish(choice, choice.get("finish_reason") or "stop")
 
+    def read_error(self, text: str) -> bool:
+        try:
+            return self._read_failed_call(decode_object(text).get("error"))
+        except (msgspec.DecodeError, RecursionError):
+            return False
+
+    def _read_failed_call(self, error: Any) -> bool:
+        """Groq reports a call that it couldn't parse as an error of the request."""
+        if not isinstance(error, dict) or error.get("code") != "tool_use_failed":
+            return False
+        self.end_with_bad_call(str(error.get("failed_generation") or error.get("message")))
+        return True
+
     def read_event(self, event: dict[str, Any]) -> None:
+        if self._read_failed_call(event.get("error")):
+            return
         self._read_envelope(event)
         for choice in event.get("choices") or ():
             delta = choice.get("delta") or {}
@@ -115,7 +156,7 @@ class ChatReader(Reader):
             self.stack.server = f"{self.stack.server} {build}".strip()
         if (usage := body.get("usage")) and count(usage, "prompt_tokens"):
             self.usage = _usage(usage)
-            self.billed = float(usage["cost"]) if isinstance(usage.get("cost"), int | float) else None
+            self.billed = _billed(usage)
 
     def _read_parts(self, message: dict[str, Any]) -> None:
         content = message.get("content")
@@ -172,11 +213,24 @@ class ChatReader(Reader):
         # Vendors that send plain reasoning want it back within a run of tool calls, and not after.
         if self.stop is None and self.calls and self._reasoning_field and not self.native:
             self.native.append({"reasoning_field": self._reasoning_field})
-        self.stop = "refusal" if self._refused else _STOPS.get(reason, "end")
+        kind = reason.partition(":")[0]  # Gemini adds its own reason, as in `content_filter: RECITATION`.
+        if kind == "function_call_filter":
+            self.end_with_bad_call(reason)
+        else:
+            self.stop = "refusal" if self._refused else _STOPS.get(kind, "end")
 
 
 def _is_whole(call: CallParts) -> bool:
     return bool(call.arguments) and call.arguments[-1].rstrip().endswith("}")
+
+
+def _billed(usage: dict[str, Any]) -> float | None:
+    """Read OpenRouter's bill. With the user's own key for a provider, its `cost` is only its fee."""
+    costs = [usage.get("cost")]
+    if usage.get("is_byok"):
+        costs.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    known = [cost for cost in costs if isinstance(cost, int | float)]
+    return float(sum(known)) if len(known) == len(costs) else None
 
 
 def _usage(usage: dict[str, Any]) -> Usage:

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from fleetable.core.messages import Message
+from fleetable.core.prompts import prompt_version
 from fleetable.core.usage import Usage
 from fleetable.models.calls import Request, Stop
-from fleetable.models.failures import from_error_object
-from fleetable.models.protocols.encoding import arguments_object, encode_each, without_none
+from fleetable.models.failures import Failure, from_error_object
+from fleetable.models.protocols.anthropic_schema import narrowed
+from fleetable.models.protocols.claude import binds_thinking
+from fleetable.models.protocols.encoding import arguments_object, call_name, encode_each, without_none
 from fleetable.models.protocols.reader import CallParts, Reader, count
 from fleetable.models.settings import ModelSettings
 
@@ -16,6 +19,7 @@ PATH = "/v1/messages"
 
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
 THOUGHTS = ("thinking", "redacted_thinking")
+_SMALLEST_THINKING_BUDGET = 1024
 _CACHE: dict[str, Any] = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -37,18 +41,37 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "max_tokens": request.max_tokens,
         "temperature": model.temperature,
         "top_p": model.top_p,
-        "stream": model.stream or None,
+        "stream": model.streams(request.max_tokens) or None,
         "tools": [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools]
         or None,
     }
-    output: dict[str, Any] = {"format": {"type": "json_schema", "schema": request.schema}} if request.schema else {}
+    output: dict[str, Any] = {}
+    if request.schema:
+        schema = narrowed(request.schema) if prompt_version() >= 2 else request.schema
+        output["format"] = {"type": "json_schema", "schema": schema}
     if isinstance(model.reasoning, int):
-        body["thinking"] = {"type": "enabled", "budget_tokens": model.reasoning}
-    elif model.reasoning == "none":
-        body["thinking"] = {"type": "disabled"}
+        body["thinking"] = _budgeted_thinking(model.reasoning, request.max_tokens, model.output_limit)
+    elif model.reasoning in ("none", "between_tools"):
+        body["thinking"] = {"type": "disabled" if model.reasoning == "none" else model.reasoning}
     elif model.reasoning:
         body["thinking"], output["effort"] = {"type": "adaptive"}, model.reasoning
     return without_none(body | {"output_config": output or None})
+
+
+def ask_for_reasoning(body: dict[str, Any], model: ModelSettings) -> None:
+    if model.reasoning is None and binds_thinking(model.model_id):
+        body["thinking"] = {"type": "adaptive"}  # It is these models' default.
+    if body.get("thinking", {}).get("type") in ("adaptive", "enabled"):
+        body["thinking"]["display"] = "summarized"
+
+
+def _budgeted_thinking(budget: int, limit: int | None, usual_limit: int | None) -> dict[str, Any] | None:
+    """A budget must be below the limit. Where only this call's limit is too low for it, the budget gives way."""
+    if limit and usual_limit and limit <= budget < usual_limit:
+        budget = limit - 1
+        if budget < _SMALLEST_THINKING_BUDGET:
+            return None
+    return {"type": "enabled", "budget_tokens": budget}
 
 
 def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -70,12 +93,29 @@ def encode_blocks(message: Message) -> list[dict[str, Any]]:
         return [result | {"is_error": True} if message.is_error else result]
     blocks: list[dict[str, Any]] = [{"type": "text", "text": message.content}] if message.content.strip() else []
     blocks += [
-        {"type": "tool_use", "id": _id(call.id), "name": call.name, "input": arguments_object(call)}
+        {"type": "tool_use", "id": _id(call.id), "name": call_name(call), "input": arguments_object(call)}
         for call in message.tool_calls
     ]
     for thought in (message.native or {}).get("messages", ()):
         blocks.insert(thought["at"], thought["block"])
     return blocks
+
+
+def with_thinking_of(request: Request, turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Leave out of a gateway client's own turns each thinking block that the request no longer holds."""
+    thoughts = [thought for message in request.messages for thought in (message.native or {}).get("messages", ())]
+    held = {_seal(thought["block"]) for thought in thoughts}
+    kept = []
+    for turn in turns:
+        if isinstance(turn["content"], list):
+            blocks = [block for block in turn["content"] if block["type"] not in THOUGHTS or _seal(block) in held]
+            turn = turn | {"content": blocks or [{"type": "text", "text": "(empty)"}]}
+        kept.append(turn)
+    return kept
+
+
+def _seal(thought: dict[str, Any]) -> str | None:
+    return thought.get("signature") or thought.get("data")
 
 
 def _id(call_id: str) -> str:
@@ -94,7 +134,7 @@ class MessagesReader(Reader):
         self._read_envelope(body)
         for index, block in enumerate(body["content"] or ()):
             self._start(index, block)
-        self.stop = _STOPS.get(body.get("stop_reason") or "", "end")
+        self._finish(body.get("stop_reason") or "")
 
     def read_event(self, event: dict[str, Any]) -> None:
         match event.get("type"):
@@ -107,9 +147,15 @@ class MessagesReader(Reader):
             case "message_delta":
                 self._read_envelope(event)
                 if reason := event["delta"].get("stop_reason"):
-                    self.stop = _STOPS.get(reason, "end")
+                    self._finish(reason)
             case _ if event.get("error"):
                 raise from_error_object(event["error"])
+
+    def _finish(self, reason: str) -> None:
+        if reason == "schema_enforcement_failed":  # Anthropic says to discard the reply, and to run none of its calls.
+            raise Failure("garbled", f"the stop reason is {reason}", maybe_billed=True)
+        self.paused = reason == "pause_turn"
+        self.stop = _STOPS.get(reason, "end")
 
     def _read_envelope(self, body: dict[str, Any]) -> None:
         self.stack.model = str(body.get("model") or self.stack.model)
@@ -118,6 +164,7 @@ class MessagesReader(Reader):
         thinking = count(self._usage.get("output_tokens_details"), "thinking_tokens")
         usage = Usage(*(count(self._usage, key) for key in keys), reasoning=thinking)
         self.usage = usage if usage.prompt else None
+        self.hour_cache_write = count(self._usage.get("cache_creation"), "ephemeral_1h_input_tokens")
 
     def _start(self, index: int, block: dict[str, Any]) -> None:
         if block["type"] == "text":

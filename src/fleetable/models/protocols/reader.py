@@ -37,6 +37,9 @@ class Reader(ABC):
         """It is unset until the server says that the reply is over."""
         self.usage: Usage | None = None
         self.billed: float | None = None
+        self.hour_cache_write = 0
+        self.paused = False
+        """Whether the server broke off its own use of tools, for the client to have it go on."""
         self.last_event_at = 0.0
         """The time of the last stream event, on the monotonic clock."""
 
@@ -46,14 +49,25 @@ class Reader(ABC):
     @abstractmethod
     def read_event(self, event: dict[str, Any]) -> None: ...
 
-    def reply(self) -> Reply:
-        if self.stop is None:
+    def read_error(self, text: str) -> bool:
+        """Take in an error that really tells what the model did, and say whether this was one."""
+        return False
+
+    def end_with_bad_call(self, attempt: str) -> None:
+        """End with a call that the server couldn't parse. It has no name, so the gate tells the model of its mistake."""
+        self.calls.append(CallParts(arguments=[attempt]))
+        self.stop = "end"
+
+    def reply(self, *, may_pause: bool = False) -> Reply:
+        if self.stop is None or (self.paused and not may_pause):
             raise Failure("garbled", "the reply ended before the model had finished", maybe_billed=True)
         thought, text = split_thinking("".join(self.text))
         calls = tuple(_finished(self.calls))
         native = {self.stack.protocol: self.native} if self.native else None
         message = Message("assistant", text, "".join(self.reasoning) + thought, calls, native=native)
-        return Reply(message, self.stop, self.usage, self.billed, stack=self.stack)
+        return Reply(
+            message, self.stop, self.usage, self.billed, stack=self.stack, hour_cache_write=self.hour_cache_write
+        )
 
 
 def _finished(calls: Iterable[CallParts]) -> Iterable[ToolCall]:

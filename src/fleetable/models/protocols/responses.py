@@ -1,5 +1,6 @@
 """OpenAI's Responses API, used without stored state, so that the journal holds all that the model saw."""
 
+import re
 from typing import Any
 
 from fleetable.core.messages import Message
@@ -7,13 +8,15 @@ from fleetable.core.usage import Usage
 from fleetable.models.calls import Request
 from fleetable.models.failures import Failure, from_error_object
 from fleetable.models.protocols import chat
-from fleetable.models.protocols.encoding import arguments_text, encode_each, without_none
+from fleetable.models.protocols.encoding import arguments_text, call_name, encode_each, openai_parameters, without_none
 from fleetable.models.protocols.reader import CallParts, Reader, count
 from fleetable.models.settings import ModelSettings
 
 PATH = "/responses"
 
 headers = chat.headers
+
+_REASONS_BY_DEFAULT = re.compile(r"(gpt-[5-9]|o\d)(?!.*chat)")
 
 
 def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
@@ -23,7 +26,7 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "max_output_tokens": request.max_tokens,
         "temperature": model.temperature,
         "top_p": model.top_p,
-        "stream": model.stream or None,
+        "stream": model.streams(request.max_tokens) or None,
         "store": False,
     }
     if request.tools:  # unlike chat completions, this API is strict unless told otherwise
@@ -32,7 +35,7 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
                 "type": "function",
                 "name": t.name,
                 "description": t.description,
-                "parameters": t.parameters,
+                "parameters": openai_parameters(t),
                 "strict": False,
             }
             for t in request.tools
@@ -40,8 +43,15 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
     if request.schema:
         body["text"] = {"format": {"type": "json_schema", "name": "reply", "schema": request.schema, "strict": False}}
     if model.reasoning:
-        body.update(reasoning={"effort": model.reasoning}, include=["reasoning.encrypted_content"])
+        body["reasoning"] = {"effort": model.reasoning}
+    if model.reasoning or _REASONS_BY_DEFAULT.match(model.model_id):
+        body["include"] = ["reasoning.encrypted_content"]
     return without_none(body)
+
+
+def ask_for_reasoning(body: dict[str, Any], model: ModelSettings) -> None:
+    if model.reasoning != "none" and (model.reasoning or _REASONS_BY_DEFAULT.match(model.model_id)):
+        body.setdefault("reasoning", {})["summary"] = "auto"
 
 
 def encode_items(message: Message) -> list[dict[str, Any]]:
@@ -63,7 +73,7 @@ def encode_items(message: Message) -> list[dict[str, Any]]:
         )
     calls = message.tool_calls
     return items + [
-        {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": arguments_text(c)} for c in calls
+        {"type": "function_call", "call_id": c.id, "name": call_name(c), "arguments": arguments_text(c)} for c in calls
     ]
 
 
