@@ -19,6 +19,8 @@ class ChosenModel(Protocol):
     @property
     def seed(self) -> int | None: ...
     @property
+    def stop(self) -> list[str]: ...
+    @property
     def extra_body(self) -> dict[str, Any]: ...
 
 
@@ -39,8 +41,8 @@ class Provider(NamedTuple):
 
 
 def _needs_chat(model: ChosenModel) -> bool:
-    """Responses takes no seed, and an `extra_body` is taken to be written for chat completions."""
-    return model.seed is not None or bool(model.extra_body)
+    """Responses takes no seed or stop sequences, and an `extra_body` is taken to be written for chat completions."""
+    return model.seed is not None or bool(model.stop or model.extra_body)
 
 
 def _is_claude(model: ChosenModel) -> bool:

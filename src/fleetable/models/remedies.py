@@ -50,8 +50,8 @@ def _blamed_settings(detail: str, model: ModelSettings) -> list[str]:
     # A limit that is too large only beside one long prompt is that trial's problem.
     if model.max_tokens and _OUTPUT_LIMIT.search(detail) and not re.search("context|input", detail, re.IGNORECASE):
         blamed.append("max_tokens")
-    for name in ("temperature", "top_p", "seed"):
-        if getattr(model, name) is not None and _names(detail, name):
+    for name in ("temperature", "top_p", "seed", "stop"):
+        if getattr(model, name) not in (None, []) and _names(detail, name):
             blamed.append(name)
     if any(_names(detail, key) for key in model.extra_body):
         blamed.append("extra_body")

@@ -57,6 +57,7 @@ class ModelSettings(Settings):
     top_p: float | None = Field(default=None, gt=0, le=1)
     seed: int | None = None
     max_tokens: int | None = Field(default=None, gt=0)
+    stop: list[Annotated[str, Field(min_length=1)]] = []
     reasoning: Annotated[Any, PlainValidator(_effort_or_budget)] = None
     stream: bool = False
     tool_mode: Literal["native", "hint", "text", "constrained"] = "native"
@@ -84,6 +85,11 @@ class ModelSettings(Settings):
             raise ValueError(f"the vendor `{vendor}` should be a fleetable.Provider of {', '.join(PROTOCOLS)}.")
         return name
 
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_many(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else stop
+
     @field_validator("base_url")
     @classmethod
     def _plain_url(cls, url: str) -> str:
@@ -110,6 +116,8 @@ class ModelSettings(Settings):
             raise at_key("reasoning", f"{self.vendor}/ takes an effort, such as low or high, not a number.")
         if self.seed is not None and self.protocol not in ("chat", "gemini"):
             raise at_key("seed", f"{self.vendor}/ takes no seed. Remove it.")
+        if self.stop and self.protocol == "responses":
+            raise at_key("stop", f"{self.vendor}/ takes no stop sequences. Remove them, or use openai-chat/.")
         return self
 
     def files(self) -> Iterator[str]:
@@ -133,7 +141,7 @@ class ModelSettings(Settings):
 
     @cached_property
     def sampling(self) -> str:
-        keys = ("tool_mode", "temperature", "top_p", "seed", "max_tokens", "reasoning")
+        keys = ("tool_mode", "temperature", "top_p", "seed", "max_tokens", "stop", "reasoning")
         return " ".join(f"{key}={value}" for key, value in self.plain().items() if key in keys)
 
     @property

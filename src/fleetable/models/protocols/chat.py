@@ -29,6 +29,7 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "messages": messages,
         "temperature": model.temperature,
         "top_p": model.top_p,
+        "stop": model.stop or None,
         "random_seed" if model.host.endswith("mistral.ai") else "seed": model.seed,
         _limit_field(model): request.max_tokens,
     }

@@ -30,6 +30,7 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "maxOutputTokens": request.max_tokens,
         "temperature": model.temperature,
         "topP": model.top_p,
+        "stopSequences": model.stop or None,
         "seed": model.seed,
         "thinkingConfig": _thinking(model.reasoning),
     }

@@ -41,6 +41,7 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "max_tokens": request.max_tokens,
         "temperature": model.temperature,
         "top_p": model.top_p,
+        "stop_sequences": model.stop or None,
         "stream": model.streams(request.max_tokens) or None,
         "tools": [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools]
         or None,
