@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fleetable.access.grants import Grant
@@ -14,6 +15,13 @@ SECTION = 3000
 """Slack takes at most this many characters in one block."""
 MAX_TEXT = 12_000
 _PIECES = re.compile(r"(https?://[^\s<>|`]{0,500}[\w/])|.", re.DOTALL)
+_FENCE = "```"
+_ROOM_FOR_FENCES = 2 * len(f"{_FENCE}\n")
+_FENCE_LINE = re.compile(r"[ \t]{0,12}```+[^`]*")
+_HEADING = re.compile(r"^#{1,6} +(\S.*)")
+_LINK = re.compile(r"!?\[([^\[\]\n]{1,300})\]\((https?://[^\s()]{1,500})\)")
+_BOLD = re.compile(r"\*\*(\w[^*\n]*)\*\*")
+_WORDS = ("title", "subtitle", "text", "body", "alt_text")
 _STATES = {"working": "Working", "idle": "Done", "paused": "Paused. Mention me to go on", "stopped": "Stopped"}
 
 Block = dict[str, Any]
@@ -35,17 +43,82 @@ def unescape(text: str) -> str:
 
 
 def sections(text: str, *, plain: bool = False) -> list[Block]:
-    """Cut text into blocks that fit, but never inside an escape or a link. A link shows its whole address."""
-    text = _without_pings(clip(text, MAX_TEXT))
+    """Cut text into blocks that fit, but never inside an escape or a link. A link shows its whole address.
+
+    Slack formats each block by itself, so a code fence is closed at the end of a block and opened again in the next.
+    """
+    text = _without_pings(text)
     chunks = [""]
-    for line in (text if plain else re.sub(r"\*\*(\w[^*\n]*)\*\*", r"*\1*", text)).splitlines(keepends=True):
-        pieces = [f"<{escape(m[1])}>" if m[1] and not plain else escape(m[0]) for m in _PIECES.finditer(line)]
+    is_open = False
+    for line, is_code in _plain_lines(text) if plain else _markdown_lines(text):
+        pieces = [escape(char) for char in line] if plain or is_code else _prose_pieces(line)
         for piece in ["".join(pieces)] if sum(map(len, pieces)) <= SECTION // 3 else pieces:
-            if len(chunks[-1]) + len(piece) > SECTION:
+            is_full = len(chunks[-1]) + len(piece) > SECTION - _ROOM_FOR_FENCES
+            if is_open and (is_full or not is_code):
+                chunks[-1] += f"{_FENCE}\n"
+                is_open = False
+            if is_full:
                 chunks.append("")
+            if is_code and not is_open:
+                chunks[-1] += f"{_FENCE}\n"
+                is_open = True
             chunks[-1] += piece
+    if is_open:
+        chunks[-1] += _FENCE
     kind = {"type": "plain_text", "emoji": False} if plain else {"type": "mrkdwn", "verbatim": True}
     return [{"type": "section", "text": kind | {"text": chunk}} for chunk in chunks if chunk.strip()]
+
+
+def _plain_lines(text: str) -> list[tuple[str, bool]]:
+    return [(line, False) for line in clip(text, MAX_TEXT).splitlines(keepends=True)]
+
+
+def _markdown_lines(text: str) -> Iterator[tuple[str, bool]]:
+    """Yield each line with whether it is code, and leave the fences out. A long text loses its middle."""
+    is_code = False
+    half, left_out = MAX_TEXT // 2, max(0, len(text) - MAX_TEXT)
+    start = 0
+    for line in text.splitlines(keepends=True):
+        end = start + len(line)
+        is_fence = bool(_FENCE_LINE.fullmatch(line))
+        if is_fence:
+            is_code = not is_code
+        shown = "" if is_fence else line
+        if left_out:
+            if before := shown[: max(0, half - start)]:
+                yield before, is_code
+            if start <= half < end:
+                yield f"\n[{left_out:,} characters left out]\n", False
+            shown = shown[max(0, half + left_out - start) :]
+        if shown:
+            yield shown, is_code
+        start = end
+
+
+def _prose_pieces(line: str) -> list[str]:
+    """Reword a line of Markdown as Slack's mrkdwn, which has no headings. A label never hides a link's address."""
+    line = _HEADING.sub(lambda heading: f"*{heading[1].strip('*# ')}*", line)
+    line = _BOLD.sub(r"*\1*", _LINK.sub(r"\1 (\2)", line))
+    return [
+        f"<{escape(found[1])}>" if found[1] else escape(found[0]) for found in _PIECES.finditer(_without_pings(line))
+    ]
+
+
+def text_in(element: Any) -> str:
+    """The words of blocks that another app posted, whatever their layout. Buttons and other controls are left out."""
+    if isinstance(element, list):
+        return "\n".join(filter(None, map(text_in, element)))
+    if not isinstance(element, dict):
+        return element if isinstance(element, str) else ""
+    kind = element.get("type")
+    if kind in ("actions", "context_actions", "input"):
+        return ""
+    if kind in ("rich_text_section", "rich_text_preformatted", "rich_text_quote"):
+        return "".join(map(text_in, element.get("elements") or ()))
+    if kind == "link":
+        return f"{element['text']} ({element['url']})" if element.get("text") else element["url"]
+    children = [value for value in element.values() if isinstance(value, list)]
+    return text_in([*map(element.get, _WORDS), *children])
 
 
 def of_post(post: Post) -> View:

@@ -223,6 +223,11 @@ class Thread:
 
 
 def _attached(message: dict[str, Any]) -> list[str]:
-    """Alerts from other apps keep their text in attachments."""
-    texts = [part.get("text") or part.get("fallback") or "" for part in message.get("attachments") or ()]
+    """Alerts from other apps keep their text in blocks or attachments. A person's blocks only repeat the text."""
+    texts = [] if is_from_a_person(message) else [blocks.text_in(message.get("blocks"))]
+    for part in message.get("attachments") or ():
+        fields = [f"{field.get('title')}: {field.get('value')}" for field in part.get("fields") or ()]
+        words = blocks.text_in([part.get("pretext"), part.get("title"), part.get("text"), fields, part.get("blocks")])
+        texts.append(words or part.get("fallback") or "")
+    texts = [text for text in texts if text and text != message.get("text")]
     return texts + [f"[a file that you can't open: {file.get('name')}]" for file in message.get("files") or ()]
