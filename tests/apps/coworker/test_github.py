@@ -10,7 +10,7 @@ from fleetable.apps.coworker.settings import Repo
 from fleetable.core.errors import Stopped
 
 SIDE = {"ref": "main", "sha": "abc", "repo": {"id": 1}}
-RUN = {"status": "completed", "html_url": "u", "output": {"title": None, "summary": None, "text": None}}
+RUN = {"id": 1, "status": "completed", "html_url": "u", "output": {"title": None, "summary": None, "text": None}}
 PAGES = {
     "pulls/7": [{"number": 7, "html_url": "u", "state": "open", "head": SIDE, "base": SIDE, "mergeable": None}],
     "pulls/7/reviews": [
@@ -51,7 +51,7 @@ async def test_pages_check_runs_conditional_requests_and_the_merge(monkeypatch):
         reviews = await forge.reviews(7)
         assert [(review.who, review.state) for review in reviews] == [("ana", "CHANGES_REQUESTED"), ("", "APPROVED")]
         assert (await forge.reviews(7), statuses) == (reviews, [200, 200, 304, 304])
-        checks = {check.name: check.passed for check in await forge.checks("abc")}
+        checks = {check.name: check.passed for check in await forge.checks.of("abc")}
         assert checks == {"a": False, "b": True, "c": False, "d": None}
         with pytest.raises(Stopped, match=r"409.*modified\. Bearer \[key\]"):
             await forge.merge(await forge.pull(7))

@@ -10,18 +10,21 @@ from fleetable.access.identity import Identity
 from fleetable.access.policy import ToolResource, load_policy
 from fleetable.agent.trial import MAIN
 from fleetable.apps.coworker.coworker import MERGE_TOOL, Coworker
-from fleetable.apps.coworker.forge import Check, Comment, Forge, PullRequest, Review
+from fleetable.apps.coworker.forge import Comment, Forge, PullRequest, Review
+from fleetable.apps.coworker.forge_checks import Check
 from fleetable.apps.coworker.jobs import Change, Job, Source, ThreadMessage
 from fleetable.core.errors import describe, shorten
 from fleetable.core.hashing import digest
 from fleetable.core.items import cell_text
 from fleetable.core.outcomes import Ended
-from fleetable.core.prompts import clip, prompt
+from fleetable.core.prompts import prompt
 
 log = logging.getLogger(__name__)
 
 MAX_UNATTENDED_ROUNDS = 3
 """Failed checks and conflicts may start this many rounds with no word from a person between them."""
+MAX_EXPLAINED = 5
+"""The agent reads the logs of this many failed checks, since a matrix of jobs often fails all in one way."""
 
 
 async def follow(coworker: Coworker, job: Job, change: Change) -> None:
@@ -70,10 +73,10 @@ class _PullRequestFollower:
                 self._hear(id, who, text, "review")
         if job.problem or self._change.draft:  # what was asked for last is not on the branch
             return "for a person, since my last round didn't finish"
-        checks = await forge.checks(pull.head)
+        checks = await forge.checks.of(pull.head)
         if failed := [check for check in checks if check.passed is False]:
-            text = "\n\n".join(f"The check {check.name} failed: {clip(check.detail, 4000)}" for check in failed)
-            self._hear_of_fault(f"checks-{pull.head}", text)
+            if self._may_start_a_round(f"checks-{pull.head}"):
+                self._hear_of_fault(f"checks-{pull.head}", await self._explain(failed))
             return f"for a fix of {shorten(', '.join(check.name for check in failed), 200)}"
         if pull.mergeable is False and await self._has_conflicts(pull):
             return f"for its conflicts with {pull.base} to be resolved"
@@ -101,12 +104,20 @@ class _PullRequestFollower:
                 self._job, ThreadMessage(self._key(id), where, text, source=source, branch=self._change.branch)
             )
 
-    def _hear_of_fault(self, id: str, text: str) -> bool:
-        """Tell the agent of a failed check or a conflict, and return whether that starts a round."""
+    async def _explain(self, failed: list[Check]) -> str:
+        explain = self._forge.checks.explain
+        texts = [f"The check {check.name} failed: {await explain(check)}" for check in failed[:MAX_EXPLAINED]]
+        return "\n\n".join([*texts, *(f"The check {check.name} failed too." for check in failed[MAX_EXPLAINED:])])
+
+    def _may_start_a_round(self, id: str) -> bool:
         newest_first = reversed(self._job.in_order())
         since_a_person = takewhile(lambda message: message.source in ("checks", "coworker"), newest_first)
         unattended = sum(message.source == "checks" for message in since_a_person)
-        if self._key(id) in self._job.said or unattended >= MAX_UNATTENDED_ROUNDS:
+        return self._key(id) not in self._job.said and unattended < MAX_UNATTENDED_ROUNDS
+
+    def _hear_of_fault(self, id: str, text: str) -> bool:
+        """Tell the agent of a failed check or a conflict, and return whether that starts a round."""
+        if not self._may_start_a_round(id):
             return False
         self._hear(id, "the forge", text, "checks")
         return self._job.state == "working"
@@ -124,6 +135,8 @@ class _PullRequestFollower:
         pending |= {check.name for check in checks if check.passed is None}
         if time.time() < self._change.pushed_at + self._coworker.settings.poll_seconds:
             return "for checks to start"
+        if stalled := sorted({check.name for check in checks if check.needs_a_person}):
+            return f"for a person to approve or rerun {shorten(', '.join(stalled), 200)}"
         if pending:
             return f"for {shorten(', '.join(sorted(pending)), 200)}"
         if "CHANGES_REQUESTED" in verdicts:

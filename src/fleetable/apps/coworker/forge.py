@@ -5,17 +5,15 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
+from fleetable.apps.coworker.forge_api import ForgeApi
+from fleetable.apps.coworker.forge_checks import ForgeChecks
 from fleetable.apps.coworker.jobs import State
 from fleetable.apps.coworker.settings import Repo
-from fleetable.core.errors import Stopped, describe, shorten
-from fleetable.core.secrets import Secrets
+from fleetable.core.errors import shorten
 
-MAX_PAGES = 30
-MAX_CACHED = 1000
 MAX_BODY = 60_000
 _OURS = "<!-- fleetable "
 _STATES = {"REQUEST_CHANGES": "CHANGES_REQUESTED", "COMMENT": "COMMENTED"}
-_PASSED = ("success", "neutral", "skipped", "warning")
 
 
 class PullRequest(NamedTuple):
@@ -41,13 +39,6 @@ class Review(NamedTuple):
     text: str
 
 
-class Check(NamedTuple):
-    name: str
-    passed: bool | None
-    """This is None while the check runs."""
-    detail: str
-
-
 def connect() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(60), cookie_jar=aiohttp.DummyCookieJar())
 
@@ -55,31 +46,32 @@ def connect() -> aiohttp.ClientSession:
 class Forge:
     def __init__(self, repo: Repo, http: aiohttp.ClientSession) -> None:
         self._repo = repo
-        self._http = http
-        self._token = repo.token()
+        self._api = ForgeApi(repo, http)
         self._is_gitea = repo.forge.endswith("/api/v1")
-        self._cache: dict[str, tuple[str, Any, bool]] = {}
+        self.checks = ForgeChecks(self._api, has_check_runs=not self._is_gitea)
 
     async def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
         """Open a pull request, or find the one that was opened just before a crash."""
-        for found in await self._list("pulls", state="open", head=f"{self._repo.slug.partition('/')[0]}:{branch}"):
+        for found in await self._api.list("pulls", state="open", head=f"{self._repo.slug.partition('/')[0]}:{branch}"):
             if found["head"]["ref"] == branch and found["head"]["repo"]["id"] == found["base"]["repo"]["id"]:
                 return _pull(found)
-        return _pull(await self._send("POST", "pulls", {"head": branch, "base": base, "title": title, "body": body}))
+        return _pull(
+            await self._api.send("POST", "pulls", {"head": branch, "base": base, "title": title, "body": body})
+        )
 
     async def pull(self, number: int) -> PullRequest:
-        return _pull((await self._get(f"pulls/{number}", {}))[0])
+        return _pull(await self._api.get(f"pulls/{number}"))
 
     async def comment(self, number: int, key: str, text: str) -> None:
         """Post a comment, once for each key. The mark also tells our comments from people's, who may share the token's account."""
         mark = f"{_OURS}{key} -->"
-        if not any(mark in (found["body"] or "") for found in await self._list(f"issues/{number}/comments")):
-            await self._send("POST", f"issues/{number}/comments", {"body": f"{mark}\n{text}"})
+        if not any(mark in (found["body"] or "") for found in await self._api.list(f"issues/{number}/comments")):
+            await self._api.send("POST", f"issues/{number}/comments", {"body": f"{mark}\n{text}"})
 
     async def comments(self, number: int) -> list[Comment]:
         return [
             Comment(f"comment-{found['id']}", _login(found), found["body"])
-            for found in await self._list(f"issues/{number}/comments")
+            for found in await self._api.list(f"issues/{number}/comments")
             if found["body"] and not found["body"].startswith(_OURS)
         ]
 
@@ -92,7 +84,7 @@ class Forge:
                 found["commit_id"],
                 found["body"] or "",
             )
-            for found in await self._list(f"pulls/{number}/reviews")
+            for found in await self._api.list(f"pulls/{number}/reviews")
             if found["state"] not in ("PENDING", "REQUEST_REVIEW")
         ]
 
@@ -104,74 +96,20 @@ class Forge:
                 _login(found),
                 f"In {found['path']}, at:\n{_diff_context(found)}\n{found['body']}",
             )
-            for found in await self._list(f"pulls/{number}/reviews/{review.id}/comments")
+            for found in await self._api.list(f"pulls/{number}/reviews/{review.id}/comments")
         ]
 
     async def members(self) -> set[str]:
         """List those who can be assigned work. Both kinds of forge tell any token that, and not who else may push."""
-        return {found["login"] for found in await self._list("assignees")}
-
-    async def checks(self, commit: str) -> list[Check]:
-        found = []
-        for status in await self._list(f"commits/{commit}/status", "statuses"):
-            state = status.get("state") or status["status"]
-            detail = f"{status['description'] or ''} {status['target_url'] or ''}"
-            found.append(Check(status["context"], None if state == "pending" else state in _PASSED, detail.strip()))
-        if self._is_gitea:
-            return found
-        for run in await self._list(f"commits/{commit}/check-runs", "check_runs"):
-            detail = "\n".join(filter(None, map(run["output"].get, ("title", "summary", "text"))))
-            passed = run["conclusion"] in _PASSED if run["status"] == "completed" else None
-            found.append(Check(run["name"], passed, detail or run["html_url"] or ""))
-        return found
+        return {found["login"] for found in await self._api.list("assignees")}
 
     async def merge(self, pull: PullRequest) -> None:
         """The forge refuses if the branch has moved past the commit that was judged."""
         path, method = f"pulls/{pull.number}/merge", self._repo.merge_method
         if self._is_gitea:
-            await self._send("POST", path, {"Do": method, "head_commit_id": pull.head})
+            await self._api.send("POST", path, {"Do": method, "head_commit_id": pull.head})
         else:
-            await self._send("PUT", path, {"merge_method": method, "sha": pull.head})
-
-    async def _list(self, path: str, key: str = "", **query: str) -> list[Any]:
-        found = []
-        for page in range(1, MAX_PAGES + 1):
-            body, more = await self._get(path, query | {"page": page, "per_page": 100, "limit": 50}, len(found))
-            found += (body[key] if key else body) or []
-            if not more or not body:
-                return found
-        raise Stopped(f"{self._repo.slug}: `{path}` has more than {MAX_PAGES} pages.")
-
-    async def _get(self, path: str, query: dict[str, Any], before: int = 0) -> tuple[Any, bool]:
-        """Return the body, and whether there is another page. GitHub doesn't count a reply of 304 against its rate limit."""
-        key = f"{path} {query}"
-        tag, cached_body, cached_more = self._cache.get(key, ("", None, False))
-        reply, body = await self._request("GET", path, {"If-None-Match": tag} if tag else {}, params=query)
-        if reply.status == 304:
-            return cached_body, cached_more
-        total = int(reply.headers.get("X-Total-Count", 0))  # Gitea sends no link with some lists
-        more = "next" in reply.links or (isinstance(body, list) and before + len(body) < total)
-        if len(self._cache) >= MAX_CACHED:
-            self._cache.clear()
-        self._cache[key] = (reply.headers.get("ETag", ""), body, more)
-        return body, more
-
-    async def _send(self, method: str, path: str, body: dict[str, Any]) -> Any:
-        return (await self._request(method, path, {}, json=body))[1]
-
-    async def _request(
-        self, method: str, path: str, headers: dict[str, str], **options: Any
-    ) -> tuple[aiohttp.ClientResponse, Any]:
-        url = f"{self._repo.forge}/repos/{self._repo.slug}/{path}"
-        headers = headers | {"Authorization": f"Bearer {self._token}", "Accept": "application/vnd.github+json"}
-        try:
-            async with self._http.request(method, url, headers=headers, **options) as reply:
-                if reply.status < 400:
-                    return reply, await reply.json(content_type=None)
-                problem = f"status {reply.status}, {await reply.text(errors='replace')}"
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            problem = describe(error)
-        raise Stopped(shorten(Secrets(self._token).scrub(f"{method} {url} failed: {problem.strip()}"), 500))
+            await self._api.send("PUT", path, {"merge_method": method, "sha": pull.head})
 
 
 def as_prose(text: str) -> str:
