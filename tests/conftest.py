@@ -5,6 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from fleetable.agent.tools import gate
 from fleetable.models import model
 from tests.support.podman import own_podman
 from tests.support.postgres import Postgres
@@ -48,6 +49,7 @@ def _isolated(monkeypatch):
         if name.endswith("_API_KEY") or name == "FLEETABLE_TOKEN":
             monkeypatch.delenv(name)
     monkeypatch.setattr(model, "FIRST_BACKOFF", 0.002)
+    monkeypatch.setattr(gate, "FIRST_PAUSE", 0.002)
     for name, value in {"propagate": True, "handlers": []}.items():  # a command that runs in this process changes them
         monkeypatch.setattr(logging.getLogger("fleetable"), name, value)
 

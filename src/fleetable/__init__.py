@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fleetable.api.study import Study
     from fleetable.core.errors import FleetableError, InputError, Stopped
     from fleetable.core.messages import Message
-    from fleetable.core.outcomes import Ended
+    from fleetable.core.outcomes import Ended, Unavailable
     from fleetable.core.templates import Template
     from fleetable.fleets.attempts import attempt
     from fleetable.fleets.fleet import Fleet
@@ -58,6 +58,7 @@ __all__ = [
     "Template",
     "ToolError",
     "Trial",
+    "Unavailable",
     "World",
     "attempt",
     "operation",
@@ -78,7 +79,7 @@ _HOMES = {
     "agent.tools.tool": ["ToolError"],
     "core.errors": ["FleetableError", "InputError", "Stopped"],
     "core.messages": ["Message"],
-    "core.outcomes": ["Ended"],
+    "core.outcomes": ["Ended", "Unavailable"],
     "fleets.attempts": ["attempt"],
     "fleets.peers": ["Peers"],
     "fleets.program": ["Program"],

@@ -192,7 +192,7 @@ def test_an_mcp_server_that_dies_is_not_the_models_fault_and_is_started_again(ca
     server.script = lambda seen: (
         call("crash") if server.count == 1 else "1" if seen.turn else call("shop_price", item="tea")
     )
-    assert sorted(trial["outcome"] for trial in bench.run().trials()) == ["completed", "harness_error"]
+    assert sorted(trial["outcome"] for trial in bench.run().trials()) == ["completed", "unavailable"]
 
 
 def test_spans_follow_the_genai_conventions_and_are_sent_only_on_request(calling):

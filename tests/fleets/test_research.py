@@ -161,7 +161,6 @@ def test_an_address_that_is_not_public_is_classed_so(host):
 
 
 def test_both_providers_are_asked_in_their_own_format(study, sites, monkeypatch):
-    monkeypatch.setattr(web, "PAUSES", (0, 0))
     monkeypatch.setenv("BRAVE_API_KEY", "a-long-secret-key")
     hit = {"url": "https://a.example", "title": "T"}
     replies = iter(
@@ -179,8 +178,7 @@ def test_both_providers_are_asked_in_their_own_format(study, sites, monkeypatch)
     assert parse_qs(urlsplit(searx.asked[0].path).query) == {"q": ["x&y=1"], "format": ["json"]}
 
 
-def test_a_provider_that_fails_is_not_the_models_fault(study, sites, monkeypatch):
-    monkeypatch.setattr(web, "PAUSES", (0,))
+def test_a_provider_that_fails_is_not_the_models_fault(study, sites):
     down = sites(lambda asked: (200, {}, {"results": [], "unresponsive_engines": [["one", "timeout"]]}))
     assert use(study, {"search": "searxng", "url": down.url}, ("web_search", {"query": "x"})).only()["blame"] == "stack"
     with pytest.raises(Stopped, match=re.escape("search.formats")):

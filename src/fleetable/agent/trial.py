@@ -31,6 +31,11 @@ OUTSIDE = "@"
 SCORING = f"{OUTSIDE}score"
 """This starts the name of a scorer's steps, which are no part of the trial's own accounts."""
 
+DISTURBANCES = ("interrupted", "rerun", "memory_lost", "withheld")
+"""These flags say that an agent met something which an unbroken run would not have shown it."""
+WENT_ON = "agent_lost"
+"""This flag says that a fleet went on after it had lost an agent, so its later steps rest on that loss."""
+
 
 def workspaces_of(state: Path, trial: str) -> Path:
     return state / "workspaces" / trial
@@ -55,6 +60,8 @@ class TrialState:
         self.seconds = 0.0
         """The model and tool time on the fleet's longest path. `run_fleet` sets it."""
         self.accounts: dict[str, Any] = {}
+        self.has_host_effects = False
+        """Whether a tool outside the sandbox may have changed something that only lives as long as this run."""
         self.after_turn: list[Callable[[Any], Awaitable[None]]] = []
         """Each new agent's `after_turn` starts as this."""
         self._workspaces: dict[str, Workspace] = {}
@@ -71,6 +78,15 @@ class TrialState:
     def flag(self, name: str) -> None:
         """Count a reason to doubt this trial, of which `compare` warns."""
         self.tally.counts[f"flag:{name}"] += 1
+
+    def note_host_effect(self, *, was_replayed: bool) -> None:
+        """The journal gives a call's result back, but not what the call left in a tool's memory."""
+        self.has_host_effects = True
+        if was_replayed:
+            self.note_memory_lost()
+
+    def note_memory_lost(self) -> None:
+        self.tally.counts["flag:memory_lost"] = 1
 
     def workspace(self, name: str = MAIN) -> Workspace:
         if name not in self._workspaces:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from fleetable.core.folder import Folder
-from fleetable.core.outcomes import Ended
 from fleetable.sandbox import process
+from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.process import Command, Pipes, ProcessResult
 from fleetable.sandbox.settings import SandboxSettings
 
@@ -77,11 +77,10 @@ class Backend(ABC):
         try:
             finished = await process.run(self.command([*_STARTED, *argv]), seconds, stdin)
         except OSError as error:
-            raise Ended("sandbox_error", f"the sandbox can't start: {error}") from None
+            raise SandboxError(f"the sandbox can't start: {error}") from None
         before, started, output = finished.output.partition(b"\0")
         if not started:
-            raise Ended(
-                "sandbox_error",
+            raise SandboxError(
                 f"the sandbox didn't start: {before.decode(errors='replace').strip() or finished.killed}",
             )
         return finished._replace(output=output)

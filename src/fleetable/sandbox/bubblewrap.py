@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from fleetable.core.outcomes import Ended
 from fleetable.core.threads import call
 from fleetable.sandbox.backend import Backend
+from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.process import Command
 
 NOBODY = 65534
@@ -114,5 +114,5 @@ def _mount_namespace(binds: list[Bind]) -> int:
     ) as holder:
         assert holder.stdout
         if not (said := holder.stdout.readline().strip()).isdigit():
-            raise Ended("sandbox_error", f"the sandbox didn't start: {said}")
+            raise SandboxError(f"the sandbox didn't start: {said}")
         return os.open(f"/proc/{said}/ns/mnt", os.O_RDONLY)

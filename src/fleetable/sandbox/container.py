@@ -10,6 +10,7 @@ from fleetable.core.hashing import digest
 from fleetable.core.outcomes import Ended
 from fleetable.sandbox import process
 from fleetable.sandbox.backend import ANY_SHELL, WORKDIR, Backend
+from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.process import Command, ProcessResult
 
 DEFAULT_IMAGE = "python:3.12-slim"
@@ -64,9 +65,7 @@ class Docker(Backend):
         said = b""
         while (line := await self._holder.stdout.readline()) != b"up\n":
             if not line:
-                raise Ended(
-                    "sandbox_error", f"{self.program} can't start {image}: {said.decode(errors='replace').strip()}"
-                )
+                raise SandboxError(f"{self.program} can't start {image}: {said.decode(errors='replace').strip()}")
             said += line
 
     def command(self, argv: Sequence[str]) -> Command:
@@ -148,8 +147,7 @@ class Docker(Backend):
     async def _engine(self, *arguments: str, check: bool = True, seconds: float = ENGINE_SECONDS) -> ProcessResult:
         finished = await process.run(Command([self.program, *arguments]), seconds)
         if check and finished.status:
-            raise Ended(
-                "sandbox_error",
+            raise SandboxError(
                 f"`{self.program} {arguments[0]}` failed: {finished.killed or finished.text.strip()[-1000:]}",
             )
         return finished

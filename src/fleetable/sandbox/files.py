@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _LONGEST_COMPARED = 200_000
@@ -25,6 +26,19 @@ def walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
                     pending.append(name)
                 if stat.S_ISDIR(info.st_mode) or stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
                     yield name, info
+
+
+@contextmanager
+def readable(path: Path, info: os.stat_result) -> Iterator[None]:
+    """Let the owner read a file meanwhile. An agent may have taken that right away, and must be scored all the same."""
+    if not stat.S_ISREG(info.st_mode) or info.st_mode & 0o400:
+        yield
+        return
+    path.chmod(info.st_mode | 0o400)
+    try:
+        yield
+    finally:
+        path.chmod(info.st_mode)
 
 
 def remove(path: Path) -> None:
@@ -54,7 +68,8 @@ def copy_into(source: Path, target: Path) -> None:
         if stat.S_ISDIR(info.st_mode):
             new.mkdir()
         else:
-            shutil.copy2(old, new, follow_symlinks=False)
+            with readable(old, info):
+                shutil.copy2(old, new, follow_symlinks=False)
         if not stat.S_ISLNK(info.st_mode):
             new.chmod(info.st_mode & 0o777 | 0o600)
 
@@ -81,5 +96,5 @@ def _regular_files(root: Path | None) -> dict[str, Path]:
 def _lines(path: Path | None) -> list[str]:
     if path is None:
         return []
-    with path.open(errors="replace") as file:
+    with readable(path, path.lstat()), path.open(errors="replace") as file:
         return file.read(_LONGEST_COMPARED).splitlines()

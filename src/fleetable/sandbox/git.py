@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleetable.core.errors import InputError, Stopped, shorten
-from fleetable.core.outcomes import Ended
+from fleetable.sandbox.errors import SandboxError
 
 SECONDS = 300
 AT_ONCE = 8
@@ -29,9 +29,8 @@ _SETTINGS = {
 _NO_CONVERSIONS = "* -text -filter -ident -working-tree-encoding !merge !diff\n"
 
 
-class GitError(Ended):
-    def __init__(self, detail: str) -> None:
-        super().__init__("sandbox_error", detail)
+class GitError(SandboxError):
+    """git failed, or took too long."""
 
 
 class Merged(NamedTuple):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fleetable.sandbox.files import remove, walk
+from fleetable.sandbox.files import readable, remove, walk
 
 MAX_BYTES = 500_000_000
 """The most that may travel at once."""
@@ -77,6 +77,6 @@ def _signature(info: os.stat_result) -> tuple[int, ...]:
 
 def _content(path: Path, info: os.stat_result) -> bytes:
     if stat.S_ISREG(info.st_mode):
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
+        with readable(path, info), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
             return file.read()
     return os.readlink(os.fsencode(path)) if stat.S_ISLNK(info.st_mode) else b""

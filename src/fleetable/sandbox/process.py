@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip
+from fleetable.sandbox.errors import SandboxError
 
 MAX_OUTPUT = 8_000_000
 _DRAIN_SECONDS = 1
@@ -123,7 +123,7 @@ async def spawn(command: Command) -> AsyncIterator[Pipes]:
             limit=MAX_OUTPUT,
         )
     except OSError as error:
-        raise Ended("sandbox_error", f"the sandbox can't start: {error}") from None
+        raise SandboxError(f"the sandbox can't start: {error}") from None
     assert running.stdin
     assert running.stdout
     try:

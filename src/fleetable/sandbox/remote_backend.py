@@ -25,6 +25,7 @@ from fleetable.core.threads import call
 from fleetable.core.user_code import describe_with_place
 from fleetable.sandbox.archive import pack, unpack
 from fleetable.sandbox.backend import ANY_SHELL, Backend
+from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.files import copy_into
 from fleetable.sandbox.mirror import MAX_BYTES, Change, Mirror
 from fleetable.sandbox.process import MAX_OUTPUT, Command, Pipes, ProcessResult, killed_because
@@ -52,7 +53,7 @@ class RemoteBackend(Backend):
         self._lock = asyncio.Lock()
 
     def command(self, argv: Sequence[str]) -> Command:
-        raise Ended("sandbox_error", "a remote sandbox has no command line on this machine")
+        raise SandboxError("a remote sandbox has no command line on this machine")
 
     async def start(self) -> None:
         self._mounts_are_stale = True
@@ -109,7 +110,7 @@ class RemoteBackend(Backend):
                 if isinstance(error, Ended | FleetableError) or not isinstance(error, Exception):
                     raise
                 problem = f"the sandbox {self.settings.kind} failed: {describe_with_place(error)}"
-                raise Ended("sandbox_error", problem) from None
+                raise SandboxError(problem) from None
 
     async def _connect(self) -> RemoteSandbox:
         try:
@@ -132,7 +133,7 @@ class RemoteBackend(Backend):
         await self._send(machine, {self.workdir: self._setup / "work"})
         finished, _ = await self._execute(machine, argv, self.settings.setup_seconds, [self.workdir])
         if finished.status:
-            raise Ended("sandbox_error", f"`sandbox.setup` failed on a new machine: {finished.summary}")
+            raise SandboxError(f"`sandbox.setup` failed on a new machine: {finished.summary}")
         del self._mirrors[self.workdir]
 
     async def _run_in_workspace(
@@ -181,7 +182,7 @@ class RemoteBackend(Backend):
             size = await _checked(machine, ["/bin/sh", "-c", script, "sh", *self._with_environment(argv)])
             took = time.monotonic() - started
             if int(size.split()[-1]) > MAX_BYTES:
-                raise Ended("sandbox_error", f"one command changed more than {MAX_BYTES:,} bytes of files")
+                raise SandboxError(f"one command changed more than {MAX_BYTES:,} bytes of files")
             reply = await call(unpack, await machine.read(f"{SYNC}/reply.tar"))
 
         status = int(reply.pop("status").content)
@@ -201,7 +202,7 @@ async def _checked(machine: RemoteSandbox, argv: Sequence[str]) -> str:
     finished = await machine.exec(argv)
     if finished.status:
         needs = "It needs GNU coreutils, findutils and tar, and the right to make folders in /"
-        raise Ended("sandbox_error", f"files can't travel to or from the remote sandbox. {needs}: {finished.summary}")
+        raise SandboxError(f"files can't travel to or from the remote sandbox. {needs}: {finished.summary}")
     return finished.text
 
 
@@ -211,4 +212,4 @@ async def _forward(process: RemoteProcess, output: asyncio.StreamReader) -> None
             output.feed_data(chunk)
         output.feed_eof()
     except Exception as error:  # a broken connection is not the process's doing
-        output.set_exception(Ended("sandbox_error", f"the remote sandbox failed: {describe_with_place(error)}"))
+        output.set_exception(SandboxError(f"the remote sandbox failed: {describe_with_place(error)}"))

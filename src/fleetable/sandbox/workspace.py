@@ -8,14 +8,13 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fleetable.core.errors import Stopped
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row
-from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip
 from fleetable.core.templates import render
 from fleetable.core.threads import call
 from fleetable.sandbox.backend import Backend
+from fleetable.sandbox.errors import DiskFull, SandboxError, stop_if_disk_is_full
 from fleetable.sandbox.files import copy_into, remove
 from fleetable.sandbox.kinds import backend_class
 from fleetable.sandbox.process import ProcessResult
@@ -83,7 +82,7 @@ class Workspace:
 
     async def run(self, argv: Sequence[str], stdin: bytes = b"", seconds: float | None = None) -> ProcessResult:
         await self.prepare()
-        return await self.backend.run(argv, seconds or self.settings.seconds, stdin)
+        return self._unless_disk_is_full(await self.backend.run(argv, seconds or self.settings.seconds, stdin))
 
     async def shell(self, script: str, seconds: float | None = None) -> ProcessResult:
         if len(script.encode()) > MAX_SCRIPT or "\0" in script:
@@ -167,10 +166,10 @@ class Workspace:
             await self._on_disk(copy_into, self.seed, self.path)
         await self._start()
         if script := render(self.settings.setup, self._row):
-            finished = await self.backend.set_up(script)
+            finished = self._unless_disk_is_full(await self.backend.set_up(script))
             if finished.status:
                 problem = finished.killed or f"exit status {finished.status}"
-                raise Ended("sandbox_error", f"`sandbox.setup` failed ({problem}): {clip(finished.text.strip(), 1000)}")
+                raise SandboxError(f"`sandbox.setup` failed ({problem}): {clip(finished.text.strip(), 1000)}")
         await self._on_disk((self._home / "ready").touch)
 
     async def _start(self) -> None:
@@ -178,12 +177,14 @@ class Workspace:
             folder.mkdir(exist_ok=True)
         await self.backend.start()
 
+    def _unless_disk_is_full(self, finished: ProcessResult) -> ProcessResult:
+        stop_if_disk_is_full(self._home, finished.status, finished.output, self.settings.file_mb << 20)
+        return finished
+
     async def _on_disk(self, function: Callable[..., T], *arguments: Any) -> T:
         try:
             return await call(function, *arguments)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise Stopped(
-                    f"The disk that holds {self._home} is full. Free some space, and the same command goes on."
-                ) from None
-            raise Ended("sandbox_error", f"the workspace can't be read or written: {error}") from None
+                raise DiskFull.at(self._home) from None
+            raise SandboxError(f"the workspace can't be read or written: {error}") from None

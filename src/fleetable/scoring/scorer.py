@@ -10,6 +10,7 @@ from pydantic import model_validator
 from fleetable.core.errors import InputError, Stopped, shorten
 from fleetable.core.folder import Folder
 from fleetable.core.items import Item
+from fleetable.core.outcomes import Unavailable, stop_if_lasting
 from fleetable.core.plugin import Plugin
 from fleetable.core.registry import Registry
 from fleetable.core.settings import at_key
@@ -108,6 +109,9 @@ class Scorer(Plugin):
             return self._record(await call(self.score, trial))
         except Stopped:
             raise
+        except Unavailable as fault:
+            stop_if_lasting(fault)
+            return ScoreRecord(self.label, None, f"the scorer failed: {fault}")
         except (Exception, SystemExit) as error:
             return ScoreRecord(self.label, None, f"the scorer failed: {describe_with_place(error)}")
 

@@ -59,6 +59,10 @@ class TrialView(Protocol):
 
     def flag(self, name: str) -> None: ...
 
+    def note_host_effect(self, *, was_replayed: bool) -> None: ...
+
+    def note_memory_lost(self) -> None: ...
+
 
 @dataclass(slots=True)
 class ToolContext:

@@ -16,7 +16,7 @@ from fleetable.agent.tools.toolset import Toolset
 from fleetable.agent.tools.turns import NO_RESPONSE, admit, classify
 from fleetable.core.errors import FleetableError, describe, shorten
 from fleetable.core.messages import Message, ToolCall
-from fleetable.core.outcomes import Ended
+from fleetable.core.outcomes import Ended, Unavailable
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.tasks import gather
 from fleetable.journal.branch import Branch
@@ -27,6 +27,15 @@ from fleetable.models.calls import Reply
 MAX_CALLS_PER_TURN = 64
 BLOCKS_IN_A_ROW = 3
 BLOCKS_IN_ALL = 20
+FIRST_PAUSE = 1
+"""A tool that was unavailable is tried again after this many seconds, and then after twice as many each time."""
+LONGEST_PAUSE = 30
+
+
+class _Returned(NamedTuple):
+    text: str
+    is_error: bool
+    seconds: float
 
 
 class _Handled(NamedTuple):
@@ -73,6 +82,8 @@ class Gate:
         conversation.history.extend(result.message for result in results)
         if any(result.interrupted for result in results):
             trial.flag("interrupted")
+        if any(result.rerun for result in results):
+            trial.flag("rerun")
         for result in results:
             if result.denied:
                 trial.tally.counts[f"denied:{result.denied}"] += 1
@@ -102,25 +113,36 @@ class Gate:
             return _Handled(call, await steps.keep("tool", call, result))
 
         workspace = self._context.workspace if tool.traits.in_sandbox else None
+        earlier = steps.log.recorded.get((steps.agent, steps.last + 1))
         if tool.traits.repeatable or (workspace and workspace.settings.snapshots):
             interrupted = None
         else:
             interrupted = ToolResult(_message(call, prompt("agent/interrupted"), is_error=True), interrupted=True)
+        is_rerun = bool(workspace and interrupted and earlier)
         async with workspace.lock if workspace else nullcontext():
             verdict = await self._guard.classify(aside, call, tool, arguments)
             result = await steps.run(
                 "tool",
                 call,
-                lambda: self._run(aside, call, tool, arguments, verdict),
+                lambda: self._run(aside, call, tool, arguments, verdict, is_rerun=is_rerun),
                 ToolResult,
                 if_interrupted=interrupted,
             )
         has_output = not (result.denied or result.interrupted or tool.traits.asks)
+        if has_output and tool.traits.may_keep_state:
+            self._context.trial.note_host_effect(was_replayed=earlier is not None and earlier.state == "done")
         suspect = has_output and await self._guard.is_suspect(aside, tool, result.message)
         return _Handled(call, result, in_sandbox=workspace is not None, suspect=suspect)
 
     async def _run(
-        self, aside: Steps, call: ToolCall, tool: Tool, arguments: dict[str, Any], verdict: Verdict | None
+        self,
+        aside: Steps,
+        call: ToolCall,
+        tool: Tool,
+        arguments: dict[str, Any],
+        verdict: Verdict | None,
+        *,
+        is_rerun: bool,
     ) -> ToolResult:
         context, limits, traits = self._context, self._context.settings.limits, tool.traits
         if traits.in_sandbox:
@@ -132,8 +154,27 @@ class Gate:
         if decision.layer != "arm" and not traits.read_only:  # A guarded action is on record before it happens.
             await context.runtime.writer.commit()
 
+        text, is_error, seconds = await self._call_until_available(tool, arguments)
+        message = _message(call, clip(text, limits.tool_output), is_error=is_error)
+        snapshot = await context.workspace.snapshot() if traits.in_sandbox else None
+        return ToolResult(message, seconds, snapshot=snapshot, rerun=is_rerun)
+
+    async def _call_until_available(self, tool: Tool, arguments: dict[str, Any]) -> _Returned:
+        """After a passing fault, try again if that is safe. The failed tries and the pauses are not the agent's time."""
+        traits = tool.traits
+        for failures in range(self._context.settings.limits.retries):
+            try:
+                return await self._call(tool, arguments)
+            except Unavailable as fault:
+                if fault.lasting or not (fault.had_no_effect or (traits.repeatable and not traits.in_sandbox)):
+                    raise
+            await asyncio.sleep(min(LONGEST_PAUSE, FIRST_PAUSE * 2 ** min(failures, 10)))
+        return await self._call(tool, arguments)
+
+    async def _call(self, tool: Tool, arguments: dict[str, Any]) -> _Returned:
+        context, traits = self._context, tool.traits
         times_itself = traits.in_sandbox or traits.asks
-        timeout = None if times_itself else traits.seconds or limits.tool_seconds
+        timeout = None if times_itself else traits.seconds or context.settings.limits.tool_seconds
         deadline = asyncio.timeout(timeout)
         started = time.monotonic()
         is_error = False
@@ -145,10 +186,8 @@ class Gate:
         except Exception as error:
             is_error = True
             text = f"The tool timed out after {timeout:g} s." if deadline.expired() else _explain(error)
-        message = _message(call, clip(text, limits.tool_output), is_error=is_error)
         seconds = 0 if traits.asks else round(time.monotonic() - started, 4)  # A person's time is not the agent's.
-        snapshot = await context.workspace.snapshot() if traits.in_sandbox else None
-        return ToolResult(message, seconds, snapshot=snapshot)
+        return _Returned(text, is_error, seconds)
 
     async def _run_in_fleet(self, aside: Steps, call: ToolCall, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
         """Fleet code runs again on a resume, since its effects are steps of their own. So the permit is a step too."""

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Annotated, Any, Self
+from weakref import WeakKeyDictionary
 
 import msgspec
 from pydantic import AfterValidator, model_validator
 
 from fleetable.access import pins
+from fleetable.agent.tools import mcp_faults
 from fleetable.agent.tools.context import ToolContext, ToolSettings
 from fleetable.agent.tools.source import ToolSource
 from fleetable.agent.tools.tool import Tool, ToolError, Traits, schema_check, wire_name
@@ -20,7 +22,6 @@ from fleetable.core.extras import require
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.messages import ToolSpec
-from fleetable.core.outcomes import Ended
 from fleetable.core.secrets import Hidden, Secrets, without_credentials
 from fleetable.core.settings import Settings
 from fleetable.runtime.runtime import Runtime
@@ -77,13 +78,20 @@ class Connection:
         self._holder: asyncio.Task[None] | None = None
         self._client: asyncio.Future[Any] = asyncio.Future()
         self._leave = asyncio.Event()
+        self.session = 0
+        """The number of the present session. What the server kept in memory for an earlier one is gone."""
+        self.changed_in: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+        """For each trial that has made a call with effects, the session in which it first did."""
 
     async def tools(self, *, accept: bool = False) -> list[Listed]:
         client = await self._connect()
         found: list[Listed] = []
         cursor = None
         for _ in range(MAX_PAGES):
-            page = await client.list_tools(cursor=cursor)
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except Exception as error:
+                raise self._unreachable(error) from None
             for tool in page.tools:
                 hints = tool.annotations
                 spec = ToolSpec(tool.name, tool.description or "", tool.input_schema)
@@ -96,19 +104,14 @@ class Connection:
         return [entry if entry.spec.name in unchanged else _withheld(entry.spec.name) for entry in found]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
-        import mcp.types
-
         client = await self._connect()
         try:
             result = await client.call_tool(name, arguments)
         except Exception as error:
-            if isinstance(error, mcp.MCPError) and error.code != mcp.types.CONNECTION_CLOSED:
-                raise ToolError(self._secrets.scrub(error.message)) from None
-            if self._client.done() and not self._client.exception() and self._client.result() is client:
-                await self.close()  # the next call starts it again
-            raise Ended(
-                "harness_error", self._secrets.scrub(f"{self._server.label} failed: {describe(error)}")
-            ) from None
+            is_current = self._client.done() and not self._client.exception() and self._client.result() is client
+            if is_current and mcp_faults.ends_the_session(error):
+                await self.close()  # The next call starts it again.
+            raise mcp_faults.failure_of(error, self._server.label, self._secrets.scrub) from None
         parts = [getattr(getattr(part, "resource", part), "text", f"[{part.type} left out]") for part in result.content]
         text = self._secrets.scrub(
             "\n".join(parts) if parts else msgspec.json.encode(result.structured_content).decode()
@@ -120,6 +123,7 @@ class Connection:
     async def close(self) -> None:
         if holder := self._holder:
             self._holder = None
+            self.session += 1
             self._leave.set()
             if not self._client.done():
                 holder.cancel()
@@ -144,10 +148,11 @@ class Connection:
                 await leave.wait()
         except Exception as error:
             if not client.done():
-                cause = self._secrets.scrub(describe(error))
-                client.set_exception(
-                    Stopped(f"{self._server.label} can't be reached: {cause}\nFix that, and the same command goes on.")
-                )
+                client.set_exception(self._unreachable(error))
+
+    def _unreachable(self, error: Exception) -> Stopped:
+        cause = self._secrets.scrub(describe(error))
+        return Stopped(f"{self._server.label} can't be reached: {cause}\nFix that, and the same command goes on.")
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         from mcp.client.stdio import StdioServerParameters, stdio_client
@@ -159,9 +164,7 @@ class Connection:
 
             headers = self._secrets.fill(server.headers)
             auth = await sign_in(server.url, self._secrets, stack) if server.oauth else None
-            http = await stack.enter_async_context(
-                require("httpx2", "mcp").AsyncClient(headers=headers, auth=auth, timeout=None)
-            )
+            http = await stack.enter_async_context(mcp_faults.http_client(headers=headers, auth=auth, timeout=None))
             return streamable_http_client(server.url, http_client=http, max_sse_event_size=64_000_000)
         program, *arguments = server.command
         program = sys.executable if program == "python" else program
@@ -208,10 +211,19 @@ class McpSource(ToolSource):
         name, description, schema = msgspec.structs.astuple(listed.spec)
         shown = wire_name(self.mcp.prefix + name)
         traits = Traits(listed.read_only, listed.read_only or listed.idempotent, remote=True)
-        return Tool(ToolSpec(shown, description, schema), schema_check(schema), partial(self._call, key, name), traits)
+        return Tool(
+            ToolSpec(shown, description, schema), schema_check(schema), partial(self._call, key, listed), traits
+        )
 
-    async def _call(self, key: str, name: str, context: ToolContext, arguments: dict[str, Any]) -> str:
-        return await (await self._connection(context.runtime, key)).call(name, arguments)
+    async def _call(self, key: str, listed: Listed, context: ToolContext, arguments: dict[str, Any]) -> str:
+        connection, trial = await self._connection(context.runtime, key), context.trial
+        session = connection.session
+        if connection.changed_in.get(trial, session) != session:
+            trial.note_memory_lost()
+        text = await connection.call(listed.spec.name, arguments)
+        if not listed.read_only:
+            connection.changed_in.setdefault(trial, session)
+        return text
 
     async def _connection(self, runtime: Runtime, key: str) -> Connection:
         async def make() -> Connection:

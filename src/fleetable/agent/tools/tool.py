@@ -40,6 +40,11 @@ class Traits:
     in_fleet: bool = False
     """It is fleet code: its effects are steps of their own, and it runs again on a resume or a replay."""
 
+    @property
+    def may_keep_state(self) -> bool:
+        """Whether a call may leave something in memory, here or in a server, that a later run won't find."""
+        return not (self.read_only or self.in_sandbox or self.builtin or self.asks or self.in_fleet)
+
 
 WITHIN_FLEET = Traits(read_only=True, builtin=True)
 """These are the traits of a tool that changes nothing outside its own fleet."""
@@ -61,6 +66,8 @@ class ToolResult(Struct, frozen=True, omit_defaults=True):
     denied: str = ""
     """The layer that denied the call."""
     snapshot: Snapshot | None = None
+    rerun: bool = False
+    """A full disk stopped this command half-way, and it ran again on the files as it had left them."""
 
 
 def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:

@@ -1,6 +1,5 @@
 """The web: a search provider, and pages from public addresses."""
 
-import asyncio
 import html
 import ipaddress
 import os
@@ -20,7 +19,7 @@ from fleetable.agent.tools.tool import Tool, ToolError, Traits, page_of
 from fleetable.core.errors import InputError, Stopped, describe, shorten
 from fleetable.core.extras import require
 from fleetable.core.folder import Folder
-from fleetable.core.outcomes import Ended
+from fleetable.core.outcomes import Unavailable
 from fleetable.core.secrets import without_credentials
 from fleetable.core.settings import Settings, at_key
 from fleetable.core.threads import call
@@ -30,8 +29,6 @@ BRAVE = "https://api.search.brave.com/res/v1/web"
 HITS = 8
 MAX_BYTES = 10_000_000
 SECONDS = 30
-PAUSES = (1, 2, 4, 8)
-"""These are the seconds between tries of a search. Brave counts requests by the second."""
 _READS = Traits(read_only=True, repeatable=True, seconds=180)
 _HOLD_IPV4 = [ipaddress.ip_network(prefix) for prefix in ("::ffff:0:0/96", "64:ff9b::/96", "::/96")]
 
@@ -67,18 +64,14 @@ class Web(ToolSource):
         query = " ".join(query.split()[:50])[:400]  # These are Brave's limits.
         if not query:
             raise ToolError("The query is empty.")
-        problem = ""
-        for pause in (0, *PAUSES):
-            await asyncio.sleep(pause)
-            try:
-                hits = await self._search(context.runtime.http, query)
-                return (
-                    "\n\n".join(f"id: {_one_line(url)}\n{_one_line(text)}" for url, text in hits[:HITS])
-                    or "No page matches."
-                )
-            except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError, AttributeError) as error:
-                problem = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else describe(error)
-        raise Ended("retries_exhausted", f"the search provider failed: {problem}")
+        try:
+            hits = await self._search(context.runtime.http, query)
+        except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError, AttributeError) as error:
+            problem = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else describe(error)
+            raise Unavailable(f"the search provider failed: {problem}", outcome="retries_exhausted") from None
+        return (
+            "\n\n".join(f"id: {_one_line(url)}\n{_one_line(text)}" for url, text in hits[:HITS]) or "No page matches."
+        )
 
     @with_traits(_READS)
     async def fetch(self, context: ToolContext, url: str, page: int = 1) -> str:

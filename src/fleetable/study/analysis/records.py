@@ -6,7 +6,15 @@ from fleetable.core.records import Record
 from fleetable.stats.verdicts import Verdict
 
 ThreatCode = Literal[
-    "missing", "unequal_loss", "stale", "stack_changed", "code_changed", "same_trials", "scorer_suspect", "cost_unknown"
+    "missing",
+    "unequal_loss",
+    "stale",
+    "stack_changed",
+    "code_changed",
+    "same_trials",
+    "scorer_suspect",
+    "disturbed",
+    "cost_unknown",
 ]
 
 

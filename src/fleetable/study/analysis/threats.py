@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fleetable.agent.trial import DISTURBANCES
 from fleetable.core.errors import shorten
 from fleetable.stats.means import Floats, Labels, Mask, item_means
 from fleetable.stats.paired import paired
@@ -99,6 +100,22 @@ def code_changed(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | 
     return None
 
 
+def disturbed(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | None:
+    count, causes = 0, []
+    for results in {arm.arm.id: arm, baseline.arm.id: baseline}.values():
+        is_scored = ~np.isnan(results.output_lengths) & rows[:, None]
+        flagged = {flag: is_scored & (results.counts.get(f"flag:{flag}", 0) > 0) for flag in DISTURBANCES}
+        causes += [flag for flag, trials in flagged.items() if trials.any()]
+        count += int(np.any(list(flagged.values()), axis=0).sum())
+    if not count:
+        return None
+    return Threat(
+        code="disturbed",
+        text=f"In {count:,} trials the agent could notice a stop or a fault ({', '.join(sorted(set(causes)))}).",
+        remedy="`run --retry` runs those trials again, from their start.",
+    )
+
+
 def scorer_suspect(label: str, *arms: ArmResults) -> Threat | None:
     """Find signs that a score says more about the scorer than about these arms."""
     distinct = list({results.arm.id: results for results in arms}.values())
@@ -143,6 +160,7 @@ OF_THE_RUNS: tuple[Callable[[ArmResults, ArmResults, Mask], Threat | None], ...]
     stale,
     stack_changed,
     code_changed,
+    disturbed,
 )
 """The threats that bear on every score of a pair. Each function takes the two arms, and the items that count."""
 

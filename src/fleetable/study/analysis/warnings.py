@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from fleetable.core.errors import shorten
-from fleetable.stats.means import item_means
 from fleetable.study.analysis import threats
 from fleetable.study.analysis.evidence import Evidence
 from fleetable.study.analysis.records import ArmComparison, Notice, Threat
@@ -19,10 +18,12 @@ MANY_CUT_OFF = 0.1
 
 _FLAGS = {
     "interrupted": "a crash cut {count} turns' tool calls short, and the agents were told so. `sandbox.snapshots` avoids that",
+    "rerun": "a full disk stopped {count} turns' commands half-way, and they ran again. `sandbox.snapshots` avoids that",
+    "memory_lost": "{count} trials went on without what their tools had kept in memory. Mark harmless tools as `read_only`",
     "restarted": "an outside agent started again after a crash in {count} trials, which may have cost tokens twice",
     "guard_down": "auto mode's model gave no reply {count} times, and each time the guard assumed the worst",
     "withheld": "in {count} trials an MCP tool was withheld, since its description changed after freezing",
-    "agent_lost": "{count} agents were lost to a server or a sandbox, and their fleets went on, so its score may be too low{without}",
+    "agent_lost": "{count} agents were lost to a server or a sandbox, and their fleets went on without them",
     "no_verdict": "{count} verdicts within its fleets could not be read, so the fleets went on without them",
     "opaque_check": "in {count} trials the check failed at the start and named no test, so changes landed unchecked until it first passed",
     "live_knowledge": "{count} facts went to a live base, so trials may have learnt from each other",
@@ -59,7 +60,7 @@ def _threats_to_repeat(evidence: Evidence, results: ArmResults, arm: ArmComparis
         yield from filter(None, (threats.scorer_suspect(label, results) for label in results.scores))
     if not arm.vs_control:
         return
-    covered = {"missing", "unequal_loss", "cost_unknown"}
+    covered = {"missing", "unequal_loss", "cost_unknown", "disturbed"}
     if results.arm.notes.note.startswith(sweep.NOTE):
         covered.add("same_trials")  # a sweep is meant to pass through its baseline's level
     contrasts = filter(None, (estimate.vs_control for estimate in arm.scores.values()))
@@ -98,7 +99,7 @@ def _about_conditions(results: ArmResults) -> _Warnings:
         yield "unmetered", f"{results.unmetered:,} trials have no token counts, so tokens and cost leave them out"
     for flag, count in results.totals("flag:").items():
         text = _FLAGS.get(flag, "its fleet flagged `{flag}` {count:,} times")
-        yield f"flag:{flag}", text.format(flag=flag, count=count, without=_mean_without(results, flag))
+        yield f"flag:{flag}", text.format(flag=flag, count=count)
     if results.trials and settings.context.compacts and not results.count("compactions"):
         remedy = "Lower the threshold, or use longer tasks"
         yield "never_compacted", f"its context was never compacted, so it ran as `full` would. {remedy}"
@@ -139,9 +140,3 @@ def _about_skew(evidence: Evidence) -> Notice | None:
             effect = f"with fewer than about {needed:,.0f} items a 95% interval covers less than it says"
             return Notice(code="skewed", arm=name, text=f"{name}: its scores are skewed, so {effect}.")
     return None
-
-
-def _mean_without(results: ArmResults, flag: str) -> str:
-    scores = next(iter(results.scores.values()))
-    means = item_means(np.where(results.counts[f"flag:{flag}"] > 0, np.nan, scores))
-    return "" if np.isnan(means).all() else f". The mean of its other trials is {np.nanmean(means):.3g}"

@@ -15,6 +15,7 @@ from fleetable.core.outcomes import LOST
 from fleetable.core.yamlfile import write_yaml
 from fleetable.study.io.export import ExportRow, trial_lines
 from fleetable.study.run import runner
+from fleetable.study.run.real_work import SCORER, TASK_FILE
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import file_name
 from fleetable.study.spec.design import Design
@@ -23,7 +24,7 @@ from fleetable.study.spec.settings import UNFROZEN
 log = logging.getLogger(__name__)
 
 ITEM = "task"
-_ANSWERED = [{"kind": "regex", "name": "answered", "pattern": r"\S"}]
+_ANSWERED = [{"kind": "regex", "name": SCORER, "pattern": r"\S"}]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,11 +71,11 @@ async def run_once(
     if not task.strip():
         raise InputError("The task is empty. Say what you want done.")
     study_file = folder / "study.yaml"
-    if study_file.exists() and not (folder / "task.jsonl").exists():
+    if study_file.exists() and not (folder / TASK_FILE).exists():
         raise InputError("this folder holds a study of its own. Name another.", folder)
     log.info("The journal is in %s. `fleetable view` and `fleetable show` read it.", folder)
-    write_whole(folder / "task.jsonl", json.dumps({"id": ITEM, "task": task}) + "\n")
-    dataset = {"path": "task.jsonl", "id": "id", "input": "task"}
+    write_whole(folder / TASK_FILE, json.dumps({"id": ITEM, "task": task}) + "\n")
+    dataset = {"path": TASK_FILE, "id": "id", "input": "task"}
     write_yaml(study_file, {"question": task[:300], "dataset": dataset, "scorers": _ANSWERED} | settings)
     try:
         trial = await _run_study(folder, runner.RunOptions(retry=True, watch=watch, ray=ray))

@@ -17,7 +17,7 @@ from fleetable.core.errors import FleetableError, describe
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest, digest_bytes
 from fleetable.core.items import Row
-from fleetable.core.outcomes import Ended
+from fleetable.core.outcomes import Ended, Unavailable
 from fleetable.core.remote import CURRENT_CLUSTER, call_anywhere
 from fleetable.core.templates import render
 from fleetable.fleets.team import Team
@@ -60,7 +60,7 @@ class _Function(NamedTuple):
             return [self._one(function, row) for row in rows]
         try:
             values = list(_invoke(function, rows))
-        except FleetableError:
+        except (FleetableError, Unavailable):
             raise
         except (Exception, SystemExit) as error:
             raise Ended(CRASH, describe(error)) from None
@@ -74,7 +74,7 @@ class _Function(NamedTuple):
             if isinstance(value, Exception):
                 raise value
             return interpret(msgspec.json.decode(as_json(value)), self.kind)
-        except FleetableError:
+        except (FleetableError, Unavailable):
             raise
         except (Exception, SystemExit) as error:
             return StageAnswer(error=describe(error).encode(errors="replace").decode())

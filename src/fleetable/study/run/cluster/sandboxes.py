@@ -13,6 +13,7 @@ from fleetable.core.hashing import digest
 from fleetable.core.outcomes import Ended
 from fleetable.core.threads import call
 from fleetable.sandbox.backend import Backend
+from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.files import remove
 from fleetable.sandbox.kinds import backend_class
 from fleetable.sandbox.mirror import Change, Mirror
@@ -56,7 +57,7 @@ class NodeBackend(Backend):
         return self._node, self._key
 
     def command(self, argv: Sequence[str]) -> Command:
-        raise Ended("sandbox_error", "this fleet starts its own processes, which can't run on another node")
+        raise SandboxError("this fleet starts its own processes, which can't run on another node")
 
     async def populate(self) -> None:
         if self.image or self.settings.uses_image:
@@ -90,7 +91,7 @@ class NodeBackend(Backend):
                         raise OSError(reply.problem)
                     return reply.result
         except OSError as error:
-            raise Ended("sandbox_error", str(error)) from None
+            raise SandboxError(str(error)) from None
 
     async def _send(self, node: Node, action: str, arguments: tuple[Any, ...]) -> SandboxReply | None:
         if not self._key:
