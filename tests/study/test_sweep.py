@@ -12,10 +12,11 @@ from tests.support.studies import add, cli, sums
 def test_a_sweep_writes_arms_whose_curve_is_drawn(study):
     bench = study(fleet="parallel", vary=["fleet.n"])
     written = json.loads(cli("arms", "sweep", "fleet.n=1,4,16", "--json", cwd=bench.path).stdout)["arms"]
-    assert list(written) == ["fleet.n=1", "fleet.n=4", "fleet.n=16"]
+    assert list(written) == ["fleet.n=1", "fleet.n=16"]
+    assert sorted(path.stem for path in bench.path.glob("arms/*")) == list(written)
     found = bench.run().compare()
     assert found["sweeps"] == {"fleet.n": {"": [(1, "fleet.n=1"), (4, "control"), (16, "fleet.n=16")]}}
-    assert [found["arms"][name]["calls"] for name in written] == [4, 16, 64]
+    assert [found["arms"][name]["calls"] for name in written] == [4, 64]
     assert drawing.render(lambda: plots.sweep(found))["png"]
     assert not [warning for warning in found["warnings"] if "unequally" not in warning]
 
@@ -43,7 +44,7 @@ def test_crossed_keys_give_the_effect_at_each_level_and_the_interaction(study):
         return add(seen) if helped or int(add(seen)) % 4 == 0 else "0"
 
     bench = study(script, items=sums(40), vary=["model.name", "system"], system="plain")
-    assert len(sweep(bench.path, ["model.name=openai/scripted,openai/big", 'system=plain,"good, careful",rude'])) == 6
+    assert len(sweep(bench.path, ["model.name=openai/scripted,openai/big", 'system=plain,"good, careful",rude'])) == 5
     found = Study(bench.run().path).compare(by="model.name")
     by = found["by"]
     diffs = {

@@ -2,14 +2,18 @@
 
 import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 LETTERS = ascii_uppercase
+EVERY_COLUMN = ""
+"""In a set of columns this stands for the whole row. No column has the empty name."""
 
 
+@lru_cache(maxsize=1024)
 def fold(column: str) -> str:
     """The form in which column names are compared: without letter case, outer spaces or Unicode variants."""
     return unicodedata.normalize("NFKC", column).strip().casefold()
@@ -31,21 +35,40 @@ def cell_value(cell: Any) -> Any:
 
 
 class Row(dict[str, Any]):
-    """Cells as they were typed. A column is found whatever its letter case."""
+    """Cells as they were typed. A column is found whatever its letter case, and `a.b` is a field inside one."""
 
     __slots__ = ()
 
     def __missing__(self, column: str) -> Any:
-        for name, value in self.items():
+        for name, value in dict.items(self):
             if fold(name) == fold(column):
                 return value
+        outer, _, inner = column.rpartition(".")
+        value = cell_value(self.get(outer)) if outer else None
+        if isinstance(value, dict) and (field := Row(value).get(inner, ...)) is not ...:
+            return field
+        if isinstance(value, list) and inner.isdecimal() and int(inner) < len(value):
+            return value[int(inner)]
         raise KeyError(column)
+
+    def copy(self) -> "Row":
+        return Row(self)
 
     def get(self, column: str, default: Any = None) -> Any:
         try:
             return self[column]
         except KeyError:
             return default
+
+
+class EarlierRow(NamedTuple):
+    """A version of a row that the journal knows."""
+
+    digest: str
+    changed: frozenset[str]
+    """The folded columns that differ today. If there are any, `EVERY_COLUMN` is among them."""
+    may_be_stale: bool
+    """Whether a column that it had has changed, and work ran on it with no record of what was read."""
 
 
 @dataclass(slots=True)
@@ -61,6 +84,13 @@ class Item:
     choices: tuple[str, ...] = ()
     correct_letter: str | None = None
     held_out: bool = False
+    earlier: tuple[EarlierRow, ...] = ()
+    """The row's recorded versions, the oldest first. It is empty if the row was never edited."""
+
+    @property
+    def origin(self) -> str:
+        """The digest that the row had first."""
+        return self.earlier[0].digest if self.earlier else self.digest
 
 
 def bare_letter(text: str) -> str | None:

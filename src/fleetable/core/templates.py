@@ -1,12 +1,13 @@
 """Jinja templates over an item. A cell's text is never itself rendered."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator
 
 from fleetable.core.errors import InputError, describe, shorten, suggest
-from fleetable.core.items import Row
+from fleetable.core.items import EVERY_COLUMN, Row, fold
 
 if TYPE_CHECKING:
     import jinja2
@@ -36,6 +37,33 @@ def _compile(text: str) -> "tuple[jinja2.Template, frozenset[str]]":
 def columns(text: str) -> frozenset[str]:
     """The columns that a template reads by name."""
     return _compile(text)[1] - {"item"} if is_template(text) else frozenset()
+
+
+@cache
+def columns_read(text: str) -> frozenset[str]:
+    """The folded columns on which a template's text can depend, also through `item`."""
+    if not is_template(text):
+        return frozenset()
+    from jinja2 import nodes
+
+    tree = _compile(text)[0].environment.parse(text)
+    picked = []
+    for node in tree.find_all((nodes.Getitem, nodes.Getattr)):
+        if not (isinstance(node.node, nodes.Name) and node.node.name == "item"):
+            continue
+        if isinstance(node, nodes.Getattr) and not hasattr(dict, node.attr):
+            picked.append(node.attr)
+        elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Const):
+            picked.append(str(node.arg.value))
+    if len(picked) < sum(name.name == "item" for name in tree.find_all(nodes.Name)):
+        picked.append(EVERY_COLUMN)
+    return folded_columns([*columns(text), *picked])
+
+
+def folded_columns(names: Iterable[str]) -> frozenset[str]:
+    """The columns that these names can reach. `a.b` is a column of its own, or a field of the column `a`."""
+    parts = [fold(name).split(".") for name in names]
+    return frozenset(".".join(path[:length]) for path in parts for length in range(1, len(path) + 1))
 
 
 def render(text: str, row: Row) -> str:

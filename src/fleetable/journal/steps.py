@@ -75,10 +75,11 @@ class Steps:
         """Record, with the next step, a message that no step produced."""
         self._inputs.append(message)
 
-    def fits_next(self, request: object) -> bool:
-        """Say whether the next recorded step, if there is one, made this request."""
+    @property
+    def next_request(self) -> str | None:
+        """The digest of what the next recorded step asked, if there is one."""
         earlier = self.log.recorded.get((self.agent, self._seq + 1))
-        return earlier is None or earlier.request == digest(request)
+        return earlier.request if earlier else None
 
     def fork(self) -> "Steps":
         """Take the next key now, for one step that will run beside others."""

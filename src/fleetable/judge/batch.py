@@ -4,16 +4,20 @@ from collections.abc import Sequence
 
 from fleetable.core.errors import FleetableError, Stopped
 from fleetable.core.tasks import gather
+from fleetable.journal.records import read_steps
 from fleetable.judge.judge import Case, Judge, Verdict
 from fleetable.runtime.jobs import open_client
 from fleetable.runtime.runtime import Runtime
 
 AT_ONCE = 16
+_JOB = "judged-"
 
 
 async def judge_all(runtime: Runtime, judge: Judge, cases: Sequence[Case]) -> list[Verdict]:
     """Give a verdict for each case. Raises `Stopped` if the server gave no reply to any."""
-    ids = [f"judged-{judge.key_of(case, runtime.folder)}" for case in cases]
+    with runtime.store.connect() as connection:
+        keys = [judge.key_of(case, runtime, lambda key: bool(read_steps(connection, _JOB + key))) for case in cases]
+    ids = [_JOB + key for key in keys]
     verdicts: dict[str, Verdict] = {}
     waiting = iter(dict(zip(ids, cases, strict=True)).items())
 

@@ -1,7 +1,7 @@
 """The judge: what it is shown, and how its verdicts on one case become a value."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, TypeVar
@@ -11,11 +11,13 @@ from fleetable.core.hashing import digest
 from fleetable.core.items import Row
 from fleetable.core.messages import Message
 from fleetable.core.prompts import clip, prompt, prompt_version
-from fleetable.core.templates import render
+from fleetable.core.templates import columns, render
 from fleetable.judge.settings import JudgeSettings
 from fleetable.models.calls import Request
 from fleetable.runtime.ask import CUT_OFF, Answer, Question, ask
 from fleetable.runtime.client import ModelClient
+from fleetable.runtime.model_keys import recorded_keys, request_key
+from fleetable.runtime.runtime import Runtime
 from fleetable.runtime.verdicts import Checklist, OneOf, Rating, VerdictForm, verdict_question
 
 T = TypeVar("T")
@@ -82,12 +84,18 @@ class Judge(JudgeSettings):
             verdicts.append(verdict)
         return self._of_the_panel(verdicts)
 
-    def key_of(self, case: Case, folder: Folder) -> str:
-        """Digest all that decides the calls on a case, to name them in the journal."""
+    def key_of(self, case: Case, runtime: Runtime, is_recorded: Callable[[str], bool]) -> str:
+        """Digest all that decides the calls on a case, to name them in the journal.
+
+        A key that was made with the model's price or timeout in it is still used, if it `is_recorded`.
+        """
+        folder = runtime.folder
         shown: list[object] = [case.task, case.response, case.reference, case.rival]
         if self.reads_item(folder):
             shown.append(self._filled_templates(case, folder))
-        return digest(self.pin(folder), self.model.key, shown, *(model.key for model in self.panel))
+        pin, panel = self.pin(folder), [request_key(runtime, model) for model in self.panel]
+        usual, *earlier = [digest(pin, key, shown, *panel) for key in recorded_keys(runtime, self.model)]
+        return next(filter(is_recorded, earlier), usual)
 
     def rubrics(self, case: Case, folder: Folder) -> dict[str, str]:
         """Give each criterion's text as the judge reads it for this case."""
@@ -112,7 +120,12 @@ class Judge(JudgeSettings):
         else:
             texts["output"] = case.response
         clipped = {name: clip(text, self.max_chars) for name, text in texts.items()}
-        return render(self.own_prompt(folder), Row({**case.item, **clipped, "rubric": rubric, "item": case.item}))
+        own_prompt = self.own_prompt(folder)
+        values = {**clipped, "rubric": rubric, "item": case.item}
+        cells = {name: case.item.get(name, ...) for name in columns(own_prompt) - values.keys()}
+        if ... in cells.values():  # the error then lists the columns
+            cells = dict(case.item)
+        return render(own_prompt, Row(cells | values))
 
     def tagged(self, case: Case, **responses: str) -> str:
         """Put each text between tags. A text can't hold its own digest, so it can't close its tag."""

@@ -1,5 +1,6 @@
 """One caller's client for a model. Each call is a step, within the caller's allowance."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from fleetable.core.errors import Stopped
-from fleetable.core.hashing import GrowingDigest
+from fleetable.core.hashing import Digested, GrowingDigest
 from fleetable.core.messages import BYTES_PER_TOKEN, Message, ToolSpec
 from fleetable.core.outcomes import Ended
 from fleetable.journal.allowance import Allowance
@@ -17,6 +18,7 @@ from fleetable.models.failures import Failure
 from fleetable.models.model import ASSUMED_OUTPUT, SHORTEST_CONTEXT
 from fleetable.models.relay import Relay
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.model_keys import recorded_keys, request_key
 from fleetable.runtime.runtime import Runtime
 from fleetable.runtime.tally import Tally
 
@@ -43,7 +45,7 @@ class ModelClient:
     """The caller's own time limit on one call."""
     outage_stops: bool = True
     """Whether a server that is down stops the run. For a guard it loses one call, since no verdict is a denial."""
-    _asked: GrowingDigest = field(default_factory=GrowingDigest, init=False)
+    _asked: defaultdict[str, GrowingDigest] = field(default_factory=lambda: defaultdict(GrowingDigest), init=False)
     _density: float = 1.0
     """The ratio of real tokens to guessed ones in this caller's last prompt."""
     _previous: _Prompt = field(default=_Prompt(), init=False)
@@ -64,11 +66,19 @@ class ModelClient:
 
     def can_go_on_with(self, request: Request) -> bool:
         """Say whether the journal's next step here, if it has one, is this very call."""
-        return self.steps.fits_next((self.model.key, request))
+        return self.steps.next_request is None or self.steps.next_request == self._digest(request)
+
+    def _digest(self, request: Request) -> Digested:
+        """The digest of a request, under the key of the model that the recorded step has, if there is one."""
+        recorded, rest = self.steps.next_request, replace(request, messages=GrowingDigest.HOLE)
+        for key in recorded_keys(self.runtime, self.model) if recorded else ():
+            if (asked := self._asked[key].digest((key, rest), request.messages)) == recorded:
+                return asked
+        key = request_key(self.runtime, self.model)
+        return self._asked[key].digest((key, rest), request.messages)
 
     async def send(self, request: Request, kind: str = "model", relay: Relay | None = None) -> Reply:
-        asked = self._asked.digest((self.model.key, replace(request, messages=GrowingDigest.HOLE)), request.messages)
-        reply = await self.steps.run(kind, asked, lambda: self._call(kind, request, relay), Reply)
+        reply = await self.steps.run(kind, self._digest(request), lambda: self._call(kind, request, relay), Reply)
         # Other servers may only count oddly, so theirs is a warning. Ollama is known to drop text.
         if reply.prompt_cut and not relay and (self.model.vendor == "ollama" or "ollama" in reply.stack.server):
             raise Ended("bad_reply", "Ollama dropped part of the prompt. Start it with a larger OLLAMA_CONTEXT_LENGTH.")

@@ -17,6 +17,7 @@ from fleetable.journal.records import ScoreRecord
 from fleetable.journal.steps import Steps
 from fleetable.judge.judge import Case, Judge, Verdict
 from fleetable.runtime.client import ModelClient
+from fleetable.runtime.prices import cost_at_todays_price
 from fleetable.runtime.tally import Tally
 from fleetable.scoring.scorer import MAX_REASON, Scorer
 from fleetable.scoring.trial import Trial
@@ -65,7 +66,7 @@ class Judged(Scorer, Judge):
 
     async def apply(self, trial: Trial, rival: Trial | None = None) -> ScoreRecord:
         """Judge a trial. A pairwise judge sets it against `rival`, the same item's trial in another arm."""
-        state, folder = trial.context.state, trial.context.folder
+        state = trial.context.state
         case = Case(
             task=self.task_shown(trial),
             response=self.shown(trial),
@@ -73,10 +74,12 @@ class Judged(Scorer, Judge):
             rival=self.shown(rival) if rival else None,
             item=trial.item,
         )
+        recorded = {owner(agent) for agent, _ in state.log.recorded}
         try:
-            name = f"{SCORING}:{self.key_of(case, folder)}"
+            key = self.key_of(case, state.runtime, lambda key: f"{SCORING}:{key}" in recorded)
         except InputError as error:  # A template can fail on one output alone.
             return ScoreRecord(self.label, None, f"the scorer failed: {error}")
+        name = f"{SCORING}:{key}"
         tally = Tally(step for (agent, _), step in state.log.recorded.items() if owner(agent) == name)
         client = ModelClient(state.runtime, Steps(state.log, name), self.model, tally, state.settings.limits.retries)
         verdict = await self.decide(client, case, retry=trial.context.retry)
@@ -86,7 +89,7 @@ class Judged(Scorer, Judge):
             value=verdict.value,
             reason=clip(self.reason_for(verdict, trial), MAX_REASON),
             tokens=usage.total if usage else None,
-            usd=tally.spend.usd,
+            usd=cost_at_todays_price(self.models, usage, tally.spend.usd) if self.model.price else tally.spend.usd,
             model=verdict.model,
         )
 

@@ -36,7 +36,7 @@ class Trial:
         self.context = context
         """What built-in scorers need. It is no part of the public interface."""
         self._state = state = context.state
-        self.item: Row = Row(state.item.row)
+        self.item: Row = state.item.row.copy()
         self.target: Any = state.item.target
         self.output = output
         self.outcome = outcome

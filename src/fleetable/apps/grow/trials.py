@@ -82,7 +82,7 @@ class Trials:
         arm = design.read_arm(ARM, path.with_suffix(".yaml"))
         fleet = arm.identity["fleet"] | {"file": FILE}
         files = {FILE if name == str(path) else name: content for name, content in arm.identity["files"].items()}
-        return replace(arm, identity=arm.identity | {"fleet": fleet, "files": files})
+        return replace(arm, identity=arm.identity | {"fleet": fleet, "files": files}, known_as="")
 
     async def run(self, arm: Arm, items: Sequence[Item], epoch: int = 0) -> list[Result]:
         """Only the metric scores these trials."""

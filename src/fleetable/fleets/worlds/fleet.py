@@ -140,7 +140,7 @@ class WorldFleet(Fleet):
 
     async def run(self, team: Team) -> str:
         world = self.make(team.folder)
-        seed = cell_text(team.item.get("seed")).strip() or digest(team.item)
+        seed = cell_text(team.item.get("seed")).strip() or digest(dict(team.item))
         players = [self._player(team, name, seed, world) for name in world.cast()]
         try:
             outcome = await world.play(Stage(team, seed, players))

@@ -43,7 +43,7 @@ def cached_results(design: Design, arm: Arm, connection: Connection, runs: list[
         for item in design.items
     ]
     code = digest_path(Path(results_module.__file__))
-    stamp = digest(runs, keys, [scorer.label for scorer in scorers], design.settings.epochs, code)
+    stamp = digest(runs, arm.identity, keys, [scorer.label for scorer in scorers], design.settings.epochs, code)
     path = design.folder.state / "results" / (f"{arm.id}-holdout.npz" if design.holdout else f"{arm.id}.npz")
     with suppress(OSError, ValueError, KeyError, zipfile.BadZipFile), np.load(path) as file:
         if str(file["stamp"]) == stamp:

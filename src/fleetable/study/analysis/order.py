@@ -11,6 +11,7 @@ from fleetable.core.items import Item
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.journal.schema import arms, trials
 from fleetable.stats.means import Labels, Mask
+from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.holdout import HOLDOUT
 
@@ -23,7 +24,7 @@ def record_plan(connection: Connection, design: Design, version: str) -> None:
     stored = _recorded_batches(connection)
     batches = list(stored) or _inferred_batches(connection, design, version)
     known = {key for batch in batches for key in batch}
-    if new := [key for key in map(_key, design.all_items) if key not in known]:
+    if new := [key for item in design.all_items if (key := _key(design, item)) not in known]:
         batches.append(new)
     for number in range(len(stored), len(batches)):
         put_marks(connection, _BATCHES, {str(number): batches[number]})
@@ -40,7 +41,7 @@ def planned_units(connection: Connection, design: Design, version: str) -> Label
     batch_of = {key: number for number, batch in enumerate(batches) for key in batch}
     units = seeded_units(design)
     unit_batches = np.zeros(units.max() + 1, np.intp)  # a cluster that gains an item moves to the end with it
-    np.maximum.at(unit_batches, units, [batch_of.get(_key(item), len(batches)) for item in design.items])
+    np.maximum.at(unit_batches, units, [batch_of.get(_key(design, item), len(batches)) for item in design.items])
     places = np.argsort(np.argsort(unit_batches, kind="stable"))
     return places[units]
 
@@ -61,8 +62,9 @@ def finished_units(units: Labels, ended: Mask) -> int:
     return int(units[~ended.all(axis=1)].min())
 
 
-def _key(item: Item) -> str:
-    return item.digest[-16:]
+def _key(design: Design, item: Item) -> str:
+    """An edited row keeps its place, unless the control has to run on it again."""
+    return design.row_key(design.arms[CONTROL], item)[-16:]
 
 
 def _recorded_batches(connection: Connection) -> list[list[str]]:
@@ -79,4 +81,4 @@ def _inferred_batches(connection: Connection, design: Design, version: str) -> l
     if started := connection.scalar(select(func.min(arms.c.started)).where(this_version)):
         query = query.where(trials.c.finished < started)
     earlier = set(connection.scalars(query))
-    return [[_key(item) for item in design.all_items if item.id in earlier]]
+    return [[_key(design, item) for item in design.all_items if item.id in earlier]]

@@ -17,6 +17,7 @@ from fleetable.fleets.fleet import FLEETS
 from fleetable.journal.provenance import UNRECORDED, Provenance, count_provenance, read_provenance
 from fleetable.journal.records import ScoreRecord, TrialRecord, by_label, read_trials
 from fleetable.judge.judge import INCONSISTENT
+from fleetable.runtime.prices import cost_at_todays_price
 from fleetable.scoring.curves import Point, read_points
 from fleetable.stats.means import Floats, Mask
 from fleetable.study.spec.arms import Arm
@@ -51,10 +52,14 @@ def _current_records(
     design: Design, arm: Arm, connection: Connection
 ) -> Iterator[tuple[int, TrialRecord, dict[str, ScoreRecord]]]:
     rows = {design.item_key(arm, item): row for row, item in enumerate(design.items)}
+    models = list(arm.settings.model_copy(update={"scorers": []}).models())
     for record, stored in read_trials(connection, arm.id):
         row = rows.get(record.item_key)
-        if row is not None and record.epoch < design.settings.epochs:
-            yield row, record, stored
+        if row is None or record.epoch >= design.settings.epochs:
+            continue
+        if arm.repriced:
+            record = record._replace(usd=cost_at_todays_price(models, record.usage, record.usd))
+        yield row, record, stored
 
 
 def _labelled(stored: dict[str, ScoreRecord], keys: dict[str, str]) -> Scores:

@@ -25,6 +25,7 @@ from fleetable.study.run.stop_on import watched
 from fleetable.study.spec.arms import CONTROL, Arm
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.identity.reads import ReadRecorder, score_reader, trial_reader
 
 _DIVERGED = "The trial can't go on from its journal"
 """This starts the error of a trial that diverged. Journals hold no other mark of it, so this text must not change."""
@@ -82,14 +83,16 @@ async def execute(
             record = read_trial(connection, job.trial)
     if not log.recorded and not record:
         put_provenance(runtime.writer, job.trial, job.arm.id, design.provenance(job.arm))
-    state = TrialState(runtime, log, job.arm.settings, job.item)
+    reads = ReadRecorder(runtime.writer, job.item)
+    reads.begin(trial_reader(job.arm, design.row_key(job.arm, job.item)), job.arm.columns)
+    state = TrialState(runtime, log, job.arm.settings, reads.item)
     ended = False
     live[job.trial] = state
     try:
         ending = Ending(record.outcome, record.error, record.output) if record else await _run(state, design, job)
         if ending.outcome not in LOST:
             earlier = _earlier_scores(runtime, design, job) if record else {}
-            ending = ending._replace(scores=await _score(state, design, job, ending), earlier_scores=earlier)
+            ending = ending._replace(scores=await _score(state, design, job, ending, reads), earlier_scores=earlier)
         if state.has_workspace:  # the snapshots are about to go
             await runtime.writer.commit()
         ended = ending.outcome not in LOST  # `--retry` takes a lost trial up where it stood
@@ -107,17 +110,20 @@ def _earlier_scores(runtime: Runtime, design: Design, job: Job) -> dict[str, flo
     return latest | {label: stored[key].value for label, key in keys.items() if key in stored}
 
 
-async def _score(state: TrialState, design: Design, job: Job, ending: Ending) -> dict[str, float | None]:
+async def _score(
+    state: TrialState, design: Design, job: Job, ending: Ending, reads: ReadRecorder
+) -> dict[str, float | None]:
     task = opening(design.arms[CONTROL].settings.dataset, job.item.row)
     context = ScoringContext(state, task, has_followups=bool(job.arm.settings.followups), retry=job.retry)
     trial = Trial(context, ending.output, ending.outcome)
     values = {}
     for scorer in job.scorers:
         for number, rival in enumerate(design.rivals(scorer, job.arm) or [None]):
+            key = design.scorer_key(scorer, job.item, rival)
+            reads.begin(score_reader(key, job.item), design.scored_columns)
             score = await _against(rival, scorer, trial, design, job) if rival else await scorer.apply(trial)
             if score is None:
                 continue  # The run's last pass comes back to it.
-            key = design.scorer_key(scorer, job.item, rival)
             put_score(state.runtime.writer, job.trial, key, score._replace(revision=scorer.revision))
             if number == 0:
                 values[scorer.label] = score.value

@@ -5,13 +5,15 @@ from pathlib import Path
 from fleetable.core.prompts import LATEST
 from fleetable.core.tasks import run_blocking
 from fleetable.journal.provenance import put_prompt_version
+from fleetable.runtime.model_keys import record_terms
 from fleetable.study.run.plan import trials_of
 from fleetable.study.run.status import Status, status
 from fleetable.study.run.trial_runner import open_runner
 from fleetable.study.run.upgrade import carry_over
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import Arm, distinct
-from fleetable.study.spec.design import UPGRADED, Design
+from fleetable.study.spec.design import UPGRADED, Design, has_journal
+from fleetable.study.spec.reading import reading
 
 
 def freeze(path: Path, *, upgrade: bool = False) -> Status:
@@ -22,6 +24,9 @@ def freeze(path: Path, *, upgrade: bool = False) -> Status:
     sources = {str(source): source for arm in design.arms.values() for source in arm.settings.tools}
     for source in sources.values():
         run_blocking(source.freeze(design.folder))
+    if before and has_journal(design.folder):  # a judge's earlier price and timeout stand only in the old lock
+        with reading(design) as connection:
+            record_terms(connection, before.settings)
     # The lock comes first, so that the next run finishes an upgrade that was cut short.
     lock.write(design, now)
     if upgrade:

@@ -122,6 +122,7 @@ async def open_runner(
     """Open the study's runtime, under its budget and its prompt version. `ray` is the address of a cluster."""
     with using_prompts(design.prompts):
         async with open_runtime(design.folder, design.budget) as runtime:
+            await runtime.writer.call(design.remembering())
             cluster = None
             if ray:
                 from fleetable.study.run.cluster.bundle import StudyBundle

@@ -14,7 +14,7 @@ from fleetable.core.errors import InputError, suggest
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.settings import Settings, dotted, first_problem
-from fleetable.core.templates import is_template
+from fleetable.core.templates import columns_read, is_template
 from fleetable.core.yamlfile import Location, YamlFile, read_yaml
 from fleetable.models.settings import ModelSettings
 from fleetable.study.spec.settings import MEASURE, PROMPT_KEYS, UNFROZEN, ArmNotes, StudySettings
@@ -37,10 +37,23 @@ class Arm:
     """All that can change one of its trials, apart from the item. The arm's name is no part of it."""
     item_files: list[str]
     """Templates that name files of each item's own."""
+    known_as: str = ""
+    """The id that it had under another price, timeout or retry count."""
+    repriced: bool = False
+    """Whether some of its trials may have been recorded at other prices than today's."""
 
     @cached_property
     def id(self) -> str:
-        return digest(self.identity)
+        return self.known_as or digest(self.identity)
+
+    @cached_property
+    def columns(self) -> frozenset[str]:
+        """The folded columns that its prompt and its templates read."""
+        settings = self.settings
+        parts = settings.model_copy(update={"scorers": []}).parts()
+        templates = [text for part in parts if part is not settings.dataset for text in part.templates()]
+        templates += [text for text in settings.followups if isinstance(text, str)]
+        return settings.dataset.prompt_columns.union(*map(columns_read, [*templates, *self.item_files]))
 
 
 def distinct(arms: Iterable[Arm]) -> list[Arm]:

@@ -2,13 +2,15 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, Self
+
+from sqlalchemy import Connection
 
 from fleetable.access.policy import load_policy
 from fleetable.core.errors import InputError, suggest
@@ -29,8 +31,12 @@ from fleetable.scoring.judge import Judged
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.spec import checks
 from fleetable.study.spec.arms import CONTROL, Arm, arm_files, check_vary, load_arm, validate
-from fleetable.study.spec.data.items import load_items
+from fleetable.study.spec.data.items import read_items, sample_in_order
 from fleetable.study.spec.holdout import SeenItems
+from fleetable.study.spec.identity.arms import KnownArms, record_repriced
+from fleetable.study.spec.identity.reads import Reads
+from fleetable.study.spec.identity.released import ReleasedRows, record_unwatched_arms
+from fleetable.study.spec.identity.rows import RowHistory
 from fleetable.study.spec.lock_file import read_lock
 from fleetable.study.spec.settings import StudySettings, without_key_names
 
@@ -55,10 +61,31 @@ def frozen_prompt_version(folder: Folder) -> int:
     """The prompt version of the study in a folder: its lock's, or else its journal's, or else the latest."""
     if lock := read_lock(folder.root):
         return lock.provenance.prompts
-    if not folder.state.exists() and not os.environ.get(location.VARIABLE):
+    if not has_journal(folder):
         return LATEST
-    with closing(Store(folder.state, create=False)) as store, store.connect() as connection:
+    with _reading(folder) as connection:
         return read_prompt_version(connection, UPGRADED) or read_prompt_version(connection) or LATEST
+
+
+def has_journal(folder: Folder) -> bool:
+    """Whether the study may have a journal. It is quicker to ask this than to open an empty one."""
+    return folder.state.exists() or bool(os.environ.get(location.VARIABLE))
+
+
+@contextmanager
+def _reading(folder: Folder) -> Iterator[Connection]:
+    with closing(Store(folder.state, create=False)) as store, store.connect() as connection:
+        yield connection
+
+
+def _known_arms(folder: Folder) -> KnownArms:
+    def read() -> KnownArms:
+        if not has_journal(folder):
+            return KnownArms(None)
+        with _reading(folder) as connection:
+            return KnownArms(connection)
+
+    return folder.once("known arms", read)
 
 
 class ScorerDigest(NamedTuple):
@@ -122,10 +149,44 @@ class Design:
         return self.folder.once("items", self._load_items)
 
     def _load_items(self) -> list[Item]:
-        items = load_items(self.settings.dataset, self.folder)
+        items = sample_in_order(self._rows.items, self.settings.dataset)
         if self.settings.dataset.holdout:
             SeenItems(self.settings).release(items, self.folder)
         return items
+
+    @property
+    def _rows(self) -> RowHistory:
+        return self.folder.once("rows", self._recall_rows)
+
+    def _recall_rows(self) -> RowHistory:
+        dataset = self.settings.dataset
+        items = read_items(dataset, self.folder)
+        rows = RowHistory(
+            dataset, items, ReleasedRows(dataset, list(self.arms.values()), items, self._stored_key).versions
+        )
+        if has_journal(self.folder):
+            with _reading(self.folder) as connection:
+                rows.recall(connection)
+        return rows
+
+    @cached_property
+    def _reads(self) -> Reads:
+        def read() -> Reads:
+            with _reading(self.folder) as connection:
+                return Reads(connection)
+
+        return self.folder.once("reads", read)
+
+    def remembering(self) -> Callable[[Connection], None]:
+        """A write that lets the journal know today's rows and arms again after an edit. It must precede any trial."""
+        rows = self._rows
+
+        def remember(connection: Connection) -> None:
+            record_unwatched_arms(connection)
+            record_repriced(connection, self.arms.values())
+            rows.record(connection)
+
+        return remember
 
     @cached_property
     def items(self) -> list[Item]:
@@ -160,7 +221,7 @@ class Design:
         """Read an arm's file as this study would. The arm does not join `arms`."""
         folder = folder or self.folder
         with using_prompts(self.prompts), folder.as_current():
-            return load_arm(name, path, self.settings, self.file, folder)
+            return _known_arms(self.folder).recognise(load_arm(name, path, self.settings, self.file, folder))
 
     def baseline(self, arm: Arm) -> Arm | None:
         """The arm that this one is compared with. The control has none."""
@@ -187,8 +248,15 @@ class Design:
 
         return self.folder.once(("provenance", *(arm.id for arm in arms)), find)
 
+    def row_key(self, arm: Arm, item: Item) -> str:
+        """The row's digest, or an earlier one under which this arm's trials read the same cells."""
+        return self._reads.row_key(arm, item) if item.earlier else item.digest
+
     def item_key(self, arm: Arm, item: Item) -> str:
-        return digest(item.digest, self.files_of(arm.item_files, item)) if arm.item_files else item.digest
+        return self._stored_key(arm, item, self.row_key(arm, item))
+
+    def _stored_key(self, arm: Arm, item: Item, row_key: str) -> str:
+        return digest(row_key, self.files_of(arm.item_files, item)) if arm.item_files else row_key
 
     def trial_id(self, arm: Arm, item: Item, epoch: int) -> str:
         return digest(arm.id, self.item_key(arm, item), epoch)
@@ -200,7 +268,19 @@ class Design:
         """
         key = self.scorer_digests[scorer.label]
         found = digest(key.shared, self.files_of(key.item_files, item)) if key.item_files else key.shared
-        return digest(found, rival.id) if rival and rival.id != self.arms[CONTROL].id else found
+        if rival and rival.id != self.arms[CONTROL].id:
+            found = digest(found, rival.id)
+        if not item.earlier:
+            return found
+        if scorer.needs_rival and (rival_row := self.row_key(rival or self.arms[CONTROL], item)) != item.origin:
+            found = digest(found, rival_row)
+        return self._reads.scorer_key(found, self.scored_columns, item)
+
+    @cached_property
+    def scored_columns(self) -> frozenset[str]:
+        """The folded columns that any scorer may have read with no record: those of the task and the target."""
+        dataset = self.arms[CONTROL].settings.dataset
+        return dataset.prompt_columns | dataset.target_columns
 
     def scorer_keys(self, arm: Arm, item: Item) -> dict[str, str]:
         """The key of each of a trial's scores, by the scorer's name. A pairwise one is that against the baseline."""
@@ -270,10 +350,10 @@ class Design:
 
 
 def _load_arms(study: StudySettings, file: YamlFile, folder: Folder, wanted: Sequence[str]) -> dict[str, Arm]:
-    arms = {}
+    arms, known = {}, _known_arms(folder)
     for name, path in arm_files(file.path.parent).items():
         try:
-            arms[name] = load_arm(name, path, study, file, folder)
+            arms[name] = known.recognise(load_arm(name, path, study, file, folder))
         except InputError as error:
             if not wanted or name in (CONTROL, *wanted):
                 raise

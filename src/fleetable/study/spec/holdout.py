@@ -3,7 +3,7 @@
 A hash of its id proposes an item for the holdout. Ids can change, so the journal remembers items by their input.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import closing
 
 from sqlalchemy import Connection, func, select
@@ -57,7 +57,7 @@ class SeenItems:
         if 2 * len(set(inputs.values())) < len(items):  # most items ask the same, so other columns tell them apart
             inputs = {item.id: item.digest for item in items}
         seen = set(marks.values())
-        seen |= {inputs[item.id] for item in items if item.id in seen_ids or item.digest in marks}
+        seen |= {inputs[item.id] for item in items if item.id in seen_ids or _is_marked(item, marks)}
         while True:
             seen |= {inputs[item.id] for item in items if not item.held_out}
             spoilt = {item.cluster or item.id for item in items if item.held_out and inputs[item.id] in seen}
@@ -74,6 +74,10 @@ class SeenItems:
             return digest(messages, [render(template, item.row) for template in self._templates])
         except InputError:  # a run refuses this row, with its file and line
             return item.digest
+
+
+def _is_marked(item: Item, marks: Container[str]) -> bool:
+    return item.digest in marks or any(version.digest in marks for version in item.earlier)
 
 
 def _seen_before_inputs_were_recorded(connection: Connection) -> set[str]:

@@ -1,6 +1,7 @@
 """Arm files for every combination of some values."""
 
 import itertools
+import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,12 +15,14 @@ from fleetable.core.yamlfile import read_yaml, write_yaml
 from fleetable.study.spec.arms import CONTROL, arm_files, file_name, flatten
 from fleetable.study.spec.design import Design
 
+log = logging.getLogger(__name__)
+
 MAX_ARMS = 256
 NOTE = "Swept:"
 
 
 def sweep(path: Path, axes: Sequence[str], start: str | None = None) -> dict[str, Path]:
-    """Write an arm for each combination, or none if one is at fault. Each axis is `KEY=A,B,C`.
+    """Write an arm for each combination that is not the control, or none if one is at fault. Each axis is `KEY=A,B,C`.
 
     With `start`, the new arms also change what that arm does.
     """
@@ -34,7 +37,7 @@ def sweep(path: Path, axes: Sequence[str], start: str | None = None) -> dict[str
         if file.exists() and read_yaml(file).data != arm:
             raise InputError("this arm exists, with other settings, and nothing was written. Rename it.", file)
     _write(design, {file: arm for file, arm in arms.items() if not file.exists()})
-    return {file.stem: file for file in arms}
+    return {file.stem: file for file in arms if file.exists()}
 
 
 def _combinations(design: Design, start: str, values: dict[str, list[Any]]) -> dict[Path, dict[str, Any]]:
@@ -55,7 +58,9 @@ def _write(design: Design, arms: dict[Path, dict[str, Any]]) -> None:
     for file, arm in arms.items():
         try:
             write_yaml(file, arm)
-            design.read_arm(file.stem, file)
+            if design.read_arm(file.stem, file).id == design.arms[CONTROL].id:
+                file.unlink()
+                log.info("%s is not written, since the control has these settings.", file.stem)
         except InputError as error:
             for written in arms:
                 written.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""From rows to items, in the seeded order in which they run."""
+"""From rows to items, and from those to the seeded sample in the order in which it runs."""
 
 import logging
 from collections import Counter
@@ -21,7 +21,8 @@ def source_name(dataset: DatasetSettings, folder: Folder) -> str:
     return dataset.path if dataset.path.startswith(HUB) else str(folder.root / dataset.path)
 
 
-def load_items(dataset: DatasetSettings, folder: Folder) -> list[Item]:
+def read_items(dataset: DatasetSettings, folder: Folder) -> list[Item]:
+    """An item for each row, in the order of the file."""
     source, needed = source_name(dataset, folder), dataset.columns()
     items: dict[str, Item] = {}
     copies: Counter[str] = Counter()
@@ -48,7 +49,7 @@ def load_items(dataset: DatasetSettings, folder: Folder) -> list[Item]:
         log.warning("%s: %d rows repeat an earlier row exactly. Each counts as an item of its own.", source, repeats)
     if dataset.choices:
         _find_correct_letters(list(items.values()))
-    return _sample_in_order(list(items.values()), dataset)
+    return list(items.values())
 
 
 def _item(dataset: DatasetSettings, row: Row, line: int, content: str, copy: int) -> Item:
@@ -57,9 +58,6 @@ def _item(dataset: DatasetSettings, row: Row, line: int, content: str, copy: int
     item.target = cell_or_template(dataset.target, row) if dataset.target else None
     item.cluster = fold(_filled(row, dataset.cluster)) if dataset.cluster else None
     item.choices = choices_of(dataset, row)
-    if dataset.holdout:
-        # The hash covers the whole cluster and no seed, so added rows never move an item across.
-        item.held_out = int(digest("holdout", item.cluster or item.id)[:8], 16) < dataset.holdout * 16**8
     return item
 
 
@@ -69,10 +67,13 @@ def _filled(row: Row, column: str) -> str:
     return text
 
 
-def _sample_in_order(items: list[Item], dataset: DatasetSettings) -> list[Item]:
+def sample_in_order(items: Sequence[Item], dataset: DatasetSettings) -> list[Item]:
     """A rank by hash doesn't depend on the order of rows, and a larger `limit` keeps the smaller one's items."""
-    items.sort(key=lambda item: digest(dataset.seed, item.id))
-    sample = items[: dataset.limit]
+    sample = sorted(items, key=lambda item: digest(dataset.seed, item.id))[: dataset.limit]
+    if dataset.holdout:
+        for item in sample:
+            # The hash covers the whole cluster and no seed, so added rows never move an item across.
+            item.held_out = int(digest("holdout", item.cluster or item.id)[:8], 16) < dataset.holdout * 16**8
     # Whole clusters run together, so a run that stops early has whole clusters too.
     return sorted(sample, key=lambda item: digest(dataset.seed, item.cluster)) if dataset.cluster else sample
 

@@ -1,12 +1,13 @@
 """The `dataset` section of a study."""
 
 import codecs
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from fleetable.core.settings import Settings, at_key
-from fleetable.core.templates import Template, columns, is_template
+from fleetable.core.settings import Settings, at_key, listed
+from fleetable.core.templates import Template, columns, columns_read, folded_columns, is_template
 
 HUB = "hf://"
 SEEDS = "(seeds)"
@@ -75,12 +76,37 @@ class DatasetSettings(Settings):
 
     def columns(self) -> list[str]:
         """The columns that these settings read."""
-        named = [
-            self.id,
-            self.messages,
-            self.cluster,
-            *(self.choices if isinstance(self.choices, list) else [self.choices]),
-        ]
+        named = [self.id, self.messages, self.cluster, *self.choice_names]
         for text in filter(None, (self.input, self.target)):
             named += sorted(columns(text)) if is_template(text) else [text]
         return list(filter(None, named))
+
+    @property
+    def choice_names(self) -> list[str]:
+        return listed(self.choices) if self.choices else []
+
+    # The columns below are folded, and hold all on which a value can depend.
+
+    @cached_property
+    def id_columns(self) -> frozenset[str]:
+        return _columns_behind(self.id)
+
+    @cached_property
+    def input_columns(self) -> frozenset[str]:
+        return _columns_behind(self.input) | _columns_behind(self.messages)
+
+    @cached_property
+    def prompt_columns(self) -> frozenset[str]:
+        return self.input_columns | folded_columns(self.choice_names)
+
+    @cached_property
+    def target_columns(self) -> frozenset[str]:
+        return _columns_behind(self.target)
+
+
+def _columns_behind(column_or_template: str | None) -> frozenset[str]:
+    if not column_or_template:
+        return frozenset()
+    if is_template(column_or_template):
+        return columns_read(column_or_template)
+    return folded_columns([column_or_template])
