@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from fleetable.access.identity import Identity
 from fleetable.access.policy import load_policy
 from fleetable.agent.conversation import OUTCOME_OF_STOP, Conversation
+from fleetable.agent.environments.settings import EnvironmentSettings
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.context import Caller, ToolContext
 from fleetable.agent.tools.gate import Gate
@@ -42,6 +43,8 @@ class Agent(Caller):
         *,
         allowance: Allowance | None = None,
         workspace: str = MAIN,
+        environment: EnvironmentSettings | None = None,
+        episode: str = MAIN,
         tools: Sequence[Tool] = (),
         parent: Identity | None = None,
         brief: str = "",
@@ -53,6 +56,9 @@ class Agent(Caller):
         self.settings = settings
         self.trial = trial
         self.workspace_name = workspace
+        self.environment = environment
+        """The trial's environment, narrowed to this agent's tools of it."""
+        self.episode_name = episode
         self.answer = ""
         """The text of the latest reply, which stands as the answer if a limit ends the work."""
         self.will_continue = False
@@ -75,8 +81,9 @@ class Agent(Caller):
         self.client = ModelClient(
             trial.runtime, steps, settings.model, trial.tally, limits.retries, allowance, limits.trial_seconds
         )
-        context = ToolContext(self.identity, settings, trial, self.conversation, self.client, workspace, self)
-        self.gate = Gate(context, settings.tools, tools, coordinates=coordinates)
+        context = ToolContext(self.identity, settings, trial, self.conversation, self.client, workspace, episode, self)
+        sources = [*settings.tools, environment] if environment else settings.tools
+        self.gate = Gate(context, sources, tools, coordinates=coordinates)
         self._view = settings.context.start(self.conversation, self.client)
         if system := "\n\n".join(filter(None, (settings.system_text(folder), settings.skills_text(folder), brief))):
             self.hear(Message("system", system))
@@ -113,7 +120,7 @@ class Agent(Caller):
                 if not calls:
                     return self.answer
                 await self.gate.pass_all(calls)
-                if self.gate.tools.end_the_work(calls):
+                if self.gate.episode_ended or self.gate.tools.end_the_work(calls):
                     return self.answer
                 self._warn_if_short_of_tokens(reply)
                 if self.after_turn:
@@ -127,6 +134,13 @@ class Agent(Caller):
             self.hear(Message("assistant", tool_calls=(call,)))
             await self.gate.pass_all([call])
         return next(message for message in reversed(self.history) if message.role == "tool")
+
+    async def episode_is_over(self) -> bool:
+        """Say whether its environment has ended the episode, in a call of its own or of another agent."""
+        if not self.environment:
+            return False
+        episode = self.environment.episode(self.trial, self.episode_name)
+        return await current().steps.keep("episode_over", None, episode.has_ended)
 
     async def complete(
         self, messages: Sequence[Message], *, schema: dict[str, Any] | None = None, max_tokens: int | None = None

@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from fleetable.agent.environments.settings import EnvironmentSettings
+from fleetable.agent.episodes import Episodes
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.tool import ToolResult
 from fleetable.core.files import write_whole
@@ -27,6 +29,9 @@ ACCOUNT = "fleet:"
 """This starts the name of a fleet's own figure among a trial's counts."""
 OUTSIDE = "@"
 """This starts the name of a caller that is no part of the fleet, such as a judge or a simulated user."""
+
+USER = f"{OUTSIDE}user"
+"""This starts the name of a simulated user's steps."""
 
 SCORING = f"{OUTSIDE}score"
 """This starts the name of a scorer's steps, which are no part of the trial's own accounts."""
@@ -53,6 +58,11 @@ class TrialState:
         used = sum(tokens for agent, tokens in self.tally.by_agent.items() if not agent.startswith(OUTSIDE))
         self.allowance = Allowance(settings.limits.trial_tokens, used=used)
         self.arm = ""
+        self.epoch = 0
+        self.episodes = Episodes(log)
+        self.environment: EnvironmentSettings | None = None
+        """The study's environment. `open_episode` sets it, with the names of its tools in `only`."""
+        self.scored_episode = MAIN
         self.user_said: list[str] = []
         """The user's own words. What one agent tells another is not among them."""
         self.answer_so_far = ""
@@ -116,6 +126,7 @@ class TrialState:
 
     async def close(self, *, keep: bool) -> None:
         """With `keep`, the trial is unfinished, and a later run goes on in its workspaces."""
+        await self.episodes.close()
         for workspace in self._workspaces.values():
             await workspace.close(keep=keep)
 

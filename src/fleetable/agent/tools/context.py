@@ -7,6 +7,7 @@ from typing import Protocol
 from fleetable.access.identity import Identity
 from fleetable.access.settings import Auto, Elevation
 from fleetable.agent.conversation import Conversation
+from fleetable.agent.episodes import Episodes
 from fleetable.agent.limits import Limits
 from fleetable.core.folder import Folder
 from fleetable.core.items import Item
@@ -50,6 +51,8 @@ class TrialView(Protocol):
     tally: Tally
     item: Item
     arm: str
+    epoch: int
+    episodes: Episodes
     user_said: list[str]
 
     @property
@@ -74,6 +77,8 @@ class ToolContext:
     conversation: Conversation
     client: ModelClient
     workspace_name: str
+    episode_name: str
+    """The agents of a trial that have the same name here share their environment's instance."""
     caller: Caller
     """The agent itself. It is only handed on, to a user's or a fleet's function that asks for a `fleetable.Agent`."""
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple, TypeVar, get_type_hints
+from typing import Any, NamedTuple, TypeVar, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic_core import to_json
@@ -32,9 +32,32 @@ class _Described(NamedTuple):
 _described: dict[object, _Described] = {}
 
 
-def tool(*, read_only: bool = False, repeatable: bool = False, seconds: float | None = None) -> Callable[[F], F]:
-    """Declare what is safe about a tool. A read-only or repeatable one runs again after a crash cut it short."""
-    return with_traits(Traits(read_only, repeatable or read_only, seconds))
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, read_only: bool = False, repeatable: bool = False, seconds: float | None = None) -> Callable[[F], F]: ...
+def tool(
+    function: F | None = None, /, *, read_only: bool = False, repeatable: bool = False, seconds: float | None = None
+) -> F | Callable[[F], F]:
+    """Mark an environment's method as a tool, or declare what is safe about any tool.
+
+    A read-only or repeatable one runs again after a crash cut it short.
+    """
+    mark = with_traits(Traits(read_only, repeatable or read_only, seconds))
+    return mark(function) if function else mark
+
+
+def is_marked(value: object) -> bool:
+    return inspect.isfunction(value) and hasattr(value, _TRAITS)
+
+
+def takes_the_agent(function: Callable[..., Any]) -> bool:
+    return bool(_describe(function).hidden)
+
+
+def as_result(returned: Any) -> str:
+    """Turn what a tool's function returned into what the model reads."""
+    return returned if isinstance(returned, str) else to_json(returned, fallback=str, bytes_mode="base64").decode()
 
 
 def with_traits(traits: Traits) -> Callable[[F], F]:
@@ -81,8 +104,7 @@ def _bound(function: Callable[..., Any], described: _Described, traits: Traits) 
 
     async def run(context: ToolContext, arguments: dict[str, Any]) -> str:
         filled = {name: context if kind is ToolContext else context.caller for name, kind in hidden.items()}
-        result = await call(function, **arguments, **filled)
-        return result if isinstance(result, str) else to_json(result, fallback=str, bytes_mode="base64").decode()
+        return as_result(await call(function, **arguments, **filled))
 
     return Tool(spec, check, run, traits)
 

@@ -15,7 +15,7 @@ from fleetable.agent.tools.tool import Tool, ToolError, ToolResult
 from fleetable.agent.tools.toolset import Toolset
 from fleetable.agent.tools.turns import NO_RESPONSE, admit, classify
 from fleetable.core.errors import FleetableError, describe, shorten
-from fleetable.core.messages import Message, ToolCall
+from fleetable.core.messages import Message, ToolCall, decode_object
 from fleetable.core.outcomes import Ended, Unavailable
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.tasks import gather
@@ -41,7 +41,7 @@ class _Returned(NamedTuple):
 class _Handled(NamedTuple):
     call: ToolCall
     result: ToolResult
-    in_sandbox: bool = False
+    took_turns: bool = False
     suspect: bool = False
     """The result may hold injected instructions."""
 
@@ -58,6 +58,8 @@ class Gate:
         self._coordinating = {tool.spec.name for tool in offered if tool.traits.in_fleet and not tool.traits.is_move}
         self._blocks_in_a_row = 0
         self._blocks_in_all = 0
+        self.episode_ended = False
+        """Whether one of this agent's own calls has found the episode at its end."""
 
     def count_turn(self, reply: Reply) -> None:
         counts, calls = self._context.trial.tally.counts, reply.message.tool_calls
@@ -73,7 +75,7 @@ class Gate:
     async def pass_all(self, calls: Sequence[ToolCall]) -> None:
         """Run a turn's calls at once, and add their results to the conversation.
 
-        Calls in the sandbox share files, so they take turns in the order given.
+        Calls in the sandbox or an environment share its state, so they take turns in the order given.
         """
         trial, conversation = self._context.trial, self._context.conversation
         steps = conversation.steps
@@ -84,10 +86,12 @@ class Gate:
             trial.flag("interrupted")
         if any(result.rerun for result in results):
             trial.flag("rerun")
+        if any(result.environment and result.environment.ended for result in results):
+            self.episode_ended = True
         for result in results:
             if result.denied:
                 trial.tally.counts[f"denied:{result.denied}"] += 1
-        in_turn = sum(one.result.seconds for one in handled if one.in_sandbox)
+        in_turn = sum(one.result.seconds for one in handled if one.took_turns)
         conversation.spend_time(max(in_turn, *(result.seconds for result in results)))
         for name in dict.fromkeys(one.call.name for one in handled if one.suspect):
             conversation.hear(prompt("access/warning", tool=name))
@@ -114,12 +118,15 @@ class Gate:
 
         workspace = self._context.workspace if tool.traits.in_sandbox else None
         earlier = steps.log.recorded.get((steps.agent, steps.last + 1))
-        if tool.traits.repeatable or (workspace and workspace.settings.snapshots):
+        if tool.traits.repeatable or tool.episode or (workspace and workspace.settings.snapshots):
             interrupted = None
         else:
             interrupted = ToolResult(_message(call, prompt("agent/interrupted"), is_error=True), interrupted=True)
         is_rerun = bool(workspace and interrupted and earlier)
-        async with workspace.lock if workspace else nullcontext():
+        async with (
+            workspace.lock if workspace else nullcontext(),
+            tool.episode.turn() if tool.episode else nullcontext(),
+        ):
             verdict = await self._guard.classify(aside, call, tool, arguments)
             result = await steps.run(
                 "tool",
@@ -129,10 +136,10 @@ class Gate:
                 if_interrupted=interrupted,
             )
         has_output = not (result.denied or result.interrupted or tool.traits.asks)
-        if has_output and tool.traits.may_keep_state:
+        if has_output and tool.traits.may_keep_state and not tool.episode:
             self._context.trial.note_host_effect(was_replayed=earlier is not None and earlier.state == "done")
         suspect = has_output and await self._guard.is_suspect(aside, tool, result.message)
-        return _Handled(call, result, in_sandbox=workspace is not None, suspect=suspect)
+        return _Handled(call, result, took_turns=bool(workspace or tool.episode), suspect=suspect)
 
     async def _run(
         self,
@@ -154,10 +161,13 @@ class Gate:
         if decision.layer != "arm" and not traits.read_only:  # A guarded action is on record before it happens.
             await context.runtime.writer.commit()
 
+        if tool.episode:  # It gets the arguments as the model wrote them, as it will when the call runs again.
+            arguments = decode_object(call.arguments)
         text, is_error, seconds = await self._call_until_available(tool, arguments)
         message = _message(call, clip(text, limits.tool_output), is_error=is_error)
         snapshot = await context.workspace.snapshot() if traits.in_sandbox else None
-        return ToolResult(message, seconds, snapshot=snapshot, rerun=is_rerun)
+        environment = await tool.episode.record(call.arguments) if tool.episode else None
+        return ToolResult(message, seconds, snapshot=snapshot, rerun=is_rerun, environment=environment)
 
     async def _call_until_available(self, tool: Tool, arguments: dict[str, Any]) -> _Returned:
         """After a passing fault, try again if that is safe. The failed tries and the pauses are not the agent's time."""

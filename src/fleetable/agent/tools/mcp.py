@@ -1,4 +1,4 @@
-"""The tools of an MCP server, through the official SDK. One connection serves the whole run."""
+"""The tools of an MCP server, through the official SDK. One connection serves the whole run, or one trial."""
 
 import asyncio
 import re
@@ -6,22 +6,24 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from weakref import WeakKeyDictionary
 
 import msgspec
 from pydantic import AfterValidator, model_validator
 
 from fleetable.access import pins
+from fleetable.agent.episodes import Episode, Instance, Start
 from fleetable.agent.tools import mcp_faults
 from fleetable.agent.tools.context import ToolContext, ToolSettings
 from fleetable.agent.tools.source import ToolSource
-from fleetable.agent.tools.tool import Tool, ToolError, Traits, schema_check, wire_name
+from fleetable.agent.tools.tool import Tool, ToolError, Traits, in_episode, schema_check, wire_name
 from fleetable.core.errors import InputError, Stopped, describe, suggest
 from fleetable.core.extras import require
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.messages import ToolSpec
+from fleetable.core.outcomes import Unavailable
 from fleetable.core.secrets import Hidden, Secrets, without_credentials
 from fleetable.core.settings import Settings
 from fleetable.runtime.runtime import Runtime
@@ -39,6 +41,8 @@ class Server(Settings):
     oauth: bool = False
     only: list[str] = []
     prefix: str = ""
+    scope: Literal["run", "trial"] = "run"
+    """With `trial`, each trial has a process or session of its own, which a resume restores."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -84,7 +88,7 @@ class Connection:
         """For each trial that has made a call with effects, the session in which it first did."""
 
     async def tools(self, *, accept: bool = False) -> list[Listed]:
-        client = await self._connect()
+        client = await self.connect()
         found: list[Listed] = []
         cursor = None
         for _ in range(MAX_PAGES):
@@ -104,7 +108,7 @@ class Connection:
         return [entry if entry.spec.name in unchanged else _withheld(entry.spec.name) for entry in found]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
-        client = await self._connect()
+        client = await self.connect()
         try:
             result = await client.call_tool(name, arguments)
         except Exception as error:
@@ -129,7 +133,7 @@ class Connection:
                 holder.cancel()
             await asyncio.wait([holder])
 
-    async def _connect(self) -> Any:
+    async def connect(self) -> Any:
         if self._holder is None:
             self._client, self._leave = asyncio.Future(), asyncio.Event()
             self._holder = asyncio.create_task(self._hold(self._client, self._leave))
@@ -174,6 +178,25 @@ class Connection:
         return stdio_client(launch, sys.__stderr__ or sys.stderr)
 
 
+class _TrialSession(Instance):
+    """A connection that is scoped to a trial. A new session would have lost its state, so it never reconnects."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    async def start(self) -> Start:
+        await self.connection.connect()
+        return Start()
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        if self.connection.session:
+            raise Unavailable("the trial's MCP session has ended")
+        return await self.connection.call(tool, arguments)
+
+    async def close(self) -> None:
+        await self.connection.close()
+
+
 class McpSource(ToolSource):
     mcp: Server
 
@@ -184,7 +207,17 @@ class McpSource(ToolSource):
     async def open(self, context: ToolContext) -> Sequence[Tool]:
         runtime, key = context.runtime, digest(self.plain())
 
+        episode = None
+        if self.mcp.scope == "trial":
+            episode = context.trial.episodes.get(
+                f"{context.episode_name}:{key}", lambda: _TrialSession(Connection(self.mcp, runtime.folder))
+            )
+            await episode.open()
+
         async def listing() -> list[Listed]:
+            if episode:
+                assert isinstance(episode.instance, _TrialSession)
+                return await episode.instance.connection.tools()
             return await runtime.shared(("tools", key), (await self._connection(runtime, key)).tools)
 
         # A step, so that a resumed agent sees the tools that it started with, and a replay needs no server.
@@ -198,7 +231,7 @@ class McpSource(ToolSource):
         wanted = [listed[name] for name in self.mcp.only or listed]
         if any(entry.withheld for entry in wanted):
             context.trial.flag("withheld")
-        return [self._tool(key, entry) for entry in wanted if not entry.withheld]
+        return [self._tool(key, entry, episode) for entry in wanted if not entry.withheld]
 
     async def freeze(self, folder: Folder) -> None:
         connection = Connection(self.mcp, folder)
@@ -207,13 +240,14 @@ class McpSource(ToolSource):
         finally:
             await connection.close()
 
-    def _tool(self, key: str, listed: Listed) -> Tool:
+    def _tool(self, key: str, listed: Listed, episode: Episode | None) -> Tool:
         name, description, schema = msgspec.structs.astuple(listed.spec)
         shown = wire_name(self.mcp.prefix + name)
         traits = Traits(listed.read_only, listed.read_only or listed.idempotent, remote=True)
-        return Tool(
-            ToolSpec(shown, description, schema), schema_check(schema), partial(self._call, key, listed), traits
-        )
+        spec, check = ToolSpec(shown, description, schema), schema_check(schema)
+        if episode:
+            return in_episode(episode, name, spec, check, traits)
+        return Tool(spec, check, partial(self._call, key, listed), traits)
 
     async def _call(self, key: str, listed: Listed, context: ToolContext, arguments: dict[str, Any]) -> str:
         connection, trial = await self._connection(context.runtime, key), context.trial

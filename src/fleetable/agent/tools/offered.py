@@ -1,6 +1,6 @@
 """Tools that each item describes for itself, as function-calling benchmarks do. Nothing stands behind them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fleetable.agent.tools.context import ToolContext
@@ -36,14 +36,14 @@ class Offered(ToolSource):
         try:
             listed = cell_value(row[self.column])
             functions = [entry.get("function", entry) for entry in (listed if isinstance(listed, list) else [listed])]
-            return [_spec(function) for function in functions]
+            return [spec_from_schema(function) for function in functions]
         except (LookupError, TypeError, AttributeError):
             raise InputError(
                 f"the column `{self.column}` should list functions, each with `name` and `parameters`."
             ) from None
 
 
-def _spec(function: dict[str, Any]) -> ToolSpec:
+def spec_from_schema(function: Mapping[str, Any]) -> ToolSpec:
     parameters = _standard(function.get("parameters") or {"type": "object"})
     return ToolSpec(wire_name(function["name"]), function.get("description", ""), parameters)
 

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 from pydantic_core import to_jsonable_python
 
+from fleetable.agent.episodes import EnvironmentCall, Episode
 from fleetable.agent.tools.context import ToolContext
 from fleetable.core.errors import InputError
 from fleetable.core.messages import Message, ToolSpec
@@ -57,6 +58,8 @@ class Tool:
     """It returns the arguments as the tool will get them, or raises `ToolError`."""
     run: Callable[[ToolContext, dict[str, Any]], Awaitable[str]]
     traits: Traits = Traits()
+    episode: Episode | None = None
+    """The instance that it acts on, if it is an environment's. A resume restores that, so a call can always run again."""
 
 
 class ToolResult(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +71,18 @@ class ToolResult(Struct, frozen=True, omit_defaults=True):
     snapshot: Snapshot | None = None
     rerun: bool = False
     """A full disk stopped this command half-way, and it ran again on the files as it had left them."""
+    environment: EnvironmentCall | None = None
+
+
+def in_episode(
+    episode: Episode, name: str, spec: ToolSpec, check: Callable[[dict[str, Any]], dict[str, Any]], traits: Traits
+) -> Tool:
+    """Make a tool that an episode's instance runs, and knows by this `name`."""
+
+    async def run(context: ToolContext, arguments: dict[str, Any]) -> str:
+        return await episode.call(name, arguments)
+
+    return Tool(spec, check, run, traits, episode)
 
 
 def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:

@@ -1,0 +1,256 @@
+"""State that lives in a process and changes with each tool call, and how it is brought back from the journal.
+
+Each call is recorded within its tool's step. A trial that goes on from its journal starts a fresh instance, and
+restores the last snapshot, or else runs the recorded calls again in their order and checks each result.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from fleetable.core.errors import FleetableError, describe
+from fleetable.core.hashing import digest
+from fleetable.core.messages import ToolSpec, decode_object
+from fleetable.core.outcomes import LOST, Ended
+from fleetable.core.prompts import prompt
+from fleetable.journal.cancellation import CURRENT
+from fleetable.journal.steps import Diverged, Step, Steps, TrialLog
+
+STEPS = "@environment"
+"""This starts the name under which an episode's own steps are recorded."""
+START = "environment:start"
+STATE = "environment:state"
+_CUT_SHORT = ""
+"""The result of a call that timed out. Nobody knows how much of it happened."""
+
+
+class Start(Struct, omit_defaults=True):
+    """What an instance gave when it started."""
+
+    opening: str = ""
+    tools: list[ToolSpec] = []
+    """The tools that it describes by JSON schemas."""
+    snapshot: str = ""
+
+
+class EnvironmentCall(Struct, frozen=True, omit_defaults=True):
+    """One call to an instance, as the step of its tool stores it."""
+
+    episode: str
+    order: int
+    tool: str
+    arguments: str
+    result: str
+    """The digest of the result's text, or of the error's."""
+    ended: bool = False
+    """The episode had ended after this call."""
+    snapshot: str = ""
+
+
+class Instance:
+    """A running environment, or an MCP server that is scoped to a trial."""
+
+    @property
+    def has_ended(self) -> bool:
+        return False
+
+    @property
+    def can_replay(self) -> bool:
+        return True
+
+    async def start(self) -> Start:
+        raise NotImplementedError
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        raise NotImplementedError
+
+    async def snapshot(self) -> str:
+        """Return the state as JSON text, or no text if the instance takes no snapshots."""
+        return ""
+
+    async def restore(self, snapshot: str) -> None:
+        raise NotImplementedError
+
+    async def state(self) -> Raw:
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        raise NotImplementedError
+
+
+class NotRestored(Diverged):
+    """A fresh instance could not be brought to the recorded state."""
+
+    remedy = "`run --retry` starts the trial again. An environment that varies between runs needs its own `snapshot`."
+
+    def __init__(self, step: Step, problem: str) -> None:
+        super().__init__(step, f"left its environment in a state that can't be restored: {problem}")
+
+
+class Episode:
+    """One instance's life in a trial. A replay, which runs no effect, never starts the instance."""
+
+    def __init__(
+        self, name: str, instance: Instance, log: TrialLog, recorded: Sequence[tuple[Step, EnvironmentCall]]
+    ) -> None:
+        self.name = name
+        self.instance = instance
+        self.recorded = recorded
+        self.has_ended = any(call.ended for _, call in recorded)
+        self._log = log
+        self._lock = asyncio.Lock()
+        self._loss: Ended | None = None
+        self._order = len(recorded)
+        self._opening: asyncio.Task[Start] | None = None
+        self._is_running = False
+        self._latest = ("", _CUT_SHORT)
+        """The tool and the result of the latest call."""
+
+    async def open(self) -> Start:
+        """Start the instance, or bring it back. This happens once, however many agents ask."""
+        if self._opening is None:
+            self._opening = asyncio.create_task(self._open())
+        return await asyncio.shield(self._opening)
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Keep other calls out until this one's step has committed, so that the recorded calls have no gaps.
+
+        A call that is lost may have done half of its work, so every later one is lost too.
+        """
+        async with self._lock:
+            try:
+                yield
+            except Ended as end:
+                if end.outcome in LOST:
+                    self._loss = self._loss or end
+                raise
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        """Run a tool on the instance. `record` must follow, whether this returns, raises or times out."""
+        if self._loss:
+            raise Ended(self._loss.outcome, self._loss.detail)
+        self._latest = (tool, _CUT_SHORT)
+        try:
+            text = prompt("agent/episode_ended") if self.has_ended else await self.instance.call(tool, arguments)
+        except Exception as error:
+            self._latest = (tool, digest(describe(error)))
+            raise
+        self._latest = (tool, digest(text))
+        return text
+
+    async def record(self, arguments: str) -> EnvironmentCall:
+        """Describe the latest call for its step. `arguments` is the JSON text that the model wrote."""
+        tool, result = self._latest
+        snapshot = await self.instance.snapshot()
+        self.has_ended = self.has_ended or self.instance.has_ended
+        self._order += 1
+        return EnvironmentCall(self.name, self._order, tool, arguments, result, self.has_ended, snapshot)
+
+    async def final_state(self) -> Raw:
+        await self.open()
+        if self._loss:
+            raise Ended(self._loss.outcome, self._loss.detail)
+        return await self.instance.state()
+
+    async def close(self) -> None:
+        if self._opening:
+            self._opening.cancel()
+            await asyncio.gather(self._opening, return_exceptions=True)
+        if self._is_running:
+            self._is_running = False
+            await self.instance.close()
+
+    async def _open(self) -> Start:
+        CURRENT.set(None)  # The instance is shared, so it outlives the cancelling of the agent that came first.
+        steps = Steps(self._log, f"{STEPS}:{self.name}")
+        first_step = self._log.recorded.get((steps.agent, 1))
+        start = await steps.run(START, None, self._start, Start)
+        final_state = self._log.recorded.get((STEPS, 1))
+        is_over = final_state is not None and final_state.state == "done"
+        if first_step and self._log.writer and not self._is_running and not is_over:
+            try:
+                await self._restore(first_step, start)
+            except (NotRestored, FleetableError) as error:
+                self._log.interruption = self._log.interruption or error
+                raise
+        return start
+
+    async def _start(self) -> Start:
+        self._is_running = True
+        return await self.instance.start()
+
+    async def _restore(self, first_step: Step, recorded_start: Start) -> None:
+        snapshot = self.recorded[-1][1].snapshot if self.recorded else recorded_start.snapshot
+        start = await self._start()
+        if snapshot:
+            await self.instance.restore(snapshot)
+            return
+        if self.recorded and not self.instance.can_replay:
+            raise NotRestored(self.recorded[-1][0], "`can_replay` is off, so its calls don't run again")
+        if start != recorded_start:
+            raise NotRestored(first_step, "a fresh instance has another opening message or other tools")
+        for step, call in self.recorded:
+            await self._run_again(step, call)
+            if call.ended:  # Later calls never reached the instance.
+                break
+
+    async def _run_again(self, step: Step, call: EnvironmentCall) -> None:
+        if call.result == _CUT_SHORT:
+            raise NotRestored(step, f"`{call.tool}` timed out, so its effect is unknown")
+        try:
+            async with asyncio.timeout(max(60, 10 * step.seconds)):
+                result = await self.instance.call(call.tool, decode_object(call.arguments))
+        except (Ended, FleetableError):
+            raise
+        except Exception as error:
+            result = describe(error)
+        if digest(result) != call.result or self.instance.has_ended != call.ended:
+            raise NotRestored(step, f"`{call.tool}` gave another result when it ran again")
+
+
+class _ToolStep(Struct):
+    """What is needed here of a tool's result."""
+
+    environment: EnvironmentCall | None = None
+
+
+class Episodes:
+    """All the episodes of one trial, by name."""
+
+    def __init__(self, log: TrialLog) -> None:
+        self._log = log
+        self._tool_steps = [step for step in log.recorded.values() if step.kind == "tool" and step.state == "done"]
+        self._recorded: dict[str, list[tuple[Step, EnvironmentCall]]] | None = None
+        self._episodes: dict[str, Episode] = {}
+
+    def get(self, name: str, make: Callable[[], Instance]) -> Episode:
+        """Return the episode of this name. `make` gives its instance, which starts when the episode is opened."""
+        if name not in self._episodes:
+            self._episodes[name] = Episode(name, make(), self._log, self.recorded_calls().get(name, []))
+        return self._episodes[name]
+
+    def recorded_calls(self) -> dict[str, list[tuple[Step, EnvironmentCall]]]:
+        """The calls of earlier runs, in the order in which each episode got them."""
+        if self._recorded is None:
+            self._recorded = _calls_by_episode(self._tool_steps)
+            self._tool_steps = []
+        return self._recorded
+
+    async def close(self) -> None:
+        for episode in self._episodes.values():
+            await episode.close()
+
+
+def _calls_by_episode(steps: Iterable[Step]) -> dict[str, list[tuple[Step, EnvironmentCall]]]:
+    found: dict[str, list[tuple[Step, EnvironmentCall]]] = {}
+    for step in steps:
+        if call := msgspec.json.decode(step.result, type=_ToolStep).environment:
+            found.setdefault(call.episode, []).append((step, call))
+    for calls in found.values():
+        calls.sort(key=lambda entry: entry[1].order)
+    return found
