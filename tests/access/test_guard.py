@@ -11,7 +11,7 @@ from fleetable.journal.store import Store
 from fleetable.study.spec.scaffold import scaffold
 from tests.judge.test_judging import shown
 from tests.support.server import Say, call, in_order
-from tests.support.studies import cli, need, sql, sums
+from tests.support.studies import as_real_work, cli, need, sql, sums
 
 TOOLS = """
     import pathlib, fleetable
@@ -284,11 +284,11 @@ def test_auto_mode_cannot_allow_what_policy_denies_and_skips_the_model_inside_th
 @pytest.mark.parametrize("down", [True, False], ids=["down", "unreadable"])
 def test_no_verdict_denies_and_three_in_a_row_go_to_a_person(guarded, servers, down):
     classifier = servers(lambda seen: "Seems fine to me")
-    if down:
+    bench = guarded(*[call("wipe")] * 3, policy=None, auto={"model": classifier.model()}, elevation={"seconds": 0})
+    if down:  # In a study, that would stop the run.
         classifier.close()
-    bench = guarded(
-        *[call("wipe")] * 3, policy=None, auto={"model": classifier.model()}, elevation={"seconds": 0}
-    ).run()
+        as_real_work(bench)
+    bench.run()
     assert [result[:6] for result in bench.results()] == ["Denied"] * 3
     assert [record["authorized_by"] for record in records(bench)] == ["auto mode"] * 3 + ["timeout"]
     assert any("gave no reply" in warning for warning in bench.compare()["warnings"]) == down

@@ -59,7 +59,7 @@ def test_it_gets_accounts_and_a_transcript_and_no_way_out_but_the_gateway(outsid
         (lambda seen: "$true", {"limits": {"turns": 3}}, "turn_limit"),
         (lambda seen: "$seq 300", {"limits": {"trial_tokens": 2000}, "model": {"max_tokens": 50}}, "token_limit"),
         (lambda seen: "$sleep 600", {"limits": {"trial_seconds": 3}}, "time_limit"),
-        (lambda seen: asyncio.sleep(600), {"limits": {"trial_seconds": 4}}, "retries_exhausted"),
+        (lambda seen: asyncio.sleep(600), {"limits": {"trial_seconds": 3, "retries": 0}}, "retries_exhausted"),
         (lambda seen: error(400), {}, "rejected"),
         (lambda seen: error(400, "prompt is too long"), {}, "context_overflow"),
         (lambda seen: "1", {"fleet": {"kind": "command", "command": "no-such-agent"}}, "harness_error"),

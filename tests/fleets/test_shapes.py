@@ -15,7 +15,7 @@ from fleetable.fleets.parallel import ballot
 from fleetable.scoring.findings import split_findings
 from fleetable.study.spec.scaffold import scaffold
 from tests.support.server import Say, call, error, in_order
-from tests.support.studies import add, killed, need, replays, sums
+from tests.support.studies import killed, need, replays, sums
 
 
 def by_seed(*answers):
@@ -33,13 +33,12 @@ def one(study, script, **settings):
         (["3", "0 + 1 makes 1.", "The answer is 1.0. I checked it 2 times."], 1),
         (["Rome", "It is clear.\nAnswer: **Paris**", "paris."], 1),
         (["a", "b", "c"], 0),
-        ([error(400), "", "b"], 2),
+        (["", "", "b"], 2),
     ],
 )
 def test_a_vote_counts_what_answers_say_not_how(study, answers, chosen):
     bench = one(study, by_seed(*answers), fleet={"kind": "parallel", "n": 3}).run()
     assert (bench.only()["output"], bench.only()["outcome"]) == (answers[chosen], "completed")
-    assert any("agents were lost" in warning for warning in bench.compare()["warnings"]) == (chosen == 2)
 
 
 def test_a_ballot_can_be_a_pattern():
@@ -49,15 +48,6 @@ def test_a_ballot_can_be_a_pattern():
 def test_a_fleet_whose_agents_were_all_lost_gets_no_score(study):
     trial = one(study, lambda seen: error(400), fleet="parallel").run().only()
     assert (trial["blame"], trial["scores"]["numeric"]) == ("stack", None)
-
-
-def test_the_warning_of_a_lost_agent_gives_the_mean_of_the_whole_fleets(study):
-    def script(seen):
-        return add(seen) if seen.task != "0+1" else ["7", error(400)][seen.body["seed"]]
-
-    found = study(script, model={"seed": 0}, fleet={"kind": "parallel", "n": 2}).run().compare()
-    assert found["arms"]["control"]["mean"] == 0.75
-    assert "The mean of its other trials is 1." in found["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +112,11 @@ def test_workers_run_at_once_and_each_failure_costs_only_its_own_share(study, se
         if not seen.turn:
             await everyone.wait()
         task = seen.task.split()[1]
-        replies = {"fail": error(400), "loop": call("note", key="k", text="x" * 500), "long": "word " * 2000 + "END"}
+        replies = {
+            "fail": Say("No.", stop="refusal"),
+            "loop": call("note", key="k", text="x" * 500),
+            "long": "word " * 2000 + "END",
+        }
         return replies.get(task, "fine")
 
     def lead(seen):
@@ -134,7 +128,7 @@ def test_workers_run_at_once_and_each_failure_costs_only_its_own_share(study, se
     fleet = {"kind": "lead", "max_workers": 4, "worker_model": workers.model(max_tokens=50)}
     bench = study(lead, items=sums(1), fleet=fleet, tools=["note"], limits={"trial_tokens": 40_000}).run()
     failed, looped, long, fine, extra, whole = bench.results()
-    assert ("rejected" in failed, "token_limit" in looped, fine) == (True, True, "fine")
+    assert ("refused" in failed, "token_limit" in looped, fine) == (True, True, "fine")
     assert "All 4 workers" in extra
     assert len(long) < 3000 < len(whole)
     assert whole.endswith("END")

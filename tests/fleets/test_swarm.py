@@ -193,7 +193,7 @@ def test_a_dead_workers_claim_is_free_again_a_similar_one_gets_a_warning_and_idl
     async def script(seen):
         if number(seen) == 1:
             await (seen_held.wait() if seen.turn else asyncio.sleep(0))
-            return in_order(call("claim", task="Write the parser"), error(400))(seen)
+            return in_order(call("claim", task="Write the parser"), Say("No.", stop="refusal"))(seen)
         results = " ".join(seen.texts("tool"))
         if "worker-1, claim" not in results or ("Warning" in results and "Gave up" not in results):
             seen_held.set() if "Warning" in results else None
@@ -213,17 +213,20 @@ def test_a_dead_workers_claim_is_free_again_a_similar_one_gets_a_warning_and_idl
 
 def test_a_review_can_send_a_change_back_and_a_lost_one_lets_nothing_land(study):
     def review(seen):
-        return (
-            error(400) if "+lost" in seen.task else f"Hm.\nVERDICT: {'REJECT' if '+ugly' in seen.task else 'APPROVE'}"
-        )
+        if "+lost" in seen.task and is_down:
+            return error(400)
+        return f"Hm.\nVERDICT: {'APPROVE' if '+fine' in seen.task else 'REJECT'}"
 
     plan = [step for text in ("lost", "ugly", "fine") for step in (write("a", text), SUBMIT)]
     bench = swarm(study, [plan], fleet={"review": True})
     work = bench.server.script
     bench.server.script = lambda seen: work(seen) if seen.tools else review(seen)
-    figures = bench.run().only()["fleet"]
-    assert (figures["rejected"], figures["merged"], git(repository(bench), "show", "main:a")) == (1, 1, "fine")
-    assert "Submit it again" in told(bench, 1)[1]
+    is_down = True
+    assert bench.run().only()["outcome"] == "rejected"
+    assert "a" not in git(repository(bench), "ls-tree", "--name-only", "main").split()
+    is_down = False
+    figures = bench.run(retry=True).only()["fleet"]
+    assert (figures["rejected"], figures["merged"], git(repository(bench), "show", "main:a")) == (2, 1, "fine")
 
 
 @pytest.mark.parametrize(

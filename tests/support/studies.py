@@ -15,7 +15,7 @@ from fleetable import Study
 from fleetable.core.tasks import run_blocking
 from fleetable.journal.schema import steps
 from fleetable.journal.store import Store
-from fleetable.study.run import replay, runner
+from fleetable.study.run import real_work, replay, runner
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.reading import reading
 from tests.support.skips import skip_for_good
@@ -64,6 +64,13 @@ def run_study(path, *arms, **options):
     """As `Study.run`, without the second that plots take."""
     design = Design.load(path, arms)
     run_blocking(runner.run(design, design.select(arms), runner.RunOptions(**options)))
+
+
+def as_real_work(bench):
+    """Gives a study the marks of a one-off job, such as `research`, whose fleet goes on after it has lost an agent."""
+    (bench.path / "items.jsonl").rename(bench.path / real_work.TASK_FILE)
+    scorer = {"kind": "regex", "name": real_work.SCORER, "pattern": r"\S"}
+    return bench.set(dataset=bench.settings["dataset"] | {"path": real_work.TASK_FILE}, scorers=[scorer])
 
 
 def replays(bench):

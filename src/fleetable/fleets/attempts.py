@@ -1,10 +1,11 @@
-"""One agent's part in a fleet. However it ends, that is news for the fleet, and not the end of the trial."""
+"""One agent's part in a fleet. If it ends by its own doing, that is news for the fleet, and not the end of the trial."""
 
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from fleetable.agent.loop import Agent
+from fleetable.agent.trial import WENT_ON
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt_version
 from fleetable.fleets.team import Team
@@ -37,16 +38,25 @@ class Undecided(Ended):
 
 
 async def attempt(team: Team, agent: Agent, work: Awaitable[object]) -> Attempt:
-    """Await an agent's work, and return how it ended in place of raising. A lost agent flags the trial."""
+    """Await an agent's work, and return how it ended in place of raising.
+
+    In a study, a lost agent loses the whole trial, so that does raise. Only real work goes on without it.
+    """
     try:
         await work
     except Undecided:
         raise
     except Ended as end:
         if end.outcome in LOST:
-            team.flag("agent_lost")
+            go_on_without(team, end)
         return Attempt(agent, end)
     return Attempt(agent, None)
+
+
+def go_on_without(team: Team, loss: Ended) -> None:
+    """Flag that real work goes on without an agent. In a study this raises the loss."""
+    current().steps.log.lose(loss)
+    team.flag(WENT_ON)
 
 
 def end_if_none_finished(team: Team, attempts: Sequence[Attempt], answer: str) -> str:

@@ -4,10 +4,10 @@ import asyncio
 import os
 import shutil
 import tempfile
-import time
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -28,11 +28,14 @@ from fleetable.gateway.peer_tools import PeerTools
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.branch import current
 from fleetable.journal.steps import Steps
-from fleetable.sandbox.process import ProcessResult
+from fleetable.sandbox.process import ProcessResult, killed_because
 from fleetable.sandbox.workspace import Workspace
 
 INSIDE = "/fleetable"
 """The sandbox sees the socket and the other shared files in this folder."""
+GRACE_SECONDS = 3
+LONGEST_WAIT = 7 * 86_400
+"""The sandbox's own time limit allows for this much waiting for the model, which is not the agent's time."""
 
 
 class OutsideResult(Struct):
@@ -95,14 +98,17 @@ class _Session:
         current().clock += result.seconds
         return result
 
+    @property
+    def _seconds(self) -> float:
+        return min(self.program.seconds, self.trial.settings.limits.trial_seconds or self.program.seconds)
+
     def _recorded_keys(self) -> list[tuple[str, int]]:
         return [(agent, seq) for agent, seq in self.trial.log.recorded if agent.startswith(self.prefix)]
 
     async def _work(self) -> OutsideResult:
-        started = time.monotonic()
         if self._recorded_keys():
             self.trial.flag("restarted")
-        gateway = TrialGateway(self.trial, self.prefix, self.allowance, self.tools)
+        gateway = TrialGateway(self.trial, self.prefix, self.allowance, self.tools, self._seconds)
         with tempfile.TemporaryDirectory(prefix="fleetable-") as shared:  # A socket's path must be short.
             finished = await self._with_gateway(gateway, Path(shared))
         ending = gateway.ending.result() if gateway.ending.done() else _failure(finished, gateway)
@@ -113,7 +119,7 @@ class _Session:
         else:
             raise ending
         answer = _output(finished, gateway) if finished and self.program.answers_on_stdout else gateway.answer
-        seconds = round(time.monotonic() - started, 3)
+        seconds = round(gateway.clock.seconds, 3)
         return OutsideResult(outcome, detail, answer, seconds, dict(self.trial.tally.counts))
 
     async def _with_gateway(self, gateway: TrialGateway, shared: Path) -> ProcessResult | None:
@@ -124,7 +130,7 @@ class _Session:
         try:
             await web.UnixSite(runner, str(shared / "socket")).start()
             os.chmod(shared / "socket", 0o666)
-            working = asyncio.ensure_future(self._in_sandbox(shared))
+            working = asyncio.ensure_future(self._in_sandbox(gateway, shared))
             try:
                 await asyncio.wait([working, gateway.ending], return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -150,7 +156,7 @@ class _Session:
             (shared / "peers").touch()
         shutil.copyfile(relay.__file__, shared / "relay.py")
 
-    async def _in_sandbox(self, shared: Path) -> ProcessResult:
+    async def _in_sandbox(self, gateway: TrialGateway, shared: Path) -> ProcessResult:
         workspace = self.workspace
         # An outside agent can't be taken up half-way. A peer keeps its files, since the branch holds its earlier work.
         if self.tools:
@@ -160,12 +166,29 @@ class _Session:
         workspace.backend.writable[INSIDE] = shared
         here = workspace.backend.inner_path(INSIDE)
         relayed = f"python3 {here}/relay.py {here}/socket bash {here}/run.sh 2>{here}/errors"
-        seconds = min(self.program.seconds, self.trial.settings.limits.trial_seconds or self.program.seconds)
-        finished = await workspace.shell(f"export FLEETABLE_FILES={here}; {relayed}", seconds)
+        await workspace.prepare()
+        gateway.clock.restart()
+        timekeeper = asyncio.create_task(self._keep_time(gateway, shared))
+        try:
+            finished = await workspace.shell(f"export FLEETABLE_FILES={here}; {relayed}", self._seconds + LONGEST_WAIT)
+        finally:
+            timekeeper.cancel()
+        if finished.status and gateway.clock.seconds >= self._seconds:
+            return finished._replace(killed=killed_because(self._seconds, 0))
         if finished.status and not finished.killed:
             errors = await workspace.shell(f"tail -c 1500 {here}/errors")
             return finished._replace(output=finished.output[-1500:] + errors.output)
         return finished
+
+    async def _keep_time(self, gateway: TrialGateway, shared: Path) -> None:
+        """End the program when its own time is up. The relay does that where it can, so that its output is kept."""
+        while (left := self._seconds - gateway.clock.seconds) > 0:
+            await asyncio.sleep(max(left, 0.1))
+        with suppress(FileExistsError):
+            (shared / relay.OVERTIME).mkdir()  # Unlike a write, this follows no link that the agent has left.
+        await asyncio.sleep(GRACE_SECONDS)
+        if not gateway.ending.done():
+            gateway.ending.set_result(Ended("time_limit", f"the command {killed_because(self._seconds, 0)}"))
 
 
 def _output(finished: ProcessResult, gateway: TrialGateway) -> str:
@@ -175,9 +198,8 @@ def _output(finished: ProcessResult, gateway: TrialGateway) -> str:
 def _failure(finished: ProcessResult | None, gateway: TrialGateway) -> Ended | None:
     if not finished or not finished.status:
         return None
-    if finished.killed:  # Time spent waiting for a server is not the agent's.
-        outcome = "retries_exhausted" if gateway.mostly_waited() else "time_limit"
-        return Ended(outcome, f"the command {finished.killed}")
+    if finished.killed:
+        return Ended("time_limit", f"the command {finished.killed}")
     if gateway.last_failure:
         return gateway.last_failure
     said = clip(_output(finished, gateway), 2000)

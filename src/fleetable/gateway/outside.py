@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import secrets
-import time
 
 from aiohttp import web
 
@@ -12,6 +11,7 @@ from fleetable.agent.tools.turns import NO_RESPONSE, classify, schema_checks
 from fleetable.agent.trial import TrialState
 from fleetable.core.errors import FleetableError
 from fleetable.core.outcomes import LOST, Ended
+from fleetable.gateway.clock import AgentClock
 from fleetable.gateway.conversations import Conversation
 from fleetable.gateway.exchange import Exchange
 from fleetable.gateway.peer_tools import PeerTools
@@ -28,8 +28,10 @@ NAME = "outside-"
 class TrialGateway(Gateway):
     """After a crash the agent starts again. While it asks what it asked before, the journal answers."""
 
-    def __init__(self, trial: TrialState, name: str, allowance: Allowance, tools: PeerTools | None) -> None:
-        """`name` starts the names of its steps."""
+    def __init__(
+        self, trial: TrialState, name: str, allowance: Allowance, tools: PeerTools | None, seconds: float
+    ) -> None:
+        """`name` starts the names of its steps, and `seconds` is the agent's time limit."""
         settings = trial.settings
         assert settings.model
         self.token = secrets.token_urlsafe(24)
@@ -42,13 +44,8 @@ class TrialGateway(Gateway):
         self._trial, self._name, self._allowance, self._tools = trial, name, allowance, tools
         self._taken: set[str] = set()
         self._longest_history = self._calls = 0
-        self._opened = time.monotonic()
-        self._in_flight: list[float] = []
-
-    def mostly_waited(self) -> bool:
-        """Say whether one unanswered call has taken over half of the agent's time."""
-        now = time.monotonic()
-        return any(now - sent > (now - self._opened) / 2 for sent in self._in_flight)
+        self._seconds = seconds
+        self.clock = AgentClock()
 
     async def call(self, conversation: Conversation, request: Request, exchange: Exchange) -> Reply:
         counts = self._trial.tally.counts
@@ -58,13 +55,12 @@ class TrialGateway(Gateway):
             if (turns := self._trial.settings.limits.turns) <= self._calls:
                 raise Ended("turn_limit", f"no answer after {turns} model calls")
             self._calls += 1
-            sent = time.monotonic()
-            self._in_flight.append(sent)
-            reply = await super().call(conversation, request, exchange)
-            self._in_flight = [other for other in self._in_flight if other != sent]
+            with self.clock.waiting():
+                reply = await super().call(conversation, request, exchange)
+                self.clock.count_reply(reply.seconds)
         except (Ended, FleetableError) as failure:
             if isinstance(failure, Ended) and failure.outcome == "context_overflow":  # the agent may compact by itself
-                self.last_failure, self._in_flight = failure, []
+                self.last_failure = failure
             elif not self.ending.done():
                 self.ending.set_result(failure)
                 if request.tools and isinstance(failure, Ended) and failure.outcome in LOST:
@@ -104,5 +100,11 @@ class TrialGateway(Gateway):
         trial = self._trial
         steps = Steps(trial.log, name)
         return ModelClient(
-            trial.runtime, steps, self._model, trial.tally, trial.settings.limits.retries, self._allowance
+            trial.runtime,
+            steps,
+            self._model,
+            trial.tally,
+            trial.settings.limits.retries,
+            self._allowance,
+            self._seconds,
         )

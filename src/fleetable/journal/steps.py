@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from fleetable.core.errors import FleetableError, Stopped
+from fleetable.core.errors import BudgetSpent, FleetableError, Stopped
 from fleetable.core.hashing import Digested, digest, digest_bytes
 from fleetable.core.messages import Message
-from fleetable.core.outcomes import LOST, Ended
+from fleetable.core.outcomes import LOST, Ended, stop_if_lasting
 from fleetable.journal import schema
 from fleetable.journal.cancellation import CURRENT, Cancelled
 from fleetable.journal.rows import insert_new, upsert
@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 State = Literal["begun", "done", "ended", "lost", "cancelled"]
 """`ended` and `lost` hold an outcome in place of a result. Only the last two may be retried."""
+
+_MAY_RUN_AGAIN = "stopped"
+"""A begun step holds this if a lasting fault ended it, and no crash. It then runs again, as a lost one does."""
 
 
 class Step(NamedTuple):
@@ -45,6 +48,9 @@ class Diverged(Exception):
         self.step = step
 
 
+Interruption = FleetableError | Diverged | Ended
+
+
 @dataclass(slots=True)
 class TrialLog:
     """One trial's part of the journal. With no writer it replays: no effect runs."""
@@ -53,8 +59,25 @@ class TrialLog:
     writer: Writer | None
     recorded: dict[tuple[str, int], Step] = field(default_factory=dict)
     """The steps of an earlier run that this one has not reached yet."""
-    interruption: FleetableError | Diverged | None = None
-    """It is kept here so that no `except` in a user's fleet can turn it into a result."""
+    interruption: Interruption | None = None
+    """Every further step raises it, so that no `except` in a user's fleet can turn it into a result."""
+    ends_at_loss: bool = False
+    """Whether a loss interrupts the trial, as in a study. No step then rests on it, and a retry goes on from there."""
+    loss: Ended | None = None
+    """The first failure that was not an agent's doing."""
+
+    def interrupt(self, error: Interruption) -> None:
+        self.interruption = self.interruption or error
+        if self.interruption and (scope := CURRENT.get()):
+            scope.end_waits(self.interruption)
+
+    def lose(self, loss: Ended) -> None:
+        """Note a failure that is not an agent's doing. This raises if the trial must not go on after it."""
+        stop_if_lasting(loss)
+        self.loss = self.loss or loss
+        if self.ends_at_loss:
+            self.interrupt(loss)
+            raise loss
 
 
 class Steps:
@@ -106,11 +129,13 @@ class Steps:
         result_type: type[T],
         *,
         if_interrupted: T | None = None,
+        may_be_rejected: bool = False,
     ) -> Coroutine[Any, Any, T]:
         """Give the recorded result, or run the effect and commit its result first.
 
         The key is taken now, not when awaited, so concurrent steps get the same keys on every run.
         With `if_interrupted`, an effect that a crash cut short is not run again: that is its result.
+        With `may_be_rejected`, the caller has another way to ask, so a server's refusal is no loss yet.
         """
         self._seq += 1
         inputs, listed = {}, ""
@@ -121,7 +146,7 @@ class Steps:
             self._inputs = []
         asked = str(request) if isinstance(request, Digested) else digest(request)
         step = Step(self.log.trial, self.agent, self._seq, kind, asked, listed, "begun", time.time(), 0, b"")
-        return self._run(step, inputs, effect, result_type, if_interrupted)
+        return self._run(step, inputs, effect, result_type, if_interrupted, may_be_rejected)
 
     def keep(self, kind: str, request: object, value: T) -> Coroutine[Any, Any, T]:
         """Record a value that is already at hand. A later run gets the recorded one."""
@@ -138,6 +163,7 @@ class Steps:
         effect: Callable[[], Awaitable[T]],
         result_type: type[T],
         fallback: T | None,
+        may_be_rejected: bool,
     ) -> T:
         try:
             earlier = self._earlier(step)
@@ -147,14 +173,20 @@ class Steps:
                 raise Diverged(step, "is not in the journal")
             for key, body in inputs.items():
                 writer.put(insert_new(schema.messages), (key, body))
-            if earlier and fallback is not None:
+            if earlier and fallback is not None and msgspec.json.decode(earlier.result) != _MAY_RUN_AGAIN:
                 await _record(writer, earlier, "done", fallback)
                 return fallback
-            if fallback is not None:
-                await _record(writer, step, "begun", None)
-            return await _perform(writer, step, effect)
+            if fallback is None:
+                return await _perform(writer, step, effect)
+            return await _perform_at_most_once(writer, step, effect)
         except (Stopped, Diverged) as interruption:
-            self.log.interruption = self.log.interruption or interruption
+            self.log.interrupt(interruption)
+            raise
+        except Ended as end:
+            # A crash of the study's own code is no fault from outside, and a fleet may well allow for it.
+            is_foreseen = end.outcome == "harness_error" or (may_be_rejected and end.outcome == "rejected")
+            if end.outcome in LOST and not is_foreseen:
+                self.log.lose(end)
             raise
 
     def _earlier(self, step: Step) -> Step | None:
@@ -170,6 +202,17 @@ class Steps:
         return earlier
 
 
+async def _perform_at_most_once(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]]) -> T:
+    await _record(writer, step, "begun", None)
+    try:
+        return await _perform(writer, step, effect)
+    except BudgetSpent:  # The effect didn't choose this moment, and may be half done.
+        raise
+    except Stopped:
+        await _record(writer, step, "begun", _MAY_RUN_AGAIN)
+        raise
+
+
 async def _perform(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]]) -> T:
     try:
         if (scope := CURRENT.get()) and scope.cancelled:
@@ -179,6 +222,7 @@ async def _perform(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]
         await _record(writer, step, "cancelled", None)
         raise
     except Ended as end:
+        stop_if_lasting(end)
         await _record(writer, step, "lost" if end.outcome in LOST else "ended", [end.outcome, end.detail])
         raise
     await _record(writer, step, "done", result)

@@ -218,6 +218,8 @@ class _Judging:
             text, lambda reply: reply.strip(" \n.*`").upper() == "PASS", max_tokens=self._screen_tokens(text)
         )
         answer = await ask(self.client, question, purpose=self.purpose, once=True)
+        if answer.ending and answer.lost and answer.ending.outcome != "rejected":
+            return Verdict.missing(answer)  # The full verdict might differ from the screen's.
         return Verdict(1, "passed by the screen", answer.model) if answer.value else None
 
     def _screen_tokens(self, text: str) -> int | None:

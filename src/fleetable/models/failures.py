@@ -36,6 +36,9 @@ _OVERFLOW = re.compile(
 _QUOTA = re.compile(
     r"insufficient_quota|billing_|credit balance is too low|API usage limits|spend_limit", re.IGNORECASE
 )
+_DAILY_LIMIT = re.compile(r"per[ _-]?day|daily (?:quota|limit)|\b[RT]PD\b", re.IGNORECASE)
+_WINDOW = re.compile(r"maximum context length is (\d+)")
+_PROMPT = re.compile(r"(\d+) (?:in the messages|in your prompt|input tokens|of text input)")
 _ABOUT_CONTENT = re.compile(r"moderation|flagged|guardrail", re.IGNORECASE)
 _POLICY_CODE = re.compile(
     r'"code":\s*"(content_filter|content_policy_violation|cyber_policy|bio_policy)"|flagged as potentially violating'
@@ -67,6 +70,8 @@ class Failure(Exception):
 
 def from_status(status: int, text: str, headers: Mapping[str, str]) -> Failure:
     wait = _retry_after(headers)
+    if status == 429 and wait is None and _DAILY_LIMIT.search(text):
+        return Failure("quota", f"HTTP {status}: {_message(text)}", status=status)
     if wait is None and (delay := _RETRY_DELAY.search(text)):
         wait = float(delay[1])
     # A gateway that timed out (504, 524) may have left the model to finish, and to bill.
@@ -94,8 +99,14 @@ def _kind(status: int, text: str, wait: float | None) -> Kind:
     if status in (402, 429, 503, 529):
         return "busy"
     if _OVERFLOW.search(text):
-        return "overflow"
+        return "rejected" if _prompt_is_short(text) else "overflow"
     return "failed" if status >= 500 or status in (408, 409) else "rejected"
+
+
+def _prompt_is_short(text: str) -> bool:
+    """Some servers count `max_tokens` against the context. If the prompt is a small part, the setting is to blame."""
+    window, prompt = _WINDOW.search(text), _PROMPT.search(text)
+    return bool(window and prompt and int(prompt[1]) * 4 < int(window[1]))
 
 
 def _message(text: str) -> str:

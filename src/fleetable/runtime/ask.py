@@ -106,6 +106,8 @@ async def ask(
     conversation = _ModelConversation(who, purpose, question.max_tokens)
     while True:
         answer = await _ask_twice(conversation, question, once=once)
+        if answer.ending and answer.lost:
+            who.steps.log.lose(answer.ending)
         if answer.value is not None or answer.failed:
             return answer
         # A later run follows an earlier retry to its end, whether or not it is a retry itself.

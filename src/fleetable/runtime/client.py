@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fleetable.core.errors import Stopped
 from fleetable.core.hashing import Digested, GrowingDigest
 from fleetable.core.messages import BYTES_PER_TOKEN, Message, ToolSpec
-from fleetable.core.outcomes import Ended
+from fleetable.core.outcomes import Ended, Unavailable
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.steps import Steps
 from fleetable.models.calls import Reply, Request
@@ -44,7 +44,7 @@ class ModelClient:
     seconds: float | None = None
     """The caller's own time limit on one call."""
     outage_stops: bool = True
-    """Whether a server that is down stops the run. For a guard it loses one call, since no verdict is a denial."""
+    """Whether a server that is down stops the run. For a guard in real work it loses one call, since no verdict is a denial."""
     _asked: defaultdict[str, GrowingDigest] = field(default_factory=lambda: defaultdict(GrowingDigest), init=False)
     _density: float = 1.0
     """The ratio of real tokens to guessed ones in this caller's last prompt."""
@@ -78,10 +78,16 @@ class ModelClient:
         return self._asked[key].digest((key, rest), request.messages)
 
     async def send(self, request: Request, kind: str = "model", relay: Relay | None = None) -> Reply:
-        reply = await self.steps.run(kind, self._digest(request), lambda: self._call(kind, request, relay), Reply)
+        has_schema = request.schema is not None and relay is None
+        reply = await self.steps.run(
+            kind, self._digest(request), lambda: self._call(kind, request, relay), Reply, may_be_rejected=has_schema
+        )
         # Other servers may only count oddly, so theirs is a warning. Ollama is known to drop text.
         if reply.prompt_cut and not relay and (self.model.vendor == "ollama" or "ollama" in reply.stack.server):
-            raise Ended("bad_reply", "Ollama dropped part of the prompt. Start it with a larger OLLAMA_CONTEXT_LENGTH.")
+            detail = "Ollama dropped part of the prompt. Start it with a larger OLLAMA_CONTEXT_LENGTH."
+            loss = Unavailable(detail, outcome="bad_reply")
+            self.steps.log.lose(loss)
+            raise loss
         return reply
 
     async def _call(self, kind: str, request: Request, relay: Relay | None) -> Reply:

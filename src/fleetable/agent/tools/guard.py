@@ -144,7 +144,8 @@ class Guard:
         )
 
     async def _judge(self, judge: Judge, aside: Steps, case: Case) -> Verdict:
-        client = replace(self._context.client, steps=aside, model=judge.model, outage_stops=False)
+        # In real work a guard that is down denies the call. In a study, that denial would be scored.
+        client = replace(self._context.client, steps=aside, model=judge.model, outage_stops=aside.log.ends_at_loss)
         verdict = await judge.decide(client, case, purpose="guard")
         if verdict.failed:
             self._context.trial.flag("guard_down")

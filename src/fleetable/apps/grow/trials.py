@@ -30,7 +30,7 @@ from fleetable.study.spec.settings import ArmNotes
 
 ARM = "grown"
 FILE = "grown.py"
-_OUTAGES = ("retries_exhausted", "sandbox_error")
+_OUTAGES = ("retries_exhausted", "unavailable", "sandbox_error")
 
 
 class Result(NamedTuple):

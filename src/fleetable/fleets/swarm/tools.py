@@ -8,7 +8,7 @@ from fleetable.agent.tools.function import with_traits
 from fleetable.agent.tools.tool import WITHIN_FLEET, ToolError
 from fleetable.core.errors import shorten
 from fleetable.core.prompts import clip, prompt
-from fleetable.fleets.attempts import Undecided, ask_verdict
+from fleetable.fleets.attempts import Undecided, ask_verdict, go_on_without
 from fleetable.fleets.peers import Peers
 from fleetable.fleets.shared import Count
 from fleetable.fleets.swarm.queue import MergeQueue, MergeResult, Submission
@@ -101,8 +101,8 @@ class WorkerTools(Peers):
             verdict, reasons = await ask_verdict(
                 team, reviewer, question, ("APPROVE", "REJECT"), once_assumed="APPROVE"
             )
-        except Undecided:  # Nothing has happened yet, so the swarm need not stop.
-            team.flag("agent_lost")
+        except Undecided as loss:  # Nothing has happened yet, so a swarm at real work need not stop.
+            go_on_without(team, loss)
             raise ToolError("No peer could review it just now. Submit it again.") from None
         if verdict is None:
             raise ToolError("Not merged: its review came to no verdict. Submit it again.")

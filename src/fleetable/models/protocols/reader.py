@@ -63,6 +63,10 @@ class Reader(ABC):
             raise Failure("garbled", "the reply ended before the model had finished", maybe_billed=True)
         thought, text = split_thinking("".join(self.text))
         calls = tuple(_finished(self.calls))
+        # A model that chooses to say nothing still writes a token to end its turn.
+        is_empty = not (thought or text or calls or any(self.reasoning) or self.native)
+        if is_empty and self.stop == "end" and not (self.usage and self.usage.output):
+            raise Failure("garbled", "the reply is empty, and the model wrote no token", maybe_billed=True)
         native = {self.stack.protocol: self.native} if self.native else None
         message = Message("assistant", text, "".join(self.reasoning) + thought, calls, native=native)
         return Reply(

@@ -26,6 +26,9 @@ from fleetable.study.spec.design import Design
 COSTS = ("usd", "tokens", "seconds")
 MAX_PART_NAMES = 200
 """A comparison shows at most this many of an arm's further scores, since each takes an array."""
+_SOMETHING_IS_MISSING = re.compile(
+    r"No module named \S+|Cannot find module \S+|can't open file \S+|cannot open \S+|\S+: (?:command )?not found"
+)
 
 Scores = dict[str, ScoreRecord | None]
 Cell = tuple[int, int]
@@ -263,5 +266,7 @@ class ArmResults:
         if not score.value:
             failure = re.sub(rf"\b{re.escape(item)}\b", "ITEM", score.reason) if item in score.reason else score.reason
             failure = re.sub(r"\d+\.\d+ ?m?s\b", "TIME", failure)
+            if missing := _SOMETHING_IS_MISSING.search(failure):  # however different the tests that need it are
+                failure = missing[0]
         if self.test_failures.setdefault(name, failure) != failure:
             self.test_failures[name] = None

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from fleetable.agent.trial import TrialState, workspaces_of
+from fleetable.agent.trial import WENT_ON, TrialState, workspaces_of
 from fleetable.core.errors import FleetableError
-from fleetable.core.outcomes import LOST, Ended
+from fleetable.core.outcomes import LOST, Ended, stop_if_lasting
+from fleetable.core.prompts import prompt_version
 from fleetable.core.user_code import describe_with_place
 from fleetable.fleets.team import run_fleet
 from fleetable.journal.provenance import put_provenance
@@ -21,6 +22,7 @@ from fleetable.scoring.judge import TIE, Judged
 from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.trial import Trial
 from fleetable.study.run.plan import Job
+from fleetable.study.run.real_work import is_real_work
 from fleetable.study.run.stop_on import watched
 from fleetable.study.spec.arms import CONTROL, Arm
 from fleetable.study.spec.data.prompts import opening
@@ -62,12 +64,15 @@ async def play(state: TrialState, job: Job) -> Ending:
             raise TypeError(f"the fleet returned a {type(output).__name__}, not text")
         outcome, error = "completed", ""
     except Ended as end:
+        stop_if_lasting(end)
         outcome, error, output = end.outcome, end.detail, state.answer_so_far
     except FleetableError:
         raise
     except (Exception, SystemExit) as failure:
         outcome, error, output = "harness_error", describe_with_place(failure), ""
-    if state.log.interruption:
+    if isinstance(state.log.interruption, Ended):  # whatever the fleet made of its loss
+        outcome, error = state.log.interruption.outcome, state.log.interruption.detail
+    elif state.log.interruption:
         raise state.log.interruption
     return Ending(outcome, error, output.encode(errors="replace").decode(), round(state.seconds, 4))
 
@@ -89,10 +94,21 @@ async def execute(
     ended = False
     live[job.trial] = state
     try:
-        ending = Ending(record.outcome, record.error, record.output) if record else await _run(state, design, job)
+        held_back = None
+        if record:
+            ending = Ending(record.outcome, record.error, record.output)
+        else:
+            ending, new_record = await _run(state, design, job)
+            # A scorer may read what the tools keep in memory. If a stop comes first, the trial must resume to be flagged.
+            if state.has_host_effects:
+                held_back = new_record
+            else:
+                put_trial(runtime.writer, new_record)
         if ending.outcome not in LOST:
             earlier = _earlier_scores(runtime, design, job) if record else {}
             ending = ending._replace(scores=await _score(state, design, job, ending, reads), earlier_scores=earlier)
+        if held_back:
+            put_trial(runtime.writer, held_back)
         if state.has_workspace:  # the snapshots are about to go
             await runtime.writer.commit()
         ended = ending.outcome not in LOST  # `--retry` takes a lost trial up where it stood
@@ -147,15 +163,25 @@ async def _against(rival: Arm, judge: Scorer, trial: Trial, design: Design, job:
     return await judge.apply(trial, Trial(context, record.output, record.outcome))
 
 
-async def _run(state: TrialState, design: Design, job: Job) -> Ending:
-    started = time.monotonic()
+async def _run(state: TrialState, design: Design, job: Job) -> tuple[Ending, TrialRecord]:
+    started, log = time.monotonic(), state.log
+    is_experiment = not is_real_work(design.settings)
+    log.ends_at_loss = is_experiment and not _may_have_gone_on(log)
     try:
         ending = await play(state, job)
     except Diverged as divergence:
         error = f"{_DIVERGED}: {divergence}. Code in a fleet must do the same on every run."
         ending = Ending("harness_error", error, "")
-    put_trial(state.runtime.writer, _record_of(state, design, job, ending, time.monotonic() - started))
-    return ending
+    if is_experiment and log.loss and not log.ends_at_loss:
+        state.tally.counts.setdefault(f"flag:{WENT_ON}", 1)
+        ending = ending._replace(outcome=log.loss.outcome, error=log.loss.detail)
+    log.ends_at_loss = False  # A judge that is lost costs only its own score.
+    return ending, _record_of(state, design, job, ending, time.monotonic() - started)
+
+
+def _may_have_gone_on(log: TrialLog) -> bool:
+    """Whether fleetable 0.1.0 may have recorded steps that rest on a loss. A retry then has to start afresh."""
+    return prompt_version() == 1 and any(step.state == "lost" for step in log.recorded.values())
 
 
 def _record_of(state: TrialState, design: Design, job: Job, ending: Ending, wall_seconds: float) -> TrialRecord:

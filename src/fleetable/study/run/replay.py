@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from fleetable.agent.trial import SCORING, TrialState
-from fleetable.core.errors import FleetableError
+from fleetable.agent.trial import SCORING, WENT_ON, TrialState
+from fleetable.core.outcomes import LOST
 from fleetable.core.prompts import using_prompts
 from fleetable.core.records import Record
 from fleetable.journal.budget import Budget
 from fleetable.journal.records import TrialRecord, arms_tried, read_recorded, read_trials
-from fleetable.journal.steps import Diverged, Step, TrialLog
+from fleetable.journal.steps import Diverged, Interruption, Step, TrialLog
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.study.run.execute import play
 from fleetable.study.run.plan import Job
@@ -60,13 +60,18 @@ async def replay(design: Design, arms: Sequence[Arm]) -> Replayed:
 
 async def replay_ended(runtime: Runtime, job: Job, record: TrialRecord) -> Difference | None:
     """Replay a trial that has ended. It must ask for the same steps, and end in the same way."""
-    log = TrialLog(job.trial, None, _fleet_steps(runtime, job))
+    steps = _fleet_steps(runtime, job)
+    if record.outcome in LOST and any(step.state == "lost" for step in steps.values()):
+        return await _replay_unfinished(runtime, job, steps)  # The loss stopped each of its agents wherever it stood.
+    log = TrialLog(job.trial, None, steps)
     try:
         ending = await play(TrialState(runtime, log, job.arm.settings, job.item), job)
-        if left := _completed(log.recorded):
-            raise Diverged(min(left, key=lambda step: step.started), "is in the journal, but was not asked for")
     except Diverged as divergence:
-        return Difference(divergence.step.agent, divergence.step.seq, str(divergence))
+        return _difference(divergence)
+    if difference := _step_left_over(log):
+        return difference
+    if record.outcome in LOST and record.has_flag(WENT_ON):
+        return None
     if ending.outcome != record.outcome:
         return Difference(None, None, f"all steps match, but it ends {ending.outcome}, not {record.outcome}")
     if ending.output != record.output:
@@ -76,10 +81,25 @@ async def replay_ended(runtime: Runtime, job: Job, record: TrialRecord) -> Diffe
 
 async def can_go_on(runtime: Runtime, job: Job) -> bool:
     """Whether a trial that has not ended still asks for every step that it has recorded."""
-    log = _UnfinishedLog(job.trial, _fleet_steps(runtime, job))
+    return await _replay_unfinished(runtime, job, _fleet_steps(runtime, job)) is None
+
+
+async def _replay_unfinished(runtime: Runtime, job: Job, steps: _Steps) -> Difference | None:
+    log = _UnfinishedLog(job.trial, steps)
     with suppress(Diverged):  # either an agent came to the end of its steps, or the log has kept the difference
         await play(TrialState(runtime, log, job.arm.settings, job.item), job)
-    return log.interruption is None and not _completed(log.recorded)
+    return _difference(log.interruption) if isinstance(log.interruption, Diverged) else _step_left_over(log)
+
+
+def _difference(divergence: Diverged) -> Difference:
+    return Difference(divergence.step.agent, divergence.step.seq, str(divergence))
+
+
+def _step_left_over(log: TrialLog) -> Difference | None:
+    left = [step for step in log.recorded.values() if step.state not in ("begun", "lost")]
+    if not left:
+        return None
+    return _difference(Diverged(min(left, key=lambda step: step.started), "is in the journal, but was not asked for"))
 
 
 class _UnfinishedLog(TrialLog):
@@ -90,11 +110,11 @@ class _UnfinishedLog(TrialLog):
         super().__init__(trial, None, recorded)
 
     @property
-    def interruption(self) -> FleetableError | Diverged | None:
+    def interruption(self) -> Interruption | None:
         return self._interruption
 
     @interruption.setter
-    def interruption(self, error: FleetableError | Diverged | None) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def interruption(self, error: Interruption | None) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
         self._interruption = None if isinstance(error, Diverged) and self._is_next(error.step) else error
 
     def _is_next(self, asked: Step) -> bool:
@@ -107,10 +127,6 @@ def _fleet_steps(runtime: Runtime, job: Job) -> _Steps:
     with runtime.store.connect() as connection:
         recorded = read_recorded(connection, job.trial)
     return {key: step for key, step in recorded.items() if not step.agent.startswith(SCORING)}
-
-
-def _completed(steps: _Steps) -> list[Step]:
-    return [step for step in steps.values() if step.state != "begun"]
 
 
 def _latest(connection: Connection, design: Design, arm: Arm) -> list[TrialRecord]:

@@ -16,6 +16,7 @@ from fleetable.study.run.plan import ArmPlan, Job, interleaved, plan_arm, trials
 from fleetable.study.run.progress import Progress as Progress
 from fleetable.study.run.progress import Watcher
 from fleetable.study.run.rescoring import MovedScores
+from fleetable.study.run.retry import disturbed_trials, forget_games_against
 from fleetable.study.run.spans import Spans, tracing
 from fleetable.study.run.trial_runner import TrialRunner, open_runner
 from fleetable.study.run.upgrade import carry_over
@@ -121,9 +122,14 @@ class _Pass:
             plan = plan_arm(design, arm, connection, again=options.score_only, retry=options.retry)
         # An arm that never got going is simply started again.
         never_ran = plan.to_run and len(plan.lost) == plan.outcomes.total() and not options.score_only
-        if not plan.lost or not (options.retry or never_ran):
+        again = set(plan.lost) if options.retry or never_ran else set()
+        if options.retry:
+            with self._runtime.store.connect() as connection:
+                again |= disturbed_trials(design, arm, connection)
+        if not again:
             return plan
-        await self._runner.reopen(plan.lost)
+        await self._runtime.writer.call(lambda connection: forget_games_against(design, arm, again, connection))
+        await self._runner.reopen(again)
         with self._runtime.store.connect() as connection:
             return plan_arm(design, arm, connection, retry=options.retry)
 

@@ -15,9 +15,10 @@ from fleetable.core.outcomes import LOST
 from fleetable.core.prompts import using_prompts
 from fleetable.journal.records import read_trial, reopen, unfinished
 from fleetable.runtime.runtime import Runtime, open_runtime
-from fleetable.study.run.execute import Ending, clear_workspaces, execute, has_diverged
+from fleetable.study.run.execute import Ending, clear_workspaces, execute
 from fleetable.study.run.plan import Job
 from fleetable.study.run.progress import Progress, Watcher
+from fleetable.study.run.retry import must_start_afresh
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.holdout import SeenItems
@@ -63,15 +64,15 @@ class TrialRunner:
             await asyncio.sleep(TICK_SECONDS)
 
     async def reopen(self, lost: Iterable[str]) -> None:
-        """Let lost trials run again from where they stood. One that parted from its journal starts afresh."""
+        """Let lost trials run again from where they stood. One whose steps are of no use starts afresh."""
         trials = set(lost)
         with self.runtime.store.connect() as connection:
             records = [read_trial(connection, trial) for trial in trials]
-        diverged = {record.id for record in records if record and has_diverged(record)}
-        for trial in diverged:
+        afresh = {record.id for record in records if record and must_start_afresh(self.design, record)}
+        for trial in afresh:
             clear_workspaces(self.design, trial)
-        await self.runtime.writer.call(lambda connection: reopen(connection, diverged, whole=True))
-        await self.runtime.writer.call(lambda connection: reopen(connection, trials - diverged, whole=False))
+        await self.runtime.writer.call(lambda connection: reopen(connection, afresh, whole=True))
+        await self.runtime.writer.call(lambda connection: reopen(connection, trials - afresh, whole=False))
 
     async def run(self, jobs: Iterator[Job], count: int, on_end: Callable[[Job, Ending], None]) -> None:
         """Run up to `count` jobs of arms that are held. A job is drawn only when there is room to start it.
