@@ -163,4 +163,4 @@ def prompt_of(events: Sequence[TranscriptEvent], call: TranscriptEvent) -> Promp
     history += call.inputs
     if cut is None:
         return Prompt(history, [], [], [])
-    return Prompt(history[: cut.head], history[cut.head : cut.resume], cut.bridge, history[cut.resume :])
+    return Prompt(history[: cut.head], history[cut.head : cut.resume], cut.bridge, cut.tail(history))

@@ -36,6 +36,8 @@ class Image(Struct, frozen=True, dict=True):
     media_type: str
     width: int
     height: int
+    size: int
+    """The number of bytes in its file."""
 
     @classmethod
     def of(cls, source: Any) -> Self:
@@ -45,7 +47,7 @@ class Image(Struct, frozen=True, dict=True):
         if isinstance(source, str | os.PathLike):
             return cls.of(read_image_file(Path(source)))
         data = _as_png(source) if is_pillow_image(source) else bytes(source)
-        image = cls(digest_bytes(data), *_inspect(data))
+        image = cls(digest_bytes(data), *_inspect(data), len(data))
         image.read_with(partial(bytes, data))
         return image
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from fleetable.core.images import Image
 from fleetable.core.items import cell_text
+from fleetable.core.prompts import clip
 
 Role = Literal["system", "user", "assistant", "tool"]
 Part = str | Image
@@ -68,6 +69,12 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
         kept_offsets = tuple(offsets) if any(offsets) else ()
         return replace(self, content="".join(texts), images=tuple(images), image_offsets=kept_offsets)
 
+    def clipped(self, limit: int) -> "Message":
+        """This message with the middle of a long text left out. Every image stays, and then comes before the text."""
+        if len(self.content) <= limit:
+            return self
+        return replace(self, content=clip(self.content, limit), image_offsets=())
+
     def marked_text(self) -> str:
         """The content, with each image's marker in its place. `illustrated` puts the images back."""
         if not self.images:
@@ -102,6 +109,15 @@ def _chat_part(part: Part) -> dict[str, Any]:
 
 
 _MARKER = re.compile(r"(\[image [0-9a-f]{8}\])")
+
+
+def joined(parts: Iterable[Part]) -> list[Part]:
+    """Put a line break between texts that are next to each other."""
+    spaced: list[Part] = []
+    for part in parts:
+        follows_text = bool(spaced) and isinstance(spaced[-1], str) and isinstance(part, str)
+        spaced += ["\n", part] if follows_text else [part]
+    return spaced
 
 
 def images_in(messages: Iterable[Message]) -> tuple[Image, ...]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from fleetable.core.messages import Message, ToolCall, ToolSpec
+from fleetable.core.messages import Message, Part, ToolCall, ToolSpec
 from fleetable.core.prompts import prompt
 from fleetable.models.calls import Request
 from fleetable.models.protocols.encoding import arguments_object
@@ -92,17 +92,17 @@ def _with_system(messages: Sequence[Message], text: str) -> list[Message]:
 
 
 def _without_tools(messages: Iterable[Message], mode: ToolMode) -> Iterator[Message]:
-    results: list[str] = []
+    results: list[Part] = []
     for message in messages:
         if message.role == "tool":
-            results.append(f"<tool_response>\n{message.content}\n</tool_response>")
+            results += ["\n" if results else "", "<tool_response>\n", *message.parts(), "\n</tool_response>"]
             continue
         if results:
-            yield Message("user", "\n".join(results))
+            yield Message("user").with_parts(results)
             results = []
         yield _as_written(message, mode) if message.role == "assistant" else message
     if results:
-        yield Message("user", "\n".join(results))
+        yield Message("user").with_parts(results)
 
 
 def _as_written(message: Message, mode: ToolMode) -> Message:

@@ -6,11 +6,10 @@ No model is called. The prompt is a pure function of the history and the setting
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from msgspec.structs import replace
 from pydantic import Field
 
 from fleetable.agent.context.cut import Compacting, Cut, CutView
-from fleetable.agent.context.policy import View
+from fleetable.agent.context.policy import View, without_images
 from fleetable.agent.conversation import Conversation
 from fleetable.core.errors import shorten
 from fleetable.core.messages import BYTES_PER_TOKEN, Message
@@ -46,6 +45,9 @@ class Cliff(Compacting):
         if not cut.turns or cut.size() <= threshold or cut.tried == (cut.seen, threshold):
             return
         cut.tried = (cut.seen, threshold)
+        cut.drop_old_images(self.keep_recent, threshold)
+        if cut.size() <= threshold:
+            return
         for bridge, resume in self._ever_smaller(cut, history, threshold):
             if cut.size(bridge, resume) <= threshold:
                 break
@@ -71,7 +73,7 @@ class Cliff(Compacting):
         fixed = [*digest, *(message for message in last if message.role != "tool")]
         results = max(1, len(last) + len(digest) - len(fixed))
         room = max(_SHORTEST_RESULT, (threshold - cut.size(fixed, cut.seen)) * BYTES_PER_TOKEN // (2 * results))
-        return digest + [replace(m, content=clip(m.content, room)) if m.role == "tool" else m for m in last], cut.seen
+        return digest + [m.clipped(room) if m.role == "tool" else m for m in last], cut.seen
 
     def _digest(self, cut: Cut, dropped: Sequence[Message], resume: int, tokens: int, threshold: int) -> list[Message]:
         if resume == cut.head:
@@ -96,7 +98,7 @@ class Cliff(Compacting):
         if message.role != "tool":
             return ""
         if len(message.content) <= self.result_chars:
-            return f"< {message.content.strip()}"
+            return f"< {without_images(message).content.strip()}"
         if message.is_error and (lines := message.content.strip().splitlines()):
             ends = lines if len(lines) <= 5 else [*lines[:2], "…", *lines[-3:]]
             return "< " + "\n".join(clip(line, self.argument_chars) for line in ends)

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import msgspec
 from pydantic import Field
 
-from fleetable.agent.context.policy import Compaction, ContextPolicy, View
+from fleetable.agent.context.policy import Compaction, ContextPolicy, View, without_images
 from fleetable.agent.conversation import Conversation
 from fleetable.core.errors import shorten
 from fleetable.core.messages import Message
@@ -37,11 +37,15 @@ class Cut:
         """These messages stand in for the part of the history that is dropped."""
         self.resume = 0
         """The prompt goes on from this index of the history, after the bridge."""
+        self.images_from = 0
+        """Between the head and this index of the history, images are dropped."""
         self.seen = 0
         """This many messages have been indexed."""
         self.tried: tuple[int, int] = (0, 0)
         """The length of history and the threshold at the last attempt to cut."""
         self._sums = [0]
+        self._image_sums = [0]
+        """For each length of history, the tokens that dropping its images would save."""
         self._instructions: list[tuple[int, str]] = []
         self._notes: dict[str, str] = {}
         self._note_calls: dict[str, str] = {}
@@ -61,15 +65,37 @@ class Cut:
             if message.call_id in self._note_calls and not message.is_error:
                 self._take_note(self._note_calls[message.call_id])
         elif self.turns:
-            self._instructions.append((self.seen, shorten(message.content, USER_TEXT)))
-        self._sums.append(self._sums[-1] + message.tokens())
+            self._instructions.append((self.seen, shorten(without_images(message).content, USER_TEXT)))
+        tokens = message.tokens()
+        self._sums.append(self._sums[-1] + tokens)
+        saved = tokens - without_images(message).tokens() if message.images else 0
+        self._image_sums.append(self._image_sums[-1] + saved)
         self.seen += 1
 
     def size(self, bridge: Sequence[Message] | None = None, resume: int | None = None) -> int:
         """Count the tokens of the present prompt, or of the one with this bridge and cut."""
         resume = max(self.head, self.resume if resume is None else resume)
         between = sum(message.tokens() for message in (self.bridge if bridge is None else bridge))
-        return self._sums[self.head] + between + self._sums[-1] - self._sums[resume]
+        tail = self._sums[-1] - self._sums[resume] - self._saved(resume, self.images_from)
+        return self._sums[self.head] + between + tail
+
+    def drop_old_images(self, keep_recent: int, threshold: int) -> None:
+        """Images go before any text does. Those of the last `keep_recent` turns go only if that saves the text."""
+        excess = self.size() - threshold
+        start = max(self.resume, self.images_from)
+        ends = [self.recent(keep) for keep in range(keep_recent, 0, -1)]
+        end = next((end for end in ends if self._saved(start, end) >= excess), ends[0])
+        if excess > 0 and self._saved(start, end) > 0:
+            self.images_from = end
+
+    def _saved(self, start: int, end: int) -> int:
+        return self._image_sums[end] - self._image_sums[start] if end > start else 0
+
+    def compaction(self) -> Compaction | None:
+        """Describe the present cut, if it drops anything."""
+        if self.resume <= self.head and not self.images_from:
+            return None
+        return Compaction(self.head, self.bridge, self.resume, self.images_from)
 
     def recent(self, count: int) -> int:
         """Return where the last `count` turns start, but never before the present cut."""
@@ -87,7 +113,8 @@ class Cut:
         return [f"Your note `{key}`: {text}" for key, text in self._notes.items() if text]
 
     def prompt(self, history: Sequence[Message]) -> Sequence[Message]:
-        return [*history[: self.head], *self.bridge, *history[self.resume :]] if self.turns else history
+        compaction = self.compaction()
+        return [*history[: self.head], *self.bridge, *compaction.tail(history)] if compaction else list(history)
 
     def _take_note(self, arguments: str) -> None:
         try:
@@ -106,7 +133,7 @@ class CutView(View, Generic[Policy]):
         self.policy = policy
         self.threshold = policy.threshold
         self.cut = Cut()
-        self._recorded: tuple[list[Message], int] | None = None
+        self._recorded: Compaction | None = None
 
     async def compact(self, history: Sequence[Message]) -> None:
         """Bring `self.cut` up to the end of the history, and under the threshold as far as it can go."""
@@ -115,10 +142,11 @@ class CutView(View, Generic[Policy]):
     async def prompt(self, history: Sequence[Message]) -> Sequence[Message]:
         await self.compact(history)
         cut = self.cut
-        if cut.resume > cut.head and self._recorded != (cut.bridge, cut.resume):
-            self._recorded = (cut.bridge, cut.resume)
+        compaction = cut.compaction()
+        if compaction and compaction != self._recorded:
+            self._recorded = compaction
             self.client.tally.counts["compactions"] += 1
-            await self.conversation.steps.keep("compaction", cut.resume, Compaction(cut.head, cut.bridge, cut.resume))
+            await self.conversation.steps.keep("compaction", cut.resume, compaction)
         return cut.prompt(history)
 
     async def tighten(self, history: Sequence[Message]) -> bool:
@@ -128,7 +156,10 @@ class CutView(View, Generic[Policy]):
         return self.cut.size() < refused
 
     def catch_up(self, history: Sequence[Message]) -> bool:
-        """Index the new messages, and say whether the prompt is past the threshold."""
+        """Index the new messages, drop old images if need be, and say whether the prompt is still too long."""
         for message in history[self.cut.seen :]:
             self.cut.read(message)
-        return bool(self.cut.turns) and self.cut.size() > self.threshold
+        if not self.cut.turns or self.cut.size() <= self.threshold:
+            return False
+        self.cut.drop_old_images(self.policy.keep_recent, self.threshold)
+        return self.cut.size() > self.threshold

@@ -16,12 +16,28 @@ from fleetable.runtime.client import ModelClient
 from fleetable.runtime.tally import Tally
 
 
-class Compaction(Struct, frozen=True):
+class Compaction(Struct, frozen=True, omit_defaults=True):
     """From here on the model saw the first `head` messages, then `bridge`, then the history from `resume` on."""
 
     head: int
     bridge: list[Message]
     resume: int
+    images_from: int = 0
+    """After the head, messages before this index of the history were sent without their images."""
+
+    def tail(self, history: Sequence[Message]) -> list[Message]:
+        """The history from `resume` on, as the model saw it."""
+        kept = max(self.resume, self.images_from)
+        return [*map(without_images, history[self.resume : kept]), *history[kept:]]
+
+
+DROPPED_IMAGE = "[an earlier image, dropped to save space]"
+
+
+def without_images(message: Message) -> Message:
+    if not message.images:
+        return message
+    return message.with_parts(part if isinstance(part, str) else DROPPED_IMAGE for part in message.parts())
 
 
 class View:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from fleetable.agent.context.cut import Compacting, CutView
-from fleetable.agent.context.policy import View
+from fleetable.agent.context.policy import View, without_images
 from fleetable.agent.conversation import Conversation
 from fleetable.core.messages import Message, as_text
 from fleetable.core.prompts import clip, prompt
@@ -32,8 +32,9 @@ class _SummaryView(CutView[Summary]):
         resume = next((at for at in starts if cut.size([], at) < self.threshold * 0.75), starts[-1])
         if resume == cut.resume:
             return
+        dropped = map(without_images, history[cut.resume : resume])
         # As text, since a history with tool calls can't be sent without the tools.
-        older = clip(as_text([*history[: cut.head], *cut.bridge, *history[cut.resume : resume]]), 4 * self.threshold)
+        older = clip(as_text([*history[: cut.head], *cut.bridge, *dropped]), 4 * self.threshold)
         client = replace(self.client, model=policy.model or self.client.model)
         reply = await client.call([Message("user", f"{older}\n\n{prompt('agent/summarise')}")], purpose="summary")
         self.conversation.spend_time(reply.seconds)

@@ -1,5 +1,6 @@
 """OpenAI chat completions, as OpenAI, OpenRouter and local servers speak it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -8,7 +9,14 @@ from fleetable.core.messages import Message, decode_object
 from fleetable.core.usage import Usage
 from fleetable.models.calls import Request, Stop
 from fleetable.models.failures import Failure, from_error_object
-from fleetable.models.protocols.encoding import arguments_text, call_name, encode_each, openai_parameters, without_none
+from fleetable.models.protocols.encoding import (
+    arguments_text,
+    call_name,
+    encode_each,
+    openai_parameters,
+    with_images_after_results,
+    without_none,
+)
 from fleetable.models.protocols.reader import CallParts, Reader, count
 from fleetable.models.settings import ModelSettings
 
@@ -23,7 +31,8 @@ def headers(key: str | None) -> dict[str, str]:
 
 
 def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
-    messages = encode_each(request.messages, encode_message)
+    conversation = with_images_after_results(request.messages)
+    messages = encode_each(conversation, encode_message)
     body = {
         "model": model.model_id,
         "messages": messages,
@@ -42,7 +51,7 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
             for t in request.tools
         ]
         if _is_deepseek(model):
-            _add_reasoning_to_every_turn(messages, request)
+            _add_reasoning_to_every_turn(messages, conversation)
     if request.schema:
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": request.schema}}
     if model.streams(request.max_tokens):
@@ -64,9 +73,9 @@ def _is_deepseek(model: ModelSettings) -> bool:
     return model.host.endswith("deepseek.com") or (model.vendor != "ollama" and model.model_id.startswith("deepseek-"))
 
 
-def _add_reasoning_to_every_turn(encoded: list[dict[str, Any]], request: Request) -> None:
+def _add_reasoning_to_every_turn(encoded: list[dict[str, Any]], messages: Sequence[Message]) -> None:
     """With tools on offer, DeepSeek refuses any earlier turn that lacks its reasoning."""
-    for index, message in enumerate(request.messages):
+    for index, message in enumerate(messages):
         if message.role == "assistant":
             encoded[index] = encoded[index] | {"reasoning_content": message.reasoning}
 
@@ -80,9 +89,10 @@ def _limit_field(model: ModelSettings) -> str:
 def _mark_for_cache(messages: list[dict[str, Any]], continues: bool) -> None:
     for index in (0, -1):
         message = messages[index]
-        if (continues or message["role"] == "system") and message["content"] and isinstance(message["content"], str):
-            marked = {"type": "text", "text": message["content"], "cache_control": {"type": "ephemeral"}}
-            messages[index] = message | {"content": [marked]}
+        content = message["content"]
+        if (continues or message["role"] == "system") and content:
+            *before, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            messages[index] = message | {"content": [*before, last | {"cache_control": {"type": "ephemeral"}}]}
 
 
 def encode_message(message: Message) -> dict[str, Any]:

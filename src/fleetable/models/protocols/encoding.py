@@ -1,14 +1,17 @@
 """What the protocols' requests share."""
 
 from collections.abc import Callable, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
 
-from fleetable.core.messages import Message, ToolCall, ToolSpec, decode_object
+from fleetable.core.messages import Message, ToolCall, ToolSpec, decode_object, illustrated, images_in
 from fleetable.core.prompts import prompt_version
 
 T = TypeVar("T")
+_images_of = attrgetter("images")
 LONG = 24
 """In a conversation of fewer messages, keeping their encoded forms would cost more memory than it saves time."""
 
@@ -54,4 +57,26 @@ def encode_each(messages: Sequence[Message], encode: Callable[[Message], T]) -> 
     if len(messages) < LONG:
         return [encode(message) for message in messages]
     name = encode.__qualname__
-    return [vars(message).get(name) or vars(message).setdefault(name, encode(message)) for message in messages]
+    return [vars(message).get(name) or _encode_and_keep(message, name, encode) for message in messages]
+
+
+def _encode_and_keep(message: Message, name: str, encode: Callable[[Message], T]) -> T:
+    """An image's base64 is not kept, since it would stay in memory after a context policy has dropped the image."""
+    return encode(message) if message.images else vars(message).setdefault(name, encode(message))
+
+
+def with_images_after_results(messages: Sequence[Message]) -> Sequence[Message]:
+    """Where a tool's result can hold only text, its images follow the turn's results in a user's message."""
+    if not any(map(_images_of, messages)):
+        return messages
+    moved: list[Message] = []
+    for are_results, group in groupby(messages, lambda message: message.role == "tool"):
+        turn = list(group)
+        images = images_in(turn) if are_results else ()
+        if not images:
+            moved += turn
+            continue
+        moved += [result.with_parts([result.marked_text()]) for result in turn]
+        markers = "\n".join(dict.fromkeys(image.marker for image in images))
+        moved.append(illustrated(Message("user", f"The images in those results:\n{markers}"), images))
+    return moved

@@ -4,11 +4,17 @@ import base64
 from collections.abc import Sequence
 from typing import Any
 
-from fleetable.core.messages import Message
+from fleetable.core.messages import Message, Part
 from fleetable.core.usage import Usage
 from fleetable.models.calls import Request
 from fleetable.models.failures import Failure, from_error_object
-from fleetable.models.protocols.encoding import arguments_object, call_name, encode_each, without_none
+from fleetable.models.protocols.encoding import (
+    arguments_object,
+    call_name,
+    encode_each,
+    with_images_after_results,
+    without_none,
+)
 from fleetable.models.protocols.reader import CallParts, Reader, count
 from fleetable.models.settings import ModelSettings
 
@@ -26,6 +32,8 @@ def headers(key: str | None) -> dict[str, str]:
 
 def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
     system = [{"text": m.content} for m in request.messages if m.role == "system" and m.content.strip()]
+    turns = [message for message in request.messages if message.role != "system"]
+    results_hold_only_text = model.model_id.startswith(("gemini-1", "gemini-2"))
     config = {
         "maxOutputTokens": request.max_tokens,
         "temperature": model.temperature,
@@ -44,7 +52,7 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "model": model.model_id,
         "stream": model.streams(request.max_tokens) or None,
         "systemInstruction": {"parts": system} if system else None,
-        "contents": _contents([message for message in request.messages if message.role != "system"]),
+        "contents": _contents(with_images_after_results(turns) if results_hold_only_text else turns),
         "tools": [{"functionDeclarations": functions}] if functions else None,
         "generationConfig": without_none(config),
     }
@@ -91,6 +99,8 @@ def encode_parts(message: Message) -> list[dict[str, Any]]:
     """Word a turn's text and calls, with each signature on the part that it came with."""
     if message.role == "tool":
         return []
+    if message.images:
+        return list(map(_part, message.parts()))
     notes = (message.native or {}).get("gemini", ())
     text_signature = next((note["signature"] for note in notes if "call" not in note), None)
     notes_by_call = {note["call"]: note for note in notes if "call" in note}
@@ -105,10 +115,16 @@ def encode_parts(message: Message) -> list[dict[str, Any]]:
     return parts
 
 
+def _part(part: Part) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"text": part}
+    return {"inlineData": {"mimeType": part.media_type, "data": part.base64()}}
+
+
 def _result(message: Message, call: dict[str, Any]) -> dict[str, Any]:
-    response = {"error" if message.is_error else "output": message.content}
+    response = {"error" if message.is_error else "output": message.marked_text()}
     result = {"id": call.get("id"), "name": call.get("name", "unknown"), "response": response}
-    return {"functionResponse": without_none(result)}
+    return {"functionResponse": without_none(result | {"parts": list(map(_part, message.images)) or None})}
 
 
 class GeminiReader(Reader):

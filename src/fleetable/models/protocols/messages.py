@@ -89,8 +89,16 @@ def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
 
 
 def encode_blocks(message: Message) -> list[dict[str, Any]]:
+    if message.images and message.role != "tool":
+        return _content_blocks(message)
     if message.role == "tool":
-        result = {"type": "tool_result", "tool_use_id": _id(message.call_id), "content": message.content}
+        result: dict[str, Any] = {
+            "type": "tool_result",
+            "tool_use_id": _id(message.call_id),
+            "content": message.content,
+        }
+        if message.images:
+            result["content"] = _content_blocks(message)
         return [result | {"is_error": True} if message.is_error else result]
     blocks: list[dict[str, Any]] = [{"type": "text", "text": message.content}] if message.content.strip() else []
     blocks += [
@@ -99,6 +107,17 @@ def encode_blocks(message: Message) -> list[dict[str, Any]]:
     ]
     for thought in (message.native or {}).get("messages", ()):
         blocks.insert(thought["at"], thought["block"])
+    return blocks
+
+
+def _content_blocks(message: Message) -> list[dict[str, Any]]:
+    blocks: list[dict[str, Any]] = []
+    for part in message.parts():
+        if not isinstance(part, str):
+            source = {"type": "base64", "media_type": part.media_type, "data": part.base64()}
+            blocks.append({"type": "image", "source": source})
+        elif part.strip():
+            blocks.append({"type": "text", "text": part})
     return blocks
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from fleetable.core.messages import Message
+from fleetable.core.messages import Message, Part
 from fleetable.core.usage import Usage
 from fleetable.models.calls import Request
 from fleetable.models.failures import Failure, from_error_object
@@ -54,11 +54,18 @@ def ask_for_reasoning(body: dict[str, Any], model: ModelSettings) -> None:
         body.setdefault("reasoning", {})["summary"] = "auto"
 
 
+def _input_part(part: Part) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    return {"type": "input_image", "image_url": part.data_url(), "detail": "auto"}
+
+
 def encode_items(message: Message) -> list[dict[str, Any]]:
+    content = list(map(_input_part, message.parts())) if message.images else message.content
     if message.role == "tool":
-        return [{"type": "function_call_output", "call_id": message.call_id, "output": message.content}]
+        return [{"type": "function_call_output", "call_id": message.call_id, "output": content}]
     if message.role != "assistant":
-        return [{"role": message.role, "content": message.content}]
+        return [{"role": message.role, "content": content}]
     native = (message.native or {}).get("responses", ())
     items = [item for item in native if item["type"] == "reasoning"]
     if message.content or not message.tool_calls:
