@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fleetable.agent.tools.tool import ToolError
     from fleetable.api.study import Study
     from fleetable.core.errors import FleetableError, InputError, Stopped
+    from fleetable.core.images import Image
     from fleetable.core.messages import Message
     from fleetable.core.outcomes import Ended, Unavailable
     from fleetable.core.templates import Template
@@ -39,6 +40,7 @@ __all__ = [
     "Ended",
     "Fleet",
     "FleetableError",
+    "Image",
     "InputError",
     "Message",
     "Move",
@@ -78,6 +80,7 @@ _HOMES = {
     "agent.tools.function": ["tool"],
     "agent.tools.tool": ["ToolError"],
     "core.errors": ["FleetableError", "InputError", "Stopped"],
+    "core.images": ["Image"],
     "core.messages": ["Message"],
     "core.outcomes": ["Ended", "Unavailable"],
     "fleets.attempts": ["attempt"],

@@ -13,8 +13,9 @@ from fleetable.agent.context.policy import Compaction
 from fleetable.agent.tools.tool import ToolResult
 from fleetable.agent.trial import MAIN, OUTSIDE
 from fleetable.core.errors import shorten
-from fleetable.core.messages import Message, as_text
+from fleetable.core.messages import Message, as_text, images_in
 from fleetable.journal.browse import StepCount, read_steps_of
+from fleetable.journal.images import link_images
 from fleetable.journal.records import read_inputs, read_steps
 from fleetable.journal.steps import Step
 from fleetable.models.calls import Reply
@@ -93,7 +94,9 @@ def in_order(events: Iterable[TranscriptEvent]) -> list[TranscriptEvent]:
 def _event(connection: Connection, step: Step) -> TranscriptEvent:
     kind = _RESULTS.get(step.kind.partition(":")[0], Any)
     result = msgspec.json.decode(step.result, type=kind) if step.state == "done" else None
-    return TranscriptEvent(step, read_inputs(connection, step), result)
+    event = TranscriptEvent(step, read_inputs(connection, step), result)
+    link_images(connection.engine.connect, images_in(event.messages()))
+    return event
 
 
 def fleet_events(connection: Connection, trial: str) -> dict[str, list[TranscriptEvent]]:

@@ -4,6 +4,7 @@ import base64
 import binascii
 import io
 import os
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +21,7 @@ MAX_SIDE = 8000
 """No side of an image has more pixels than this."""
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+_DATA_URL = re.compile(r"\s*data:(image/[\w.+-]+|application/octet-stream);base64,", re.IGNORECASE)
 _PIXELS_PER_TOKEN = 750
 _USUAL_MOST_TOKENS = 1600
 """Most servers scale a large image down to about this many tokens."""
@@ -42,7 +44,7 @@ class Image(Struct, frozen=True, dict=True):
     @classmethod
     def of(cls, source: Any) -> Self:
         """Make an image from a file's bytes, a path, a data URL or a Pillow image."""
-        if isinstance(source, str) and source[:5].lower() == "data:":
+        if isinstance(source, str) and is_data_url(source):
             return cls.from_base64(source.partition(",")[2])
         if isinstance(source, str | os.PathLike):
             return cls.of(read_image_file(Path(source)))
@@ -103,6 +105,10 @@ class Image(Struct, frozen=True, dict=True):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+
+def is_data_url(text: str) -> bool:
+    return _DATA_URL.match(text) is not None
 
 
 def is_pillow_image(value: object) -> bool:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from fleetable.agent.loop import Agent
 from fleetable.agent.trial import OUTSIDE
-from fleetable.core.messages import Message, as_text
+from fleetable.core.messages import Message, as_text, illustrated, images_in
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt
 from fleetable.core.settings import Settings, text_or
@@ -51,11 +51,11 @@ async def user_turns(followups: Sequence[Followup], agent: Agent) -> AsyncIterat
 
 async def _simulate(client: ModelClient, role: str, history: Sequence[Message]) -> str | None:
     """Return the user's next message, or None if the user is done."""
-    seen = as_text(Message(m.role, m.content) for m in history if m.role in ("user", "assistant") and m.content)
+    said = [message for message in history if message.role in ("user", "assistant") and message.marked_text()]
+    seen = as_text(Message(message.role, message.marked_text()) for message in said)
+    question = Message("user", prompt("fleets/user", role=role, conversation=seen, done=DONE))
     try:
-        reply = await client.call(
-            [Message("user", prompt("fleets/user", role=role, conversation=seen, done=DONE))], purpose="user"
-        )
+        reply = await client.call([illustrated(question, images_in(said))], purpose="user")
     except Ended as end:  # Whatever stops the user is not the agent's fault.
         outcome = end.outcome if end.outcome in LOST else "harness_error"
         raise Ended(outcome, f"the simulated user failed: {end.detail}") from None

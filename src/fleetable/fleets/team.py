@@ -75,8 +75,11 @@ class Team:
 
     @property
     def task(self) -> str:
-        """The item's input, which is the last of the opening messages."""
-        return self.opening[-1].content
+        """The item's input, which is the last of the opening messages.
+
+        A marker stands for each image, and an agent that is sent the marker is shown the image.
+        """
+        return self.opening[-1].marked_text()
 
     @property
     def settings(self) -> AgentSettings:

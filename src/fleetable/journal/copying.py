@@ -13,6 +13,7 @@ from fleetable.journal.rows import insert_new
 from fleetable.journal.store import Store
 
 PAGE = 1000
+PAGE_OF_IMAGES = 8
 
 
 def copy_journal(folder: Path, target: str) -> dict[str, int]:
@@ -33,7 +34,8 @@ def copy_journal(folder: Path, target: str) -> dict[str, int]:
                 raise InputError(f"{location.shown(url)} holds a journal already. Name another, as with ?schema=NAME.")
             counts = dict.fromkeys(schema.metadata.tables, 0)
             for name, table in schema.metadata.tables.items():
-                for rows in reading.execute(select(table).execution_options(yield_per=PAGE)).partitions():
+                page = PAGE_OF_IMAGES if table is schema.images else PAGE
+                for rows in reading.execute(select(table).execution_options(yield_per=page)).partitions():
                     insert_new(table)(writing, rows)
                     counts[name] += len(rows)
             if settled_runs(source, reading) != runs:

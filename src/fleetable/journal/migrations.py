@@ -83,10 +83,16 @@ def _lose_fleets_that_lost_an_agent(connection: Connection) -> None:
         connection.execute(trials.update().where(trials.c.id == trial).values(values))
 
 
+def _add_images(connection: Connection) -> None:
+    columns = Column("digest", Key, primary_key=True), Column("body", LargeBinary, nullable=False)
+    Table("images", MetaData(), *columns).create(connection)
+
+
 def _to_format_3(connection: Connection) -> None:
     _lose_fleets_that_lost_an_agent(connection)
     _add_provenance(connection)
     _add_score_columns(connection)
+    _add_images(connection)
 
 
 _TO: dict[int, Callable[[Connection], None]] = {2: _add_leases, 3: _to_format_3}

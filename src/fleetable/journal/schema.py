@@ -139,6 +139,14 @@ messages = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
+# The bytes of each image that a message names.
+images = Table(
+    "images",
+    metadata,
+    Column("digest", Key, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
 marks = Table(
     "marks",
     metadata,

@@ -1,5 +1,8 @@
 """The faults in a study that can be found without a model."""
 
+import logging
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from fleetable.access.policy import load_policy
@@ -9,13 +12,20 @@ from fleetable.core.errors import InputError, suggest
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.items import Item
+from fleetable.core.messages import Message
 from fleetable.core.templates import is_template, render
 from fleetable.judge.judge import Judge
+from fleetable.models.settings import ModelSettings
+from fleetable.models.vision import refuse_if_blind
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.data.items import source_name
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.data.settings import HUB, DatasetSettings
 from fleetable.study.spec.settings import StudySettings
+
+log = logging.getLogger(__name__)
+
+_IMAGE_AS_TEXT = re.compile(r'data:image/[a-z]+;base64,[\w+/]{40}|"type": ?"(input_)?image(_url)?"|"bytes":"[\w+/]{40}')
 
 
 def check_study(study: StudySettings, folder: Folder, arms: Sequence[Arm], items: Sequence[Item]) -> None:
@@ -52,7 +62,7 @@ def _check_policies(arms: Sequence[StudySettings], folder: Folder) -> None:
 
 def _check_items(study: StudySettings, folder: Folder, arms: Sequence[StudySettings], items: Sequence[Item]) -> None:
     """What several arms share is checked once for each item."""
-    datasets = {digest(arm.dataset.plain()): arm.dataset for arm in arms}.values()
+    datasets = {digest(arm.dataset.plain()): arm.dataset for arm in arms}
     sources = {str(source): source for arm in arms for source in arm.tools}.values()
     templates = {text for arm in arms for part in arm.parts() for text in part.templates()}
     templates |= {text for arm in arms for text in arm.followups if isinstance(text, str)}
@@ -60,10 +70,11 @@ def _check_items(study: StudySettings, folder: Folder, arms: Sequence[StudySetti
     shown_by_item = set(filter(is_template, shown))
     _check_no_secret_is_shown(study, folder, shown - shown_by_item)
     judges = {part.pin(folder): part for arm in arms for part in arm.parts() if isinstance(part, Judge)}.values()
+    images = _ImageCheck(study, arms)
     for item in items:
         try:
-            for dataset in datasets:
-                _check_opening(dataset, item)
+            for key, dataset in datasets.items():
+                images.check(key, _check_opening(dataset, item))
             for template in templates:
                 render(template, item.row)
             for scorer in study.scorers:
@@ -78,11 +89,34 @@ def _check_items(study: StudySettings, folder: Folder, arms: Sequence[StudySetti
             raise InputError(str(error), source_name(study.dataset, folder), item.line) from None
 
 
-def _check_opening(dataset: DatasetSettings, item: Item) -> None:
+class _ImageCheck:
+    """Finds the images that a model would not be shown as images."""
+
+    def __init__(self, study: StudySettings, arms: Sequence[StudySettings]) -> None:
+        judges = [model for scorer in study.scorers if isinstance(scorer, Judge) for model in scorer.models]
+        self._readers = defaultdict[str, list[ModelSettings]](lambda: list(judges))
+        for arm in arms:
+            self._readers[digest(arm.dataset.plain())] += filter(None, [arm.model])
+        self._has_warned = False
+
+    def check(self, dataset_key: str, messages: Sequence[Message]) -> None:
+        for message in messages:
+            if message.images:
+                for model in self._readers.pop(dataset_key, ()):
+                    refuse_if_blind(model)
+            if not self._has_warned and _IMAGE_AS_TEXT.search(message.content):
+                self._has_warned = True
+                log.warning(
+                    "An item's prompt holds an image as text, which no model can see. Name its column in "
+                    "`dataset.images`. Content parts in `input` need `fleetable freeze --upgrade` in an older study."
+                )
+
+
+def _check_opening(dataset: DatasetSettings, item: Item) -> list[Message]:
     for column in dataset.columns():
         if item.row.get(column, ...) is ...:
             raise InputError(f"there is no column `{column}`. {suggest(column, item.row)}")
-    opening(dataset, item.row)
+    return opening(dataset, item.row)
 
 
 def _check_no_secret_is_shown(study: StudySettings, folder: Folder, shown: Iterable[str]) -> None:

@@ -31,6 +31,7 @@ from fleetable.scoring.judge import Judged
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.spec import checks
 from fleetable.study.spec.arms import CONTROL, Arm, arm_files, check_vary, load_arm, validate
+from fleetable.study.spec.data.images import image_files
 from fleetable.study.spec.data.items import read_items, sample_in_order
 from fleetable.study.spec.holdout import SeenItems
 from fleetable.study.spec.identity.arms import KnownArms, record_repriced
@@ -256,7 +257,9 @@ class Design:
         return self._stored_key(arm, item, self.row_key(arm, item))
 
     def _stored_key(self, arm: Arm, item: Item, row_key: str) -> str:
-        return digest(row_key, self.files_of(arm.item_files, item)) if arm.item_files else row_key
+        key = digest(row_key, self.files_of(arm.item_files, item)) if arm.item_files else row_key
+        images = image_files(arm.settings.dataset, item.row)
+        return digest(key, self.folder.digests(images)) if images else key
 
     def trial_id(self, arm: Arm, item: Item, epoch: int) -> str:
         return digest(arm.id, self.item_key(arm, item), epoch)

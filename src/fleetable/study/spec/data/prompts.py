@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from fleetable.core.content_parts import IMAGE_TYPES, image_source
 from fleetable.core.errors import InputError
+from fleetable.core.images import Image
 from fleetable.core.items import LETTERS, Row, cell_text, cell_value
-from fleetable.core.messages import Message, from_chat
+from fleetable.core.messages import Message, Part, from_chat, joined
 from fleetable.core.templates import columns, is_template, render
+from fleetable.study.spec.data.images import column_sources, input_parts, load_image
 from fleetable.study.spec.data.settings import DatasetSettings
 
 
@@ -14,24 +17,33 @@ def cell_or_template(text: str, row: Row) -> Any:
 
 
 def opening(dataset: DatasetSettings, row: Row) -> list[Message]:
-    messages = _history(row, dataset.messages) if dataset.messages else []
+    """The images of `dataset.images` fill the places that content parts leave for them, or else open the last turn."""
+    unplaced = [load_image(dataset, source) for source in column_sources(dataset, row)] if dataset.images else []
+    messages = _history(dataset, row, dataset.messages, unplaced) if dataset.messages else []
     if dataset.input:
-        messages.append(Message("user", _question(dataset, dataset.input, row)))
+        messages.append(_question(dataset, dataset.input, row, unplaced))
+    if unplaced:
+        last = messages.pop() if messages and messages[-1].role == "user" else Message("user")
+        messages.append(last.with_parts([*unplaced, *last.parts()]))
     if not messages or messages[-1].role not in ("user", "tool"):
+        if not dataset.messages:
+            raise InputError("this row has no image, and the study has no `dataset.input`. Remove the row.")
         raise InputError(f"the column `{dataset.messages}` should end with a user's message.")
     return messages
 
 
-def _question(dataset: DatasetSettings, source: str, row: Row) -> str:
+def _question(dataset: DatasetSettings, source: str, row: Row, unplaced: list[Image]) -> Message:
     """The item's input, followed by its lettered choices unless the input's template shows them itself."""
-    text = cell_text(cell_or_template(source, row))
-    if not text.strip():
+    if parts := input_parts(dataset, row):
+        message = Message("user").with_parts(joined(_part(dataset, part, unplaced) for part in parts))
+    else:
+        message = Message("user", cell_text(cell_or_template(source, row)))
+    if not (message.content.strip() or message.images or unplaced):
         raise InputError(f"the input `{source}` is empty in this row. Fill it in, or remove the row.")
-    choice_columns = dataset.choices if isinstance(dataset.choices, list) else [dataset.choices]
-    if not dataset.choices or not columns(source).isdisjoint(choice_columns):
-        return text
+    if not dataset.choices or not columns(source).isdisjoint(dataset.choice_names):
+        return message
     options = (f"{letter}. {choice}" for letter, choice in zip(LETTERS, choices_of(dataset, row), strict=False))
-    return "\n".join([text, "", *options])
+    return message.with_parts([*message.parts(), "\n".join(["", "", *options])])
 
 
 def choices_of(dataset: DatasetSettings, row: Row) -> tuple[str, ...]:
@@ -51,19 +63,35 @@ def choices_of(dataset: DatasetSettings, row: Row) -> tuple[str, ...]:
     return tuple(texts)
 
 
-def _history(row: Row, column: str) -> list[Message]:
+def _history(dataset: DatasetSettings, row: Row, column: str, unplaced: list[Image]) -> list[Message]:
     entries = cell_value(row[column])
     try:
         if len(entries) == 1 and isinstance(entries[0], list):  # a list of one conversation
             entries = entries[0]
-        return list(map(_message, entries))
+        return [_message(dataset, entry, unplaced) for entry in entries]
     except (LookupError, TypeError, AttributeError):
         raise InputError(
             f'the column `{column}` should be a list of text messages, as in [{{"role": "user", "content": "…"}}].'
         ) from None
 
 
-def _message(entry: dict[str, Any]) -> Message:
+def _message(dataset: DatasetSettings, entry: dict[str, Any], unplaced: list[Image]) -> Message:
     content = entry.get("content") or ""
-    text = "".join(part["text"] for part in content) if isinstance(content, list) else cell_text(content)
-    return from_chat(entry, text)
+    if not isinstance(content, list):
+        return from_chat(entry, cell_text(content))
+    message = from_chat(entry, "").with_parts(_part(dataset, part, unplaced) for part in content)
+    if message.images and message.role not in ("user", "tool"):
+        raise InputError(f"vendors take no image in a message of the {message.role}. Move it to a user's message.")
+    return message
+
+
+def _part(dataset: DatasetSettings, part: dict[str, Any], unplaced: list[Image]) -> Part:
+    if part.get("type") not in IMAGE_TYPES:
+        if not isinstance(part.get("text"), str):
+            raise InputError(f"a content part of type `{part.get('type')}` is neither text nor an image. Remove it.")
+        return part["text"]
+    if source := image_source(part):
+        return load_image(dataset, source)
+    if not unplaced:
+        raise InputError("an image part names no image. Give it one, or name the column of images in `dataset.images`.")
+    return unplaced.pop(0)

@@ -2,10 +2,13 @@
 
 import codecs
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
+from fleetable.core.folder import current_folder
+from fleetable.core.prompts import prompt_version
 from fleetable.core.settings import Settings, at_key, listed
 from fleetable.core.templates import Template, columns, columns_read, folded_columns, is_template
 
@@ -27,6 +30,8 @@ class DatasetSettings(Settings):
     id: str | None = None
     input: Template | None = None
     messages: str | None = None
+    images: str | list[str] | None = None
+    """A column of paths or data URLs, or several such columns."""
     choices: Any = None
     """A column that holds a list, or a list of columns."""
     target: Template | None = None
@@ -36,6 +41,9 @@ class DatasetSettings(Settings):
     seed: int = 0
     seeds: int | None = Field(default=None, ge=1, le=1_000_000)
     """In place of a table, the study has this many items. Each holds only a `seed`, counted up from the one above."""
+
+    _root: Path = PrivateAttr(default_factory=lambda: folder.root if (folder := current_folder()) else Path())
+    _prompts: int = PrivateAttr(default_factory=prompt_version)
 
     @model_validator(mode="before")
     @classmethod
@@ -65,7 +73,7 @@ class DatasetSettings(Settings):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if not self.input and not self.messages:
+        if not (self.input or self.messages or self.images):
             raise at_key("input", "is required. Name the column that holds the prompt, or set `messages`.")
         if self.join and not self.id:
             raise at_key("join", "needs `id`, the column that both tables have.")
@@ -76,7 +84,7 @@ class DatasetSettings(Settings):
 
     def columns(self) -> list[str]:
         """The columns that these settings read."""
-        named = [self.id, self.messages, self.cluster, *self.choice_names]
+        named = [self.id, self.messages, self.cluster, *self.choice_names, *self.image_columns]
         for text in filter(None, (self.input, self.target)):
             named += sorted(columns(text)) if is_template(text) else [text]
         return list(filter(None, named))
@@ -84,6 +92,20 @@ class DatasetSettings(Settings):
     @property
     def choice_names(self) -> list[str]:
         return listed(self.choices) if self.choices else []
+
+    @property
+    def image_columns(self) -> list[str]:
+        return listed(self.images) if self.images else []
+
+    @property
+    def root(self) -> Path:
+        """The study's folder, in which the paths of images start."""
+        return self._root
+
+    @cached_property
+    def reads_input_parts(self) -> bool:
+        """Under prompt version 1, a list of content parts in `input` is sent as its JSON text."""
+        return self._prompts >= 2
 
     # The columns below are folded, and hold all on which a value can depend.
 
@@ -93,7 +115,7 @@ class DatasetSettings(Settings):
 
     @cached_property
     def input_columns(self) -> frozenset[str]:
-        return _columns_behind(self.input) | _columns_behind(self.messages)
+        return _columns_behind(self.input) | _columns_behind(self.messages) | folded_columns(self.image_columns)
 
     @cached_property
     def prompt_columns(self) -> frozenset[str]:

@@ -52,6 +52,11 @@ def _hub(dataset: DatasetSettings) -> Rows:
             f"this data set has several splits. Set `dataset.split` to one of: {', '.join(splits)}.", dataset.path
         )
     table = splits if dataset.split else next(iter(splits.values()))
+    for column, feature in table.features.items():  # An image stays the bytes of its file.
+        if isinstance(feature, datasets.Image):
+            table = table.cast_column(column, datasets.Image(decode=False))
+        elif isinstance(getattr(feature, "feature", None), datasets.Image):
+            table = table.cast_column(column, datasets.List(datasets.Image(decode=False)))
     for number, row in enumerate(table, 1):
         try:
             yield number, Row(msgspec.to_builtins(row))
