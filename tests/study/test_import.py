@@ -6,6 +6,7 @@ import pytest
 
 from fleetable import InputError, Study
 from fleetable.study.io.importing.convert import import_results
+from fleetable.study.io.importing.inspect_logs import read_log
 from fleetable.study.io.importing.tables import Columns
 from tests.support.studies import cli, need
 
@@ -42,6 +43,12 @@ def test_logs_that_inspect_wrote_become_paired_arms(tmp_path):
     assert ["0+1", "1"] in [
         [m["content"] for m in trial["messages"]] for trial in Study(tmp_path / "s").trials(messages=True)
     ]
+    assert not [warning for warning in found["warnings"] if "serving stack" in warning]
+    by_metadata = Study(tmp_path / "s").compare(by="odd")["by"]["groups"]
+    assert [group["new"]["scored"] for group in by_metadata.values()] == [6, 4]
+    assert sorted(map(repr, read_log(tmp_path / "chunked/new.eval"))) == sorted(
+        map(repr, read_log(tmp_path / "new.eval"))
+    )
 
 
 def test_a_table_is_paired_by_item_and_a_blank_is_missing(tmp_path):

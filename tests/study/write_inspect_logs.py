@@ -1,10 +1,11 @@
-"""Has Inspect itself write three logs into the working folder, with its mock model."""
+"""Has Inspect itself write four logs into the working folder, with its mock model."""
 
 import shutil
 import tempfile
 
 import inspect_ai
 from inspect_ai.dataset import Sample
+from inspect_ai.log._recorders.chunked import convert_eval_logs_to_chunked
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import includes
 
@@ -23,7 +24,7 @@ def model(right):
 
 for name, right, form in (("old", 2, "eval"), ("new", 5, "eval"), ("plain", 2, "json")):
     task = inspect_ai.Task(
-        dataset=[Sample(input=f"{n}+1", target=str(n + 1)) for n in range(6)],
+        dataset=[Sample(input=f"{n}+1", target=str(n + 1), metadata={"odd": n % 2, "id": "x"}) for n in range(6)],
         scorer=includes(),
         epochs=1 + (form == "eval"),
     )
@@ -32,3 +33,5 @@ for name, right, form in (("old", 2, "eval"), ("new", 5, "eval"), ("plain", 2, "
             task, model=model(right), log_dir=folder, log_format=form, display="none", fail_on_error=False
         )
         shutil.copy(log.location, f"{name}.{form}")
+
+convert_eval_logs_to_chunked("new.eval", "chunked", chunk_size=1)

@@ -1,5 +1,6 @@
 """The Python interface."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,9 +41,9 @@ class Study:
         await call(update_report, evidence, comparison)
         return comparison
 
-    def compare(self, *, by: str | None = None) -> Comparison:
-        """What `compare --json` prints."""
-        return compare(Design.load(self.path), by)
+    def compare(self, *, by: str | None = None, k: int | Sequence[int] = ()) -> Comparison:
+        """What `compare --json` prints. `k` chooses the tries of pass@k."""
+        return compare(Design.load(self.path), by, [k] if isinstance(k, int) else k)
 
     def trials(self, *, messages: bool = False) -> list[dict[str, Any]]:
         """What `export` prints, a dictionary for each trial."""

@@ -18,8 +18,12 @@ def compare(
         str | None,
         typer.Option(
             metavar="KEY",
-            help="Split into subgroups by this column, or test the interaction of this key that arms vary.",
+            help="Split into subgroups by this column or expression, or test the interaction of this key that arms vary.",
         ),
+    ] = None,
+    k: Annotated[
+        list[int] | None,
+        typer.Option("--k", metavar="K", help="Give pass@k and pass^k for this k. Repeat it for more."),
     ] = None,
     holdout: Holdout = False,
     as_json: Json = False,
@@ -30,4 +34,4 @@ def compare(
     from fleetable.report.comparison import compare
     from fleetable.study.spec.design import Design
 
-    say_comparison(compare(Design.load(study, holdout=holdout), by), as_json)
+    say_comparison(compare(Design.load(study, holdout=holdout), by, k or ()), as_json)

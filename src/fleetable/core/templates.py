@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import AfterValidator
 
 from fleetable.core.errors import InputError, describe, shorten, suggest
-from fleetable.core.items import EVERY_COLUMN, Row, fold
+from fleetable.core.items import EVERY_COLUMN, Row, cell_value, fold
 
 if TYPE_CHECKING:
     import jinja2
@@ -18,18 +18,32 @@ def is_template(text: str) -> bool:
 
 
 @cache
-def _compile(text: str) -> "tuple[jinja2.Template, frozenset[str]]":
-    from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+def environment() -> "jinja2.Environment":
+    from jinja2 import StrictUndefined, Undefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    environment = ImmutableSandboxedEnvironment(
+    class CellEnvironment(ImmutableSandboxedEnvironment):
+        def getattr(self, obj: Any, attribute: str) -> Any:
+            """`a.b` also reaches into JSON that a spreadsheet's cell holds as text."""
+            found = super().getattr(obj, attribute)
+            if isinstance(found, Undefined) and isinstance(obj, str) and isinstance(inner := cell_value(obj), dict):
+                return inner.get(attribute, found)
+            return found
+
+    return CellEnvironment(
         undefined=StrictUndefined,
         keep_trailing_newline=True,
         finalize=lambda value: "" if value is None else value,
         comment_start_string="{##",  # `{#` is ordinary text in a shell command
     )
+
+
+@cache
+def _compile(text: str) -> "tuple[jinja2.Template, frozenset[str]]":
+    from jinja2 import TemplateSyntaxError, meta
+
     try:
-        return environment.from_string(text), frozenset(meta.find_undeclared_variables(environment.parse(text)))
+        return environment().from_string(text), frozenset(meta.find_undeclared_variables(environment().parse(text)))
     except TemplateSyntaxError as error:
         raise ValueError(f"broken template: {error.message}") from None
 
@@ -46,7 +60,7 @@ def columns_read(text: str) -> frozenset[str]:
         return frozenset()
     from jinja2 import nodes
 
-    tree = _compile(text)[0].environment.parse(text)
+    tree = environment().parse(text)
     picked = []
     for node in tree.find_all((nodes.Getitem, nodes.Getattr)):
         if not (isinstance(node.node, nodes.Name) and node.node.name == "item"):

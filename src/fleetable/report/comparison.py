@@ -1,6 +1,6 @@
 """A comparison with its verdicts in words. This is what every command, server and page shows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fleetable.report import numbers
 from fleetable.study.analysis.compare import check_breakdown, compare_arms
@@ -9,14 +9,14 @@ from fleetable.study.analysis.records import Comparison, Contrast, Threat
 from fleetable.study.spec.design import Design
 
 
-def compare(design: Design, by: str | None = None) -> Comparison:
+def compare(design: Design, by: str | None = None, tries: Sequence[int] = ()) -> Comparison:
     """Compare a study's arms. On the holdout, this counts as a look."""
-    check_breakdown(design, by)
-    return comparison_of(look_at(design), by)
+    check_breakdown(design, by, tries)
+    return comparison_of(look_at(design), by, tries)
 
 
-def comparison_of(evidence: Evidence, by: str | None = None) -> Comparison:
-    comparison = compare_arms(evidence, by)
+def comparison_of(evidence: Evidence, by: str | None = None, tries: Sequence[int] = ()) -> Comparison:
+    comparison = compare_arms(evidence, by, tries)
     for name, arm in comparison.arms.items():
         arm.summary = summarise(name, comparison)
     return comparison

@@ -69,13 +69,18 @@ def _estimate_row(name: str, figures: Estimate, rate: bool) -> list[str]:
 
 
 def _groups(title: str, groups: Mapping[str, Mapping[str, Estimate]], rate: bool) -> Table:
-    rows = [[group, *_estimate_row(name, one, rate)] for group, arms in groups.items() for name, one in arms.items()]
-    return Table(title, ["group", *_ESTIMATE_COLUMNS], rows)
+    rows = []
+    for group, arms in groups.items():
+        for name, one in arms.items():
+            *figures, verdict = _estimate_row(name, one, rate)
+            rows.append([group, *figures, p_value(one.vs_control.p_adjusted) if one.vs_control else "", verdict])
+    return Table(title, ["group", *_ESTIMATE_COLUMNS[:-1], "p (Holm)", "verdict"], rows)
 
 
 def _breakdown(by: Breakdown, rate: bool) -> Iterator[Table]:
     shortened = {shorten(level, 60): arms for level, arms in by.groups.items()}
-    yield _groups(f"by {by.key}", shortened if len(shortened) == len(by.groups) else by.groups, rate)
+    groups = shortened if len(shortened) == len(by.groups) else by.groups
+    yield _groups(f"by {by.key}", groups | {"(macro average)": by.macro} if by.macro else groups, rate)
     rows = [
         [shorten(level, 60), shorten(effect.baseline, 60), *_contrast_cells(effect, rate)]
         for level, effect in (by.effects or {}).items()

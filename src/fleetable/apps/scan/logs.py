@@ -1,4 +1,4 @@
-"""This module reads other tools' logs: chat messages in the OpenAI or Anthropic form, Who&When's, and Inspect's."""
+"""Reads other tools' logs: chat messages in the OpenAI or Anthropic form, Who&When's, τ-bench's and Inspect's."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,8 +24,8 @@ MAX_FILE = 200_000_000
 """A .json file is read whole, so it may have at most this many bytes."""
 NO_LOGS = "There is nothing to scan. Run the study first, or name logs that hold messages."
 
-_MESSAGES = ("messages", "history", "conversation")
-_SUCCESS = ("is_correct", "is_corrected", "success", "passed", "correct", "resolved", "score")
+_MESSAGES = ("messages", "history", "conversation", "traj", "trajectory")
+_SUCCESS = ("is_correct", "is_corrected", "success", "passed", "correct", "resolved", "score", "reward")
 _NOT_AGENTS = {"user": "user", "human": "user", "system": "system", "developer": "system"}
 _FORM = 'A log is {"messages": [{"role": "assistant", "name": "coder", "content": "…"}]}.'
 

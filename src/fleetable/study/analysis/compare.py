@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 
@@ -30,21 +31,28 @@ _Estimates = dict[str, dict[str, Estimate]]
 """Estimates by quantity, and then by arm."""
 
 
-def check_breakdown(design: Design, by: str | None) -> None:
+def check_breakdown(design: Design, by: str | None, tries: Sequence[int] = ()) -> None:
     if by and design.holdout:
         raise InputError("The holdout shows totals only, so it has no subgroups.")
+    epochs = design.settings.epochs
+    for k in tries:
+        if not 1 <= k <= epochs:
+            raise InputError(f"pass@{k} needs a k from 1 to the study's `epochs`, which is {epochs}.")
 
 
-def compare_arms(evidence: Evidence, by: str | None = None) -> Comparison:
-    """`by` names a column to split the items by, or a key whose levels to compare."""
+def compare_arms(evidence: Evidence, by: str | None = None, tries: Sequence[int] = ()) -> Comparison:
+    """`by` is a column or an expression to split the items by, or a key whose levels to compare.
+
+    `tries` gives each k of pass@k.
+    """
     design, settings = evidence.design, evidence.design.settings
-    check_breakdown(design, by)
+    check_breakdown(design, by, tries)
     scores = {label: measure.estimates() for label, measure in evidence.scores.items()}
     for scorer in settings.scorers:
         if isinstance(scorer, Judged):
             _describe_judge(evidence, scorer, scores[scorer.label])
     costs = {unit: evidence.cost(unit).estimates() for unit in COSTS}
-    repeats = breakdown.repeats(evidence)
+    repeats = breakdown.repeats(evidence, tries)
     arms = {name: _compare_arm(evidence, name, scores, costs, repeats) for name in design.arms}
     notices = list(find_warnings(evidence, arms))
     comparison = Comparison(

@@ -195,6 +195,8 @@ class Breakdown(Record):
 
     key: str
     groups: dict[str, dict[str, Estimate]]
+    macro: dict[str, Estimate] | None = None
+    """Each arm's mean over the subgroups, in which each of them counts alike."""
     effects: dict[str, Contrast] | None = None
     interaction: list[Interaction] | None = None
 

@@ -104,7 +104,7 @@ def _about_conditions(results: ArmResults) -> _Warnings:
         remedy = "Lower the threshold, or use longer tasks"
         yield "never_compacted", f"its context was never compacted, so it ran as `full` would. {remedy}"
     stacks = {re.sub(r" seed=\d+", "", stack): calls for stack, calls in results.totals("stack:").items()}
-    if len(stacks) > len({model.key for model in settings.models()}):
+    if len(stacks) > max(1, len({model.key for model in settings.models()})):  # an imported arm names no model
         listed = "; ".join(f"{stack} ({calls:,} calls)" for stack, calls in stacks.items())
         yield "stack_mixed", f"the serving stack changed within this arm: {listed}"
 

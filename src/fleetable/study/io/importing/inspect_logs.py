@@ -3,14 +3,15 @@
 import json  # not msgspec, since Inspect writes NaN
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
 
 from fleetable.core.errors import InputError, describe
-from fleetable.core.items import cell_text
+from fleetable.core.items import cell_text, fold
 from fleetable.core.messages import Message, ToolCall, as_text
 from fleetable.core.usage import Usage
 from fleetable.fleets.imported import Result
@@ -23,6 +24,8 @@ else:
 
 MAX_MEMBER = 1_000_000_000
 
+_WHOLE_SAMPLE = re.compile(r"samples/.*_epoch_\d+\.json", re.DOTALL)
+_CHUNKED_SAMPLE = re.compile(r"samples/.*_epoch_\d+/sample\.json", re.DOTALL)
 _GRADES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _LIMITS = {
     "token": "token_limit",
@@ -69,11 +72,34 @@ def _samples(path: Path) -> Iterator[tuple[Any, Any]]:
         # A sample that was run again is in the archive twice, and the last one counts.
         names = dict.fromkeys(archive.namelist())
         header = json.loads(archive.read("header.json" if "header.json" in names else "_journal/start.json"))
-        yield from ((header, json.loads(archive.read(name))) for name in names if name.startswith("samples/"))
+        chunks: defaultdict[str, list[str]] = defaultdict(list)
+        for name in names:
+            chunks[name.rpartition("/")[0]].append(name)
+        for name in names:
+            if _WHOLE_SAMPLE.fullmatch(name):
+                yield header, json.loads(archive.read(name))
+            elif _CHUNKED_SAMPLE.fullmatch(name):
+                yield header, _joined(archive, name.rpartition("/")[0], chunks)
+
+
+def _joined(archive: zipfile.ZipFile, folder: str, chunks: dict[str, list[str]]) -> dict[str, Any]:
+    """A chunked sample is a folder. Its messages and attachments are lists, cut into files that are named by index."""
+
+    def sequence(kind: str) -> list[Any]:
+        names = sorted(chunks.get(f"{folder}/{kind}", ()), key=lambda name: int(PurePosixPath(name).stem))
+        return [entry for name in names for entry in json.loads(archive.read(name))]
+
+    sample = json.loads(archive.read(f"{folder}/sample.json"))
+    pool = sequence("messages")
+    sample["messages"] = [message for start, end in sample["message_refs"] for message in pool[start:end]]
+    sample["attachments"] = dict(enumerate(sequence("attachments")))
+    if f"{folder}/metadata.json" in chunks[folder]:
+        sample["metadata"] = json.loads(archive.read(f"{folder}/metadata.json"))
+    return sample
 
 
 def _imported(model: str, sample: dict[str, Any]) -> Imported:
-    attached = sample.get("attachments") or {}
+    attached = {f"attachment://{key}": text for key, text in (sample.get("attachments") or {}).items()}
     choice = ((sample.get("output") or {}).get("choices") or [{}])[0]
     messages = [_message(entry, attached) for entry in sample.get("messages") or ()]
     if messages and messages[-1].role == "assistant":  # that one is the output
@@ -95,6 +121,8 @@ def _imported(model: str, sample: dict[str, Any]) -> Imported:
     given = sample["input"]
     text = _text(given, attached) if isinstance(given, str) else as_text(_message(entry, attached) for entry in given)
     item = {"id": result.item, "input": text, "target": cell_text(sample.get("target"))}
+    for key, value in (sample.get("metadata") or {}).items():
+        item[f"metadata.{key}" if fold(key) in map(fold, item) else key] = cell_text(value)
     checked = msgspec.convert(msgspec.to_builtins(result), Result)  # a struct's constructor checks no types
     return Imported("", item, checked)
 
@@ -135,7 +163,7 @@ def _number(value: object) -> float | None:
 def _text(content: Any, attached: dict[str, str]) -> str:
     parts = content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
     texts: list[str] = [part["text"] for part in parts if part["type"] == "text"]
-    return "\n".join(attached.get(text.removeprefix("attachment://"), text) for text in texts)
+    return "\n".join(attached.get(text, text) for text in texts)
 
 
 def _message(entry: dict[str, Any], attached: dict[str, str]) -> Message:

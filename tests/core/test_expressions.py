@@ -1,0 +1,23 @@
+import pytest
+
+from fleetable.core.expressions import evaluate
+from fleetable.core.items import Row, cell_text
+
+ROW = Row({"Level": 10, "hard": False, "tags": ["a", "b"], "meta": {"year": 2020}, "note": None, "My id": "007"})
+
+
+@pytest.mark.parametrize(
+    ("expression", "holds"),
+    [
+        ("level > 9 and level == 10 and level in [1, 10]", True),
+        ("9 >= level", False),
+        ("hard", False),
+        ("hard == false and not note", True),
+        ("'a' in tags and meta.year < 2021", True),
+        ("item['My id'] == '007' and item['My id'] != '7'", True),
+        ("note > 1", False),
+    ],
+)
+def test_an_expression_reads_text_cells_as_it_reads_json(expression, holds):
+    as_csv = Row((column, cell_text(cell)) for column, cell in ROW.items())
+    assert bool(evaluate(expression, ROW)) == bool(evaluate(expression, as_csv)) == holds
