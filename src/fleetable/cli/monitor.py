@@ -83,12 +83,15 @@ def monitor(
     from fleetable.apps.monitor.sources import Columns, read_outputs
     from fleetable.core.folder import Folder
     from fleetable.core.tasks import run_blocking
+    from fleetable.study.spec.caps import budget_of_folder
 
     named = judge_from_flags(judge, scorer, rubric, model, base_url, price)
     if named is None:
         raise InputError("Name a judge with --judge, or with --rubric and --model.")
     folder = Folder(named.folder.root, out / ".fleetable")
-    job = Monitor(named.judge, folder, out, budget_from_flags(usd, tokens), sample, min_rate, webhook)
+    job = Monitor(
+        named.judge, folder, out, budget_from_flags(usd, tokens, budget_of_folder(out)), sample, min_rate, webhook
+    )
     with naming_given_flags(model, usd, tokens):
         report = run_blocking(job.run(read_outputs(source, Columns(input, response, time))))
     if not report.days:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fleetable.cli.shared import output, waiting
-from fleetable.cli.shared.budgets import naming_given_flags
+from fleetable.cli.shared.budgets import budget_from_flags, naming_given_flags
 from fleetable.cli.shared.options import (
     TOOL_MODE_HELP,
     BaseUrl,
@@ -51,6 +51,7 @@ def serve(
     from fleetable.agent.context.cliff import Cliff
     from fleetable.agent.settings import Limits
     from fleetable.gateway.serve import serve
+    from fleetable.study.spec.caps import budget_of_folder
 
     if context not in ("full", "cliff") or (context == "full" and (threshold or keep_recent)):
         raise InputError("--context is full or cliff, and only cliff takes --threshold and --keep-recent.")
@@ -63,6 +64,7 @@ def serve(
     def ready(url: str) -> None:
         output.say(f"Serving {model} at {url} (for OpenAI clients, {url}/v1).\n{token.notice}")
 
-    limits = settings_from_flags(Limits, usd=usd, tokens=tokens)
+    budget = budget_from_flags(usd, tokens, budget_of_folder(folder))
+    limits = settings_from_flags(Limits, usd=budget.usd, tokens=budget.tokens)
     with naming_given_flags(model, usd, tokens):
         waiting.until_stopped(serve(upstream, limits, cliff, folder, port, token.value, ready))

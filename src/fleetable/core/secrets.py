@@ -8,35 +8,42 @@ from urllib.parse import urlsplit
 
 from pydantic import PlainSerializer
 
+from fleetable.core import known_secrets
 from fleetable.core.errors import Stopped
 from fleetable.core.hashing import digest
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_NAMES_A_SECRET = re.compile("auth|key|token|secret", re.IGNORECASE)
 _SHORTEST = 8
 """Blanking a shorter value would spoil ordinary text."""
 
 
 class Secrets:
-    """The secret values that one connection uses, so that they can be removed from what it says back."""
+    """The secret values that one connection uses, so that they can be removed from what it says back.
+
+    Its keys are blanked everywhere. Other variables that it uses, such as a region, are ordinary text elsewhere.
+    """
 
     def __init__(self, key: str | None = None) -> None:
-        self._values = [key or ""]
+        self._values: list[str] = []
+        self.add(key or "")
 
     def add(self, *values: str) -> None:
+        """Know these keys or tokens as secrets, here and in the whole process."""
         self._values += [value for value in values if value not in self._values]
+        known_secrets.remember(*values)
 
     def fill(self, values: Mapping[str, str]) -> dict[str, str]:
         """Replace each `${NAME}` with that environment variable, and remember them as secret."""
-        self._values += [
-            value.rpartition(" ")[2] for name, value in values.items() if re.search("auth|key|token|secret", name, re.I)
-        ]
-        return {name: _VARIABLE.sub(lambda found: self._variable(found[1]), value) for name, value in values.items()}
+        filled = {name: _VARIABLE.sub(lambda found: self._variable(found[1]), value) for name, value in values.items()}
+        self.add(*(value.rpartition(" ")[2] for name, value in filled.items() if _NAMES_A_SECRET.search(name)))
+        return filled
 
     def scrub(self, text: str) -> str:
         """Blank the secrets in a text. Servers quote a wrong key back in their errors."""
         for value in self._values:
             if len(value) >= _SHORTEST:
-                text = text.replace(value, "[key]")
+                text = text.replace(value, known_secrets.BLANK)
         return text
 
     def _variable(self, name: str) -> str:

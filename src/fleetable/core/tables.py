@@ -15,6 +15,7 @@ from fleetable.core.items import Row, cell_text, fold
 
 MAX_CELL = 16_000_000
 MAX_DEPTH = 64
+MAX_LINE = 8 * MAX_CELL
 HEADER_WITHIN = 50
 
 FORMATS = {".csv": "csv", ".tsv": "tsv", ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
@@ -66,14 +67,16 @@ def read_joined(path: Path, other: Path, id: str, *, format: str | None = None, 
 
 
 def as_row(value: Any, source: Path | str, line: int) -> Row:
-    """Check that a decoded value is an object within the limit on nesting."""
+    """Check that a decoded value is an object within the limits on nesting and on the length of a text."""
     if not isinstance(value, dict):
         raise InputError(
             f'a row should be an object, as in {{"question": "…"}}, not {shorten(repr(value), 40)}.', source, line
         )
     level = [value]
     for _ in range(MAX_DEPTH):
-        children = (child for part in level for child in (part.values() if isinstance(part, dict) else part))
+        children = [child for part in level for child in (part.values() if isinstance(part, dict) else part)]
+        if any(isinstance(child, str) and len(child) > MAX_CELL for child in children):
+            raise InputError(f"a cell is longer than the limit of {MAX_CELL:,} characters. Shorten it.", source, line)
         level = [child for child in children if isinstance(child, dict | list)]
         if not level:
             return Row(value)
@@ -99,8 +102,17 @@ def _json(file: IO[str], path: Path) -> Rows:
     return ((number, as_row(row, path, number)) for number, row in enumerate(rows, 1))
 
 
+def _lines(file: IO[str], path: Path) -> Iterator[str]:
+    """Yield each line, and refuse one that is past the limit before all of it is in memory."""
+    for number, text in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+        if len(text) > MAX_LINE:
+            limits = f"{MAX_LINE:,} characters, with {MAX_CELL:,} in a cell"
+            raise InputError(f"this line is longer than the limit of {limits}. Shorten it.", path, number)
+        yield text
+
+
 def _json_lines(file: IO[str], path: Path) -> Rows:
-    for line, text in enumerate(file, 1):
+    for line, text in enumerate(_lines(file, path), 1):
         if text.strip():
             yield line, as_row(_decode(text, path, line, "Each line should be one whole JSON object."), path, line)
 
@@ -110,7 +122,7 @@ def _parquet(path: Path) -> Rows:
         table = require("pyarrow.parquet", "parquet").read_table(path)
     except ValueError as error:
         raise InputError(f"this is not a readable Parquet file. {describe(error)}", path) from None
-    return ((number, Row(row)) for number, row in enumerate(table.to_pylist(), 1))
+    return ((number, as_row(row, path, number)) for number, row in enumerate(table.to_pylist(), 1))
 
 
 def _delimited(file: IO[str], path: Path, columns: Collection[str], separators: str) -> Rows:
@@ -119,7 +131,7 @@ def _delimited(file: IO[str], path: Path, columns: Collection[str], separators: 
     try:
         separator, skipped = find_header(file, path, columns, separators)
         file.seek(0)
-        reader = csv.reader(islice(file, skipped, None), delimiter=separator, strict=True)
+        reader = csv.reader(islice(_lines(file, path), skipped, None), delimiter=separator, strict=True)
         header = [name.strip() for name in next(reader, [])]
         names = [fold(name) for name in header if name]
         if twice := {name for name in names if names.count(name) > 1}:
@@ -142,7 +154,7 @@ def _delimited(file: IO[str], path: Path, columns: Collection[str], separators: 
 
 def find_header(file: IO[str], path: Path, columns: Collection[str], separators: str) -> tuple[str, int]:
     """Find the separator, and how many lines stand above the header."""
-    lines = list(islice(file, HEADER_WITHIN))
+    lines = list(islice(_lines(file, path), HEADER_WITHIN))
     wanted = {fold(column) for column in columns}
     nearest: list[str] = []
 

@@ -21,6 +21,7 @@ from typing import Any
 
 from fleetable.core.errors import InputError, describe
 from fleetable.core.hashing import digest, digest_bytes
+from fleetable.core.opened_files import OpenedFiles, watch_opens
 
 _IMPORTING = threading.RLock()
 
@@ -30,12 +31,14 @@ class UserCode:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.opened = OpenedFiles(root)
         self._sources: dict[Path, bytes] = {}
         self._directories: dict[Path, _Directory] = {}
 
     def module(self, path: Path) -> ModuleType:
         """Import a file, or raise an `InputError` with the file and line at which that failed."""
         path = path.resolve()
+        watch_opens(_opened_by)
         try:
             with _IMPORTING:
                 return self.directory(path.parent).import_file(path)
@@ -206,6 +209,7 @@ class _Loader(SourceFileLoader):
     def __init__(self, name: str, file: Path, directory: _Directory) -> None:
         super().__init__(name, str(file))
         self._directory = directory
+        self.opened = directory.code.opened
 
     def get_code(self, fullname: str) -> CodeType:
         file = Path(self.path)
@@ -220,6 +224,11 @@ class _Loader(SourceFileLoader):
         except BaseException:
             del self._directory.modules[self.name]
             raise
+
+
+def _opened_by(frame: FrameType) -> OpenedFiles | None:
+    loader = frame.f_globals.get("__loader__")
+    return loader.opened if isinstance(loader, _Loader) else None
 
 
 def place_of(error: BaseException) -> tuple[Path, int] | None:

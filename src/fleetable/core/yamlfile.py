@@ -10,6 +10,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.scalarbool import ScalarBoolean
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
@@ -19,6 +20,8 @@ from fleetable.core.files import read_text, write_whole
 MAX_BYTES = 1_000_000
 MAX_VALUES = 20_000
 MAX_DEPTH = 40
+MAX_INTEGER = 2**63 - 1
+_PAST_THE_LIMITS = f"the file is past the limits of {MAX_VALUES:,} values, nested {MAX_DEPTH} deep."
 
 Location = tuple[str | int, ...]
 
@@ -35,10 +38,31 @@ class YamlFile:
         return InputError(problem, self.path, next((self.lines[p] for p in parents if p in self.lines), None))
 
 
+class _TooManyValues(Exception):
+    """Its argument is the line at which the limit was passed."""
+
+
+class _CountingComposer(Composer):
+    """Stops at the limit on values, since parsing the rest of a large file would take half a minute."""
+
+    _values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if index is not None:  # a key has none
+            self._values += 1
+        if self._values > MAX_VALUES:
+            raise _TooManyValues(self.parser.peek_event().start_mark.line + 1)
+        return super().compose_node(parent, index)
+
+
 def read_yaml(path: Path) -> YamlFile:
     file = YamlFile(path)
+    yaml = YAML()
+    yaml.Composer = _CountingComposer
     try:
-        document = YAML().load(read_text(path, MAX_BYTES))
+        document = yaml.load(read_text(path, MAX_BYTES))
+    except _TooManyValues as past:
+        raise InputError(_PAST_THE_LIMITS, path, past.args[0]) from None
     except RecursionError:
         raise InputError(f"values are nested deeper than the limit of {MAX_DEPTH}.", path) from None
     except (YAMLError, ValueError, TypeError) as error:
@@ -54,7 +78,7 @@ def read_yaml(path: Path) -> YamlFile:
 
 def _plain(node: Any, location: Location, file: YamlFile) -> Any:
     if len(location) > MAX_DEPTH or len(file.lines) > MAX_VALUES:
-        raise file.error(location, f"the file is past the limits of {MAX_VALUES:,} values, nested {MAX_DEPTH} deep.")
+        raise file.error(location, _PAST_THE_LIMITS)
     if isinstance(node, CommentedMap | CommentedSeq):
         return _collection(node, location, file)
     if node is None:
@@ -63,10 +87,22 @@ def _plain(node: Any, location: Location, file: YamlFile) -> Any:
         return bool(node)
     if isinstance(node, datetime.date):
         return node.isoformat()
-    for kind in (str, int, float):
+    if isinstance(node, str):
+        return _whole_characters(node, location, file)
+    if isinstance(node, int) and abs(node) > MAX_INTEGER:
+        raise file.error(location, f"a whole number is past the limit of {MAX_INTEGER:,}. If it is text, quote it.")
+    for kind in (int, float):
         if isinstance(node, kind):
             return kind(node)
     raise file.error(location, "YAML tags are not supported. Quote text that starts with `!`.")
+
+
+def _whole_characters(text: str, location: Location, file: YamlFile) -> str:
+    """JSON writes an emoji as two escapes, which the YAML reader leaves as two halves of a character."""
+    try:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise file.error(location, "a `\\u` escape is half of a character. Write the character itself.") from None
 
 
 def _collection(node: Any, location: Location, file: YamlFile) -> Any:
@@ -75,7 +111,7 @@ def _collection(node: Any, location: Location, file: YamlFile) -> Any:
     for key, value in node.items() if is_map else enumerate(node):
         if not isinstance(key, str | int):
             raise file.error(location, 'a template needs quotes around it, as in "{{ question }}".')
-        name = str(key) if is_map else key
+        name = _whole_characters(str(key), location, file) if is_map else key
         line = (node.lc.data or {}).get(key, [node.lc.line])[0]  # a merged key has no line of its own
         file.lines[(*location, name)] = line + 1
         values[name] = _plain(value, (*location, name), file)

@@ -1,6 +1,7 @@
 """Findings: what agents submit one by one, where the answer is a list. Each distinct one counts once."""
 
 import contextlib
+import logging
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,7 +14,9 @@ from fleetable.core.similar import Index, alike
 from fleetable.fleets.attempts import Attempt
 from fleetable.fleets.shared import operation
 from fleetable.fleets.team import Team
-from fleetable.scoring.findings import FINDINGS, split_findings
+from fleetable.scoring.findings import FINDINGS, MAX_FINDINGS, split_findings
+
+log = logging.getLogger(__name__)
 
 MAX_FINDING = 8000
 SAME = 0.85
@@ -93,7 +96,12 @@ class Collector:
         for made in attempts:
             if made.ending or made.agent.name in authors:
                 continue
-            for text in split_findings(made.text):
+            listed = split_findings(made.text)
+            if len(listed) > MAX_FINDINGS:
+                log.warning(
+                    "%s lists %d findings, and only the first %d count.", made.agent.name, len(listed), MAX_FINDINGS
+                )
+            for text in listed[:MAX_FINDINGS]:
                 with contextlib.suppress(ToolError):
                     await self.submit(made.agent, text)
         findings = await self._register.read(Register.listed)

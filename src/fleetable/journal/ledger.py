@@ -20,6 +20,9 @@ from fleetable.journal.writer import Writer
 POLL_SECONDS = 0.2
 _ADMIT_AT_ONCE = 512
 
+Choices = tuple[Cost, ...]
+"""The reservations that would do for one call, with the preferred one first."""
+
 _COUNTERS = ("spent_tokens", "spent_nanos", "held_tokens", "held_nanos", "unpriced_calls")
 _ADD = f"UPDATE runs SET {', '.join(f'{name} = {name} + ?' for name in _COUNTERS)} WHERE id = ?"
 _CHARGED = "SELECT sum(spent_tokens + held_tokens), sum(spent_nanos + held_nanos), sum(unpriced_calls) FROM runs"
@@ -62,28 +65,31 @@ class Ledger:
         self.budget = budget
         self.spent = Cost()
         self._writer = writer
-        self._capped = budget != UNLIMITED
+        self.is_capped = budget != UNLIMITED
         self.id = uuid.uuid4().hex
         self._alive = writer.store.lock(_lock_of(self.id))
-        self._waiting: deque[tuple[Cost, asyncio.Future[None]]] = deque()
+        self._waiting: deque[tuple[Choices, asyncio.Future[Cost]]] = deque()
         self._granting: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()
         self.stopped: Exception | None = None
         writer.put(insert_new(runs), (self.id, time.time(), 0, 0, 0, 0, 0))
 
-    async def reserve(self, worst: Cost) -> None:
-        """Wait until the worst case fits, or raise `Stopped` when it never will."""
+    async def reserve(self, worst: Cost, *smaller: Cost) -> Cost:
+        """Wait until the worst case fits, and give what was reserved.
+
+        If it never will, the first of the `smaller` ones that fits stands in for it. If none does, raise `Stopped`.
+        """
         self.check()
-        if not self._capped:
-            return
+        if not self.is_capped:
+            return worst
         granted = asyncio.get_running_loop().create_future()
-        self._waiting.append((worst, granted))
+        self._waiting.append(((worst, *smaller), granted))
         self._granting = self._granting or asyncio.create_task(self._grant())
-        await granted
+        return await granted
 
     def settle(self, worst: Cost, actual: Cost) -> None:
         """Replace a reservation with what the call really cost."""
-        held = (-worst.tokens, -worst.nanos) if self._capped else (0, 0)
+        held = (-worst.tokens, -worst.nanos) if self.is_capped else (0, 0)
         self._writer.put(self._add, (actual.tokens, actual.nanos, *held, actual.usd is None))
         self.spent = self.spent.plus(actual)
         self._settled.set()
@@ -129,37 +135,42 @@ class Ledger:
 
     async def _grant_some(self) -> None:
         self._settled.clear()
-        requests = [worst for worst, _ in islice(self._waiting, _ADMIT_AT_ONCE)]
+        requests = [choices for choices, _ in islice(self._waiting, _ADMIT_AT_ONCE)]
         admitted = await self._writer.call(partial(self._admit, requests))
         if isinstance(admitted, Stopped):
             self._refuse(admitted)
             return
-        for _ in range(admitted):
-            worst, granted = self._waiting.popleft()
+        for worst in admitted:
+            _, granted = self._waiting.popleft()
             if granted.cancelled():
                 self.settle(worst, Cost())
             else:
-                granted.set_result(None)
-        if admitted < len(requests):
+                granted.set_result(worst)
+        if len(admitted) < len(requests):
             waiting = asyncio.ensure_future(self._settled.wait())
             await asyncio.wait([waiting], timeout=POLL_SECONDS)  # another process's settling sends no signal
             waiting.cancel()
 
-    def _admit(self, requests: list[Cost], connection: Connection) -> int | Stopped:
-        """Say how many reservations fit, or why none ever will. Raising would undo the rest of the transaction."""
+    def _admit(self, requests: list[Choices], connection: Connection) -> list[Cost] | Stopped:
+        """Give the reservations that fit, or say why none ever will. Raising would undo the rest of the transaction."""
         used = charged(connection)
         tokens, nanos = used.tokens, used.nanos
         grants = []
-        for request in requests:
-            tokens, nanos = tokens + request.tokens, nanos + request.nanos
+        for preferred, *_ in requests:
+            tokens, nanos = tokens + preferred.tokens, nanos + preferred.nanos
             if self.budget.exceeded_by(tokens, nanos):
                 break
-            grants.append((0, 0, request.tokens, request.nanos, 0))
+            grants.append(preferred)
+        if not grants and not in_flight(self._writer.store, connection).tokens:
+            grants = [choice for choice in requests[0] if not self._cap_passed(used, choice)][:1]
+            if not grants:
+                return self._explain(self._cap_passed(used, requests[0][-1]), used, requests[0][-1])
         if grants:
-            self._add(connection, grants)
-        elif not in_flight(self._writer.store, connection).tokens:
-            return self._explain(self.budget.exceeded_by(tokens, nanos), used, requests[0])
-        return len(grants)
+            self._add(connection, [(0, 0, grant.tokens, grant.nanos, 0) for grant in grants])
+        return grants
+
+    def _cap_passed(self, used: Cost, request: Cost) -> str | None:
+        return self.budget.exceeded_by(used.tokens + request.tokens, used.nanos + request.nanos)
 
     def _explain(self, cap: str | None, used: Cost, request: Cost) -> Stopped:
         if cap == "usd":

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
+from fleetable.core import known_secrets
 from fleetable.journal import leases
 from fleetable.journal.store import Store
 
@@ -38,6 +39,7 @@ class Writer:
     """Everything that is put with no `await` in between commits together, or not at all."""
 
     def __init__(self, store: Store) -> None:
+        known_secrets.remember_environment()
         self.store = store
         self.leases: dict[str, str] = {}
         """The holder of each lease, by its name. The table is replaced, never changed, since another thread reads it."""
@@ -109,5 +111,5 @@ class Writer:
         if self.leases:
             leases.check(connection, self.leases)
         for sink, rows in batch.rows.items():
-            sink(connection, rows)
+            sink(connection, known_secrets.scrub_rows(rows))
         batch.results = [call(connection) for call in batch.calls]

@@ -4,10 +4,15 @@ import asyncio
 import random
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
 
 from fleetable.core.errors import Stopped
+from fleetable.core.interrupt import InFlight
+from fleetable.core.known_secrets import scrub_json
 from fleetable.core.outcomes import Ended
 from fleetable.core.setting_names import setting_name
 from fleetable.journal.budget import Cost
@@ -21,13 +26,14 @@ from fleetable.models.protocols import claude
 from fleetable.models.protocols.encoding import merged
 from fleetable.models.relay import Relay
 from fleetable.models.remedies import remedy_for
+from fleetable.models.reply_limit import ReplyLimit, lose_if_reached, steps_down
 from fleetable.models.settings import ModelSettings
 
 if TYPE_CHECKING:  # It imports aiohttp, which commands that only read never need.
     from fleetable.models.endpoint import Endpoint
 
 ASSUMED_OUTPUT = 4096
-"""This many tokens are reserved for a reply when no `max_tokens` bounds it."""
+"""Estimates and allowances count a reply as this long when no `max_tokens` bounds it."""
 TOOL_PREAMBLE = 800
 """Vendors add their own instructions to a prompt that has tools."""
 SHORTEST_CONTEXT = 500
@@ -55,6 +61,7 @@ class Model:
     tariff: Tariff | None
     asks_for_reasoning: bool = True
     """It is unset once the server has refused a summary of reasoning, as OpenAI does to an unverified organisation."""
+    reply_limit: ReplyLimit = field(default_factory=ReplyLimit)
 
     async def complete(
         self,
@@ -73,11 +80,16 @@ class Model:
         sent, stamp = tool_modes.wrap(request, settings.tool_mode), None
         if protocol == "messages" and claude.binds_thinking(settings.model_id):
             sent, stamp = claude.without_stale_thinking(sent)
-        call = self._relayed(sent, relay) if relay else self.encode(sent)
         asked_for_reasoning = self.asks_for_reasoning and not relay
-        worst = self.worst_case(call, request.max_tokens, has_tools=bool(sent.tools))
         try:
-            reply = await self._with_retries(lambda: self.endpoint.send(call, relay, seconds), worst, retries, relay)
+            if sent.max_tokens is None and self.ledger.is_capped:
+                call, reply = await self._send_limited(sent, retries, seconds, relay)
+            else:
+                call = self._word(sent, relay)
+                worst = self.worst_case(call, sent.max_tokens, has_tools=bool(sent.tools))
+                reply = await self._with_retries(
+                    lambda _: self.endpoint.send(call, relay, seconds), [worst], retries, relay
+                )
         except Ended as end:
             if asked_for_reasoning and end.outcome == "rejected" and _SUMMARY_REFUSED.search(end.detail):
                 self.asks_for_reasoning = False
@@ -95,18 +107,60 @@ class Model:
         reply.prompt_cut = bool(reply.usage) and _was_cut(sent, reply.usage.prompt, len(call.payload))
         return reply
 
+    async def _send_limited(
+        self, request: Request, retries: int, seconds: float | None, relay: Relay | None
+    ) -> tuple[WireCall, Reply]:
+        """Send a request that has no limit on its reply, with the limit that the cap has reserved for it."""
+        limit = self.reply_limit.ceiling
+        while True:
+            call = self._word(request, relay, limit)
+            limits = {self.worst_case(call, one, has_tools=bool(request.tools)): one for one in steps_down(limit)}
+
+            def send(reserved: Cost, limits: dict[Cost, int] = limits) -> Awaitable[Reply]:
+                nonlocal call, limit
+                if limits[reserved] != limit:
+                    limit = limits[reserved]
+                    call = self._word(request, relay, limit)
+                return self.endpoint.send(call, relay, seconds)
+
+            try:
+                reply = await self._with_retries(send, list(limits), retries, relay)
+            except Ended as end:
+                failure = end.__cause__
+                lower = self.reply_limit.after_refusal(limit, failure) if isinstance(failure, Failure) else None
+                if lower is None or (relay and relay.started):
+                    raise
+                limit = lower
+            else:
+                lose_if_reached(reply, limit)
+                return call, reply
+
     async def complete_uncorrected(self, call: WireCall, retries: int) -> Reply:
         """Get a reply exactly as the server labelled it, for a probe."""
-        return await self._with_retries(lambda: self.endpoint.send(call), self.worst_case(call, None), retries, None)
+        return await self._with_retries(
+            lambda _: self.endpoint.send(call), [self.worst_case(call, None)], retries, None
+        )
 
     def encode(self, request: Request, changes: dict[str, str] | None = None) -> WireCall:
-        body = self.endpoint.codec.encode(request, self.settings)
-        if self.asks_for_reasoning:
-            self.endpoint.codec.ask_for_reasoning(body, self.settings)
-        return self.endpoint.prepare(merged(body, self.settings.extra_body) | (changes or {}))
+        return self.endpoint.prepare(self._body(request, self.settings) | (changes or {}))
 
-    def _relayed(self, request: Request, relay: Relay) -> WireCall:
-        return self.endpoint.prepare(merged(relay.body(request), self.settings.extra_body), relay.headers)
+    def _body(self, request: Request, settings: ModelSettings) -> dict[str, Any]:
+        body = self.endpoint.codec.encode(request, settings)
+        if self.asks_for_reasoning:
+            self.endpoint.codec.ask_for_reasoning(body, settings)
+        return merged(body, settings.extra_body)
+
+    def _word(self, request: Request, relay: Relay | None, caps_limit: int | None = None) -> WireCall:
+        """Word a call, with no known secret in it but those that `extra_body` means to send."""
+        settings = self.settings
+        if caps_limit:  # That limit says nothing of how long a reply will be, so it doesn't turn streaming on.
+            request = replace(request, max_tokens=caps_limit)
+            settings = settings.model_copy(update={"stream": settings.streams(None)})
+        if relay:
+            call = self.endpoint.prepare(merged(relay.body(request), settings.extra_body), relay.headers)
+        else:
+            call = self.endpoint.prepare(self._body(request, settings))
+        return call._replace(payload=scrub_json(call.payload, keep=msgspec.json.encode(settings.extra_body)))
 
     def worst_case(self, call: WireCall, max_tokens: int | None, *, has_tools: bool = False) -> Cost:
         """Give the most that a call can cost. No token is shorter than a byte."""
@@ -117,8 +171,9 @@ class Model:
         return Cost(prompt + output, self.tariff.worst(prompt, output, hour_cache=b'"ttl":"1h"' in call.payload))
 
     async def _with_retries(
-        self, send: Callable[[], Awaitable[Reply]], worst: Cost, retries: int, relay: Relay | None
+        self, send: Callable[[Cost], Awaitable[Reply]], worst: list[Cost], retries: int, relay: Relay | None
     ) -> Reply:
+        """`worst` lists the reservations that would do, the preferred one first. `send` is told which was made."""
         failures, answered = 0, self.limiter.answered
         while True:
             backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** min(failures, 10)) * random.uniform(0.75, 1)
@@ -134,13 +189,15 @@ class Model:
                 if failure.kind != "busy":
                     await asyncio.sleep(max(backoff, failure.retry_after or 0))
 
-    async def _attempt(self, send: Callable[[], Awaitable[Reply]], worst: Cost, backoff: float) -> Reply:
+    async def _attempt(self, send: Callable[[Cost], Awaitable[Reply]], choices: list[Cost], backoff: float) -> Reply:
         ticket = await self.limiter.acquire()
         try:
-            await self.ledger.reserve(worst)
-            actual = worst  # This stands if the call is cancelled, or reports no usage.
+            worst = await self.ledger.reserve(*choices)
+            actual = Cost()
             try:
-                reply = await send()
+                async with InFlight():
+                    actual = worst  # This stands if the call is cancelled, or reports no usage.
+                    reply = await send(worst)
                 self.limiter.succeed()
                 actual = self._price(reply) or worst
                 return reply

@@ -19,6 +19,10 @@ ANTHROPIC_MAX_TOKENS = 4096
 LONGEST_UNSTREAMED = 21_333
 """A reply of more tokens may take over ten minutes, by the rule of Anthropic's SDK, and networks drop idle connections."""
 
+MAX_PRICE = 10_000_000
+MAX_REPLY_TOKENS = 100_000_000
+"""With these two limits, the cost of a call fits the ledger's columns."""
+
 _OWN_FIELDS = (
     "model",
     "messages",
@@ -37,10 +41,10 @@ _OWN_GEMINI_FIELDS = ("maxOutputTokens", "max_output_tokens", "candidateCount", 
 class Price(Settings):
     """USD per million tokens. An unset cache price is the input price."""
 
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    cached: float | None = Field(default=None, ge=0)
-    cache_write: float | None = Field(default=None, ge=0)
+    input: float = Field(ge=0, le=MAX_PRICE)
+    output: float = Field(ge=0, le=MAX_PRICE)
+    cached: float | None = Field(default=None, ge=0, le=MAX_PRICE)
+    cache_write: float | None = Field(default=None, ge=0, le=MAX_PRICE)
 
 
 def _effort_or_budget(value: Any) -> str | int:
@@ -56,7 +60,7 @@ class ModelSettings(Settings):
     temperature: float | None = Field(default=None, ge=0)
     top_p: float | None = Field(default=None, gt=0, le=1)
     seed: int | None = None
-    max_tokens: int | None = Field(default=None, gt=0)
+    max_tokens: int | None = Field(default=None, gt=0, le=MAX_REPLY_TOKENS)
     stop: list[Annotated[str, Field(min_length=1)]] = []
     reasoning: Annotated[Any, PlainValidator(_effort_or_budget)] = None
     stream: bool = False

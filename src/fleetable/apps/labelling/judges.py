@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.folder import Folder
 from fleetable.core.yamlfile import read_yaml
-from fleetable.journal.budget import UNLIMITED, Budget
+from fleetable.journal.budget import Budget
 from fleetable.judge.judge import Judge
 from fleetable.scoring.judge import Judged
 from fleetable.study.spec.arms import validate
+from fleetable.study.spec.caps import budget_of_folder
 from fleetable.study.spec.design import Design
 
 
@@ -25,9 +26,8 @@ class FoundJudge(NamedTuple):
 def find_judge(path: Path, name: str | None) -> FoundJudge:
     """Read a judge from a study, or from a file that holds one entry of `scorers`."""
     if path.is_file() and "scorers" not in (file := read_yaml(path)).data:
-        return FoundJudge(
-            validate(Judged, {"kind": "judge"} | file.data, file), Folder(path.parent.absolute()), UNLIMITED
-        )
+        root = path.parent.absolute()
+        return FoundJudge(validate(Judged, {"kind": "judge"} | file.data, file), Folder(root), budget_of_folder(root))
     design = Design.load(path)
     judges = {scorer.label: scorer for scorer in design.settings.scorers if isinstance(scorer, Judged)}
     for arm in design.arms.values():  # Each arm's classifier goes by `auto` or `auto:ARM`.

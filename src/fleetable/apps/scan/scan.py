@@ -18,10 +18,11 @@ from fleetable.core.folder import Folder
 from fleetable.core.prompts import using_prompts
 from fleetable.core.setting_names import setting_name
 from fleetable.core.settings import validated
-from fleetable.journal.budget import UNLIMITED, Budget
+from fleetable.journal.budget import Budget
 from fleetable.journal.provenance import prompts_of_journal
 from fleetable.scoring.detectors.reader import Attributor
 from fleetable.scoring.detectors.scorer import JudgedDetector
+from fleetable.study.spec.caps import budget_of_folder
 from fleetable.study.spec.design import Design
 
 
@@ -70,7 +71,7 @@ async def _scan(options: ScanOptions, source: _Source) -> ScanResult:
         logs = (replace(log, failed=True) for log in logs)
     attributor = validated(Attributor, options.judge.as_settings()) if options.judge else None
     scanner = Scanner(detectors, attributor, Accuracy(options.labels, options.encoding))
-    result = await scanner.run(logs, folder, _budget(options, design))
+    result = await scanner.run(logs, folder, _budget(options, design, folder))
     if options.calibration:
         _write_calibration(options.calibration, result, judges[0], folder)
     return result
@@ -99,8 +100,8 @@ def _open(options: ScanOptions) -> _Source:
     return _Source(None, Folder(Path.cwd()), logs)
 
 
-def _budget(options: ScanOptions, design: Design | None) -> Budget:
-    study = Budget.of(design.settings.limits) if design else UNLIMITED
+def _budget(options: ScanOptions, design: Design | None, folder: Folder) -> Budget:
+    study = design.budget if design else budget_of_folder(folder.root)
     return Budget(
         usd=study.usd if options.usd is None else options.usd,
         tokens=study.tokens if options.tokens is None else options.tokens,

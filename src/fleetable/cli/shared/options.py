@@ -128,8 +128,8 @@ def judge_from_flags(
 ) -> "FoundJudge | None":
     from fleetable.apps.labelling.judges import FoundJudge, find_judge
     from fleetable.core.folder import Folder
-    from fleetable.journal.budget import UNLIMITED
     from fleetable.scoring.judge import Judged
+    from fleetable.study.spec.caps import budget_of_folder
 
     if bool(rubric) != bool(model) or (path and model):
         raise InputError("Name a judge either with --judge, or with both --rubric and --model.")
@@ -141,7 +141,7 @@ def judge_from_flags(
         return None
     judge_model = model_from_flags(model, base_url, price=price)
     judge = settings_from_flags(Judged, kind="judge", rubric=rubric, model=judge_model, pairwise=pairwise)
-    return FoundJudge(judge, Folder(Path.cwd()), UNLIMITED)
+    return FoundJudge(judge, Folder(Path.cwd()), budget_of_folder(Path.cwd()))
 
 
 class ServerToken(NamedTuple):

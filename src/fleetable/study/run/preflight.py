@@ -1,6 +1,5 @@
 """Checks that come before anything is spent."""
 
-import logging
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,17 +7,13 @@ from pathlib import Path
 from fleetable.core.errors import InputError
 from fleetable.core.items import Row
 from fleetable.core.outcomes import Ended
-from fleetable.core.setting_names import setting_name
 from fleetable.core.templates import render
-from fleetable.models.model import ASSUMED_OUTPUT
 from fleetable.runtime import prices
 from fleetable.runtime.runtime import Runtime
 from fleetable.sandbox.backend import OPT_OUT
 from fleetable.sandbox.workspace import Workspace
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
-
-log = logging.getLogger(__name__)
 
 
 def check_prices(design: Design, arms: Sequence[Arm]) -> None:
@@ -28,14 +23,6 @@ def check_prices(design: Design, arms: Sequence[Arm]) -> None:
         prices.check_prices(limits, models)
     except prices.UnknownPrice as error:
         raise design.file.error(("limits", "usd"), error.problem) from None
-    for model in models:
-        if (limits.usd is not None or limits.tokens is not None) and model.output_limit is None:
-            log.warning(
-                "%s has no %s, so a reply longer than %d tokens could pass the budget.",
-                model.name,
-                setting_name("model.max_tokens", "max_tokens"),
-                ASSUMED_OUTPUT,
-            )
 
 
 async def open_services(runtime: Runtime, design: Design, arms: Sequence[Arm]) -> None:

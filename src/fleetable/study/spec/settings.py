@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, SerializeAsAny, model_validator
 
 from fleetable.agent.settings import AgentSettings
+from fleetable.core.folder import current_folder
 from fleetable.core.settings import Settings, at_key, listed
 from fleetable.fleets.fleet import Fleet, Solo
 from fleetable.fleets.followups import Followup
@@ -13,6 +14,7 @@ from fleetable.models.settings import ModelSettings
 from fleetable.scoring.detectors.scorer import Detector
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.spec.data.settings import DatasetSettings
+from fleetable.study.spec.listed_files import matching
 
 MEASURE = ("question", "vary", "epochs", "margin", "scorers")
 """Keys that say how arms are compared, and change no trial."""
@@ -36,6 +38,16 @@ class StudySettings(AgentSettings):
     ] = []
     """Detectors that end a trial at their first flag. They change it, so they are part of an arm, unlike scorers."""
     scorers: Annotated[list[Annotated[SerializeAsAny[Scorer], BeforeValidator(Scorer.choose)]], BeforeValidator(listed)]
+    file_patterns: Annotated[list[str], BeforeValidator(listed)] = Field(default=[], alias="files")
+    """Patterns of more files to freeze, such as those that a tool reads."""
+    _listed_files: list[str] = PrivateAttr(default=[])
+
+    @model_validator(mode="after")
+    def _find_listed_files(self) -> Self:
+        folder = current_folder()
+        if folder:
+            self._listed_files = [name for pattern in self.file_patterns for name in matching(pattern, folder)]
+        return self
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -60,8 +72,12 @@ class StudySettings(AgentSettings):
 
     def of_a_trial(self) -> dict[str, Any]:
         """All that can change a trial, apart from its item."""
-        plain = {key: value for key, value in self.frozen().items() if key not in MEASURE}
+        plain = {key: value for key, value in self.frozen().items() if key not in (*MEASURE, "files")}
         return plain | {"dataset": {key: value for key, value in plain["dataset"].items() if key in PROMPT_KEYS}}
+
+    def files(self) -> Iterator[str]:
+        yield from super().files()
+        yield from self._listed_files
 
     def trial_files(self) -> Iterator[str]:
         return self.model_copy(update={"scorers": []}).files()

@@ -11,6 +11,7 @@ from typing import Any
 
 from fleetable.agent.trial import TrialState, workspaces_of
 from fleetable.core.errors import FleetableError, InputError, Stopped, describe
+from fleetable.core.interrupt import InFlight, is_interrupted
 from fleetable.core.plugin import Plugin
 from fleetable.core.remote import CURRENT_CLUSTER
 from fleetable.core.setting_names import current_flags
@@ -65,7 +66,9 @@ class Cluster:
             return await execute(runtime, design, job, live, has_steps=has_steps)
         for attempt in self.tries():
             arguments = (job.arm.name, job.item, job.epoch, job.trial, has_steps or attempt > 0)
-            reply = await self.ask(await self.idlest(), "execute", *arguments)
+            node = await self.idlest()
+            async with InFlight():
+                reply = await self.ask(node, "execute", *arguments)
             if isinstance(reply, FleetableError):
                 raise reply
             if reply:
@@ -168,8 +171,9 @@ class Cluster:
                 pauses |= {
                     endpoint: pause for endpoint, pause in other.pauses.items() if pause > pauses.get(endpoint, 0)
                 }
+            stop = "Interrupted." if is_interrupted() else str(runtime.ledger.stopped or "")
             try:
-                pulse = self.ask(node, "pulse", pauses, str(runtime.ledger.stopped or ""))
+                pulse = self.ask(node, "pulse", pauses, stop)
                 node.spent, node.pauses = await asyncio.wait_for(pulse, SILENT_SECONDS) or (node.spent, {})
             except TimeoutError:
                 await self._give_up(node)
