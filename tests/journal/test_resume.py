@@ -3,12 +3,51 @@
 import asyncio
 import resource
 import signal
+import subprocess
+import sys
+import threading
 from collections import Counter
 
 import pytest
 
 from fleetable import InputError
 from tests.support.studies import add, cli, sql, sums
+
+
+def hears_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def wait_until_it_drains(process):
+    assert any("Press Ctrl-C again" in line for line in process.stderr)
+
+
+@pytest.mark.parametrize("caller", ["command", "python"])
+def test_the_first_ctrl_c_keeps_the_calls_in_flight_and_starts_no_more(study, server, caller):
+    has_heard = threading.Event()
+
+    async def script(seen):
+        if server.count == 64:
+            process.send_signal(signal.SIGINT)
+        while not has_heard.is_set():
+            await asyncio.sleep(0.01)
+        return add(seen)
+
+    bench = study(script, items=sums(80), followups=["Sure?"])
+    if caller == "command":
+        process = bench.start(preexec_fn=hears_ctrl_c)
+    else:
+        code = f"import fleetable, logging; logging.basicConfig(level=20); fleetable.Study({str(bench.path)!r}).run()"
+        process = subprocess.Popen(
+            [sys.executable, "-c", code], stderr=subprocess.PIPE, text=True, preexec_fn=hears_ctrl_c
+        )
+    wait_until_it_drains(process)
+    has_heard.set()
+    process.communicate(timeout=120)
+    assert (process.returncode, server.count) == (130 if caller == "command" else -signal.SIGINT, 64)
+    server.script = add
+    assert bench.run().compare()["arms"]["control"]["scored"] == 80
+    assert server.count == 160
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)])
@@ -24,7 +63,10 @@ def test_a_killed_run_repeats_only_calls_in_flight(study, server, sent, status):
         return add(seen)
 
     bench = study(script, items=sums(30), followups=["Sure?", "Really?"], limits={"concurrency": 4})
-    process = bench.start(preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = bench.start(preexec_fn=hears_ctrl_c)
+    if sent != signal.SIGKILL:
+        wait_until_it_drains(process)
+        process.send_signal(sent)
     assert "Traceback" not in process.communicate()[1]
     assert process.returncode == status
     server.script = add

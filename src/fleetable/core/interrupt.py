@@ -13,8 +13,7 @@ class Interrupt:
         self._idle = asyncio.Event()
 
     async def drain(self) -> None:
-        """Let no more calls begin, and wait for those in flight."""
-        self.is_asked = True
+        """Wait for the calls in flight, once `is_asked` keeps more from beginning."""
         if self.in_flight:
             await self._idle.wait()
 

@@ -62,6 +62,7 @@ def _wind_down(task: asyncio.Task[Any], state: interrupt.Interrupt, result: Futu
             task.cancel()
 
     def drain() -> None:
+        state.is_asked = True
         if state.in_flight:
             log.info("Waiting for the calls in flight (%d). Press Ctrl-C again to stop at once.", state.in_flight)
         asyncio.ensure_future(state.drain()).add_done_callback(cancel)
