@@ -77,8 +77,8 @@ def test_a_reply_that_the_servers_own_limit_cut_is_scored_as_without_a_cap(study
     [
         (16_384, "max_tokens is too large: {0}. This model supports at most 16384 completion tokens."),
         (8192, "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]"),
-        (2000, "This model's maximum context length is 2048 tokens. However, you requested {1} tokens (48 in the messages, {0} in the completion)."),
-        (1000, "'max_tokens' is too large: {0}. This model's maximum context length is 8192 tokens and your request has 7192 input tokens."),
+        (2000, "The maximum context length is 2048 tokens. You requested {1} tokens (48 in the messages, {0} in the completion)."),
+        (1000, "'max_tokens' is too large: {0}. The maximum context length is 8192 tokens and your request has 7192 input tokens."),
         (5000, "max_tokens is out of range"),
     ],
 )  # fmt: skip

@@ -34,9 +34,10 @@ def test_a_huge_number_works_or_is_refused(study, huge):
     cases += [{"model": {"price": {"input": huge, "output": 1}}}, {"epochs": huge}]
     for settings in cases:
         try:
-            assert study(items=sums(1), **settings).run().only()["outcome"] == "completed", settings
+            ending = study(items=sums(1), **settings).run().only()["outcome"]
         except InputError as refusal:
-            assert "study.yaml:" in str(refusal)
+            ending = str(refusal)
+        assert ending == "completed" or "study.yaml:" in ending, settings
 
 
 def test_a_long_yaml_list_is_refused_at_the_limit_and_its_rest_is_never_parsed(tmp_path):

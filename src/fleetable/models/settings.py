@@ -23,6 +23,9 @@ MAX_PRICE = 10_000_000
 MAX_REPLY_TOKENS = 100_000_000
 """With these two limits, the cost of a call fits the ledger's columns."""
 
+_SEEDS_PER_EPOCH = 100_003
+"""The agents of a parallel fleet take the seeds that follow their epoch's."""
+
 _OWN_FIELDS = (
     "model",
     "messages",
@@ -138,6 +141,12 @@ class ModelSettings(Settings):
     def changed(self, **settings: Any) -> "ModelSettings":
         """Make a validated copy with these changes. `model_copy` would keep the cached `key`."""
         return ModelSettings.model_validate({name: getattr(self, name) for name in self.model_fields_set} | settings)
+
+    def for_epoch(self, epoch: int) -> "ModelSettings":
+        """Give each epoch a seed of its own, since with one seed they would all be one sample."""
+        if self.seed is None or epoch == 0:
+            return self
+        return self.changed(seed=(self.seed + epoch * _SEEDS_PER_EPOCH) % 2**31)
 
     @cached_property
     def key(self) -> str:

@@ -35,6 +35,7 @@ class Status(Record):
 
 
 def status(design: Design) -> Status:
+    design.check_size(design.arms)
     now, before = lock.current(design), lock.stored(design)
     arms: dict[str, ArmStatus] = {}
     with reading(design) as connection:
