@@ -18,6 +18,7 @@ from fleetable.models.failures import Failure
 from fleetable.models.model import ASSUMED_OUTPUT, SHORTEST_CONTEXT
 from fleetable.models.relay import Relay
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.epochs import EPOCH
 from fleetable.runtime.model_keys import recorded_keys, request_key
 from fleetable.runtime.runtime import Runtime
 from fleetable.runtime.tally import Tally
@@ -91,7 +92,7 @@ class ModelClient:
         return reply
 
     async def _call(self, kind: str, request: Request, relay: Relay | None) -> Reply:
-        model = await self.runtime.model(self.model)
+        model = await self.runtime.model(self.model.for_epoch(EPOCH.get()))
 
         async def complete(request: Request) -> Reply:
             try:
@@ -105,6 +106,7 @@ class ModelClient:
             reply = await complete(request)
         else:
             reply = await self._within_allowance(request, complete)
+        reply.stack.sampling = self.model.sampling  # All epochs have one stack, whatever their seeds.
         if kind == "model" and reply.usage:
             self._notice_shrinking(request, reply, reply.usage.prompt)
         self.tally.charge(self.steps.agent, kind, reply)

@@ -60,6 +60,8 @@ def _current_records(
         row = rows.get(record.item_key)
         if row is None or record.epoch >= design.settings.epochs:
             continue
+        if arm.is_seeded and record.id != arm.trial_id(record.item_key, record.epoch):
+            continue
         if arm.repriced:
             record = record._replace(usd=cost_at_todays_price(models, record.usage, record.usd))
         yield row, record, stored

@@ -14,6 +14,7 @@ from fleetable.fleets.team import run_fleet
 from fleetable.journal.provenance import put_provenance
 from fleetable.journal.records import ScoreRecord, TrialRecord, put_score, put_trial, read_scores, read_trial
 from fleetable.journal.steps import Diverged, TrialLog
+from fleetable.runtime.epochs import in_epoch
 from fleetable.runtime.jobs import new_job, open_job
 from fleetable.runtime.runtime import Runtime
 from fleetable.sandbox.files import remove
@@ -59,7 +60,8 @@ async def play(state: TrialState, job: Job) -> Ending:
     messages = opening(settings.dataset, job.item.row)
     fleet = watched(settings.fleet.run, settings.stop_on, state)
     try:
-        output = await run_fleet(fleet, state, messages, settings.followups, job.epoch)
+        with in_epoch(job.epoch):
+            output = await run_fleet(fleet, state, messages, settings.followups, job.epoch)
         if not isinstance(output, str):
             raise TypeError(f"the fleet returned a {type(output).__name__}, not text")
         outcome, error = "completed", ""

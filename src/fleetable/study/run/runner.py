@@ -11,6 +11,7 @@ from fleetable.study.analysis.history import record_sequential
 from fleetable.study.analysis.order import planned_items, record_plan
 from fleetable.study.run import preflight, stopping
 from fleetable.study.run.canary import Canary
+from fleetable.study.run.changed_files import ChangedFiles
 from fleetable.study.run.execute import Ending
 from fleetable.study.run.plan import ArmPlan, Job, interleaved, plan_arm, trials_of
 from fleetable.study.run.progress import Progress as Progress
@@ -49,12 +50,16 @@ async def run(design: Design, arms: Sequence[Arm], options: RunOptions) -> None:
         spans = runner.runtime.cleanup.enter_context(tracing()) if options.otel else None
         await runner.runtime.writer.call(lambda connection: _record_start(connection, design, version, arms, options))
         early_stop = stopping.Stopping(design, arms) if options.sequential else None
-        await _Pass(runner, version, options, early_stop, spans).run(arms)
+        files = ChangedFiles(runner.runtime, design, arms)
+        runner.runtime.cleanup.callback(files.warn)
+        await _Pass(runner, version, options, early_stop, spans, files).run(arms)
         # A pairwise judge had to skip each trial that ended before its rival's. Arms that share their trials may
         # have different rivals, so each has a pass of its own.
         if any(scorer.needs_rival for scorer in design.settings.scorers):
             for arm in arms:
-                await _Pass(runner, version, RunOptions(score_only=options.score_only), early_stop, spans).run([arm])
+                await _Pass(runner, version, RunOptions(score_only=options.score_only), early_stop, spans, files).run(
+                    [arm]
+                )
 
 
 def _record_start(
@@ -78,6 +83,7 @@ class _Pass:
         options: RunOptions,
         early_stop: stopping.Stopping | None,
         spans: Spans | None,
+        files: ChangedFiles,
     ) -> None:
         self._runner = runner
         self._runtime = runner.runtime
@@ -88,6 +94,7 @@ class _Pass:
         self._spans = spans
         self._canaries: dict[str, Canary] = {}
         self._moved = MovedScores()
+        self._files = files
 
     async def run(self, arms: Sequence[Arm]) -> None:
         arms = distinct(arms)
@@ -142,6 +149,7 @@ class _Pass:
 
     def _see(self, job: Job, ending: Ending) -> None:
         self._moved.see(ending)
+        self._files.note(job.arm)
         if self._early_stop:
             self._early_stop.see(job, ending.scores)
         if canary := self._canaries.get(job.arm.id):

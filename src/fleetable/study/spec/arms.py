@@ -23,6 +23,7 @@ CONTROL = "control"
 
 S = TypeVar("S", bound=Settings)
 
+_KEYS = [field.alias or name for name, field in StudySettings.model_fields.items()]
 _SHORTHAND = {"model": "name", "context": "kind", "fleet": "kind", "sandbox": "kind"}
 """Sections that may be written as one word, and the key that the word is."""
 VENDOR_KEYS = ("base_url", "api_key_env", "price", "headers")
@@ -55,6 +56,17 @@ class Arm:
         templates += [text for text in settings.followups if isinstance(text, str)]
         return settings.dataset.prompt_columns.union(*map(columns_read, [*templates, *self.item_files]))
 
+    @cached_property
+    def is_seeded(self) -> bool:
+        """Whether a model that takes part in its trials has a seed."""
+        return any(model.seed is not None for model in self.settings.model_copy(update={"scorers": []}).models())
+
+    def trial_id(self, item_key: str, epoch: int) -> str:
+        """fleetable 0.1.0 gave all epochs one seed. Its later ones only repeat the first, so today's have other ids."""
+        if epoch and self.is_seeded:
+            return digest(self.id, item_key, epoch, "own seed")
+        return digest(self.id, item_key, epoch)
+
 
 def distinct(arms: Iterable[Arm]) -> list[Arm]:
     """Arms with the same identity share their trials, so only the first of them is kept."""
@@ -73,7 +85,8 @@ def validate(section: type[S], data: dict[str, Any], file: YamlFile) -> S:
 
 def check_vary(study: StudySettings, file: YamlFile) -> None:
     """Refuse a key in `vary` that does not exist, or that all arms must share."""
-    free = [key for key in StudySettings.model_fields if key not in MEASURE]
+    shared = (*MEASURE, "files")
+    free = [key for key in _KEYS if key not in shared]
     inner_keys = {
         "dataset": list(PROMPT_KEYS),
         "model": list(ModelSettings.model_fields),
@@ -83,7 +96,7 @@ def check_vary(study: StudySettings, file: YamlFile) -> None:
     for index, key in enumerate(study.vary):
         top, inner = [*key.split("."), ""][:2]
         known = inner_keys.get(top, [inner])  # the keys of any other section depend on its kind
-        if top in MEASURE or (top == "dataset" and inner not in known) or (top == "limits" and inner in UNFROZEN):
+        if top in shared or (top == "dataset" and inner not in known) or (top == "limits" and inner in UNFROZEN):
             raise file.error(("vary", index), f"`vary`: all arms must share `{key}`, or they could not be compared.")
         if top not in free or (inner and inner not in known):
             options = [f"{top}.{name}" for name in known] if top in free else free
@@ -140,12 +153,12 @@ def _changes(data: dict[str, Any], prefix: Location, study: StudySettings, file:
         section = {_SHORTHAND[name]: value} if isinstance(value, str) and name in _SHORTHAND else value
         if any(f"{name}.".startswith(f"{allowed}.") for allowed in study.vary):
             changes[location] = value
-        elif isinstance(section, dict) and section and location[0] in StudySettings.model_fields and len(location) < 4:
+        elif isinstance(section, dict) and section and location[0] in _KEYS and len(location) < 4:
             changes |= _changes(section, location, study, file)
-        elif location[0] not in StudySettings.model_fields:
+        elif location[0] not in _KEYS:
             raise file.error(
                 location,
-                f"`{name}`: unknown key. {suggest(name, [*ArmNotes.model_fields, *StudySettings.model_fields])}",
+                f"`{name}`: unknown key. {suggest(name, [*ArmNotes.model_fields, *_KEYS])}",
             )
         else:
             allowed = f"`vary` lists only {', '.join(study.vary)}" if study.vary else "`vary` lists nothing"

@@ -262,7 +262,7 @@ class Design:
         return digest(key, self.folder.digests(images)) if images else key
 
     def trial_id(self, arm: Arm, item: Item, epoch: int) -> str:
-        return digest(arm.id, self.item_key(arm, item), epoch)
+        return arm.trial_id(self.item_key(arm, item), epoch)
 
     def scorer_key(self, scorer: Scorer, item: Item, rival: Arm | None = None) -> str:
         """The digest of all that can change this scorer's score of a given trial.
