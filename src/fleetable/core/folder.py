@@ -21,9 +21,11 @@ _CURRENT: "ContextVar[Folder | None]" = ContextVar("folder", default=None)
 class Folder:
     """Reads each file once, so that what runs is what was hashed."""
 
-    def __init__(self, root: Path, state: Path | None = None) -> None:
+    def __init__(self, root: Path, state: Path | None = None, *, reads_env: bool = False) -> None:
         self.root = root
         self.state = state or root / ".fleetable"
+        self.env_file = root / ".env" if reads_env else None
+        """Only a study's or a funnel's is read. Another folder may be someone else's repository."""
         self.code = UserCode(root)
         self._digests: dict[str, str] = {}
         self._made: dict[Hashable, Any] = {}

@@ -28,9 +28,13 @@ class ProxyRefused(aiohttp.ClientError):
 
 
 def open_session(
-    *, seconds: float | None = None, middlewares: Sequence[Middleware] = (), **connector_options: Any
+    *,
+    seconds: float | None = None,
+    cookies: bool = False,
+    middlewares: Sequence[Middleware] = (),
+    **connector_options: Any,
 ) -> aiohttp.ClientSession:
-    """Open a client that keeps no cookies. Each of `middlewares` sees a request after its proxy has been chosen.
+    """Open a client. Each of `middlewares` sees a request after its proxy has been chosen.
 
     aiohttp's `trust_env` would not do: it also sends passwords from ~/.netrc, and it uses a thread for each request.
     """
@@ -38,7 +42,7 @@ def open_session(
         middlewares = [_through_proxy, *middlewares]
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=tls_context() or True, **connector_options),
-        cookie_jar=aiohttp.DummyCookieJar(),
+        cookie_jar=None if cookies else aiohttp.DummyCookieJar(),
         middlewares=middlewares,
         timeout=aiohttp.ClientTimeout(seconds) if seconds else aiohttp.client.DEFAULT_TIMEOUT,
     )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy import URL
 
+from fleetable.core.env_file import using_env_file
 from fleetable.core.folder import Folder
 from fleetable.core.prompts import defaulting_to_prompts
 from fleetable.journal import location
@@ -80,6 +81,7 @@ async def open_runtime(
     _allow_many_connections()
     async with AsyncExitStack() as stack:
         stack.enter_context(_collecting_seldom())
+        stack.enter_context(using_env_file(folder.env_file))
         store = Store(folder.state, url=store_url)
         stack.callback(store.close)
         stack.enter_context(defaulting_to_prompts(settle_prompt_version(store)))

@@ -168,7 +168,9 @@ class Connection:
 
             headers = self._secrets.fill(server.headers)
             auth = await sign_in(server.url, self._secrets, stack) if server.oauth else None
-            http = await stack.enter_async_context(mcp_faults.http_client(headers=headers, auth=auth, timeout=None))
+            http = await stack.enter_async_context(
+                mcp_faults.http_client(server.url, headers=headers, auth=auth, timeout=None)
+            )
             return streamable_http_client(server.url, http_client=http, max_sse_event_size=64_000_000)
         program, *arguments = server.command
         program = sys.executable if program == "python" else program

@@ -14,8 +14,10 @@ _REFUSES_THE_CLIENT = (401, 402, 403)
 _WAS_NOT_RUN = (404, 429, 503)
 
 
-def http_client(**options: Any) -> Any:
+def http_client(url: str, **options: Any) -> Any:
     """Make a client that keeps an outage's status. The SDK would report it as it does a tool's own error."""
+    from fleetable.core.network import proxy_for, tls_context  # It imports aiohttp, which is slow.
+
     httpx = require("httpx2", "mcp")
 
     class Client(httpx.AsyncClient):
@@ -27,7 +29,7 @@ def http_client(**options: Any) -> Any:
             error = {"code": _HTTP_FAILURE, "message": f"HTTP {response.status_code}", "data": response.status_code}
             return httpx.Response(500, json={"jsonrpc": "2.0", "id": None, "error": error}, request=request)
 
-    return Client(**options)
+    return Client(proxy=proxy_for(url), verify=tls_context() or True, trust_env=False, **options)
 
 
 def _is_outage(status: int) -> bool:

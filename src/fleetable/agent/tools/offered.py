@@ -15,6 +15,8 @@ _TYPES = {"dict": "object", "float": "number", "tuple": "array", "list": "array"
 
 
 class Offered(ToolSource):
+    differs_by_item = True
+
     column: str
     result: str | None = None
     """What each call returns. Without it, the first turn with a call ends the work."""

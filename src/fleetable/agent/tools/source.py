@@ -1,7 +1,7 @@
 """The entries of an arm's `tools` list."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import model_serializer
 
@@ -28,6 +28,9 @@ _SECTIONS = {
 
 class ToolSource(Settings):
     """One entry of the list. It gives an agent any number of tools."""
+
+    differs_by_item: ClassVar[bool] = False
+    """Whether each item brings its own tools."""
 
     @classmethod
     def choose(cls, data: Any) -> "ToolSource":

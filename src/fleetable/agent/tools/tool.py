@@ -12,7 +12,9 @@ from pydantic_core import to_jsonable_python
 from fleetable.agent.episodes import EnvironmentCall, Episode
 from fleetable.agent.tools.context import ToolContext
 from fleetable.core.errors import InputError
+from fleetable.core.hashing import digest
 from fleetable.core.messages import Message, ToolSpec
+from fleetable.core.prompts import prompt_version
 from fleetable.sandbox.snapshots import Snapshot
 
 
@@ -109,8 +111,11 @@ def page_of(text: str, page: int, limit: int) -> str:
 
 
 def wire_name(name: str) -> str:
-    """Turn a tool's name into one that every vendor accepts."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+    """Turn a tool's name into one that every vendor accepts. One that is too long ends in a digest, to stay distinct."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if len(plain) > 64 and prompt_version() >= 2:
+        return f"{plain[:55]}_{digest(name)[:8]}"
+    return plain[:64]
 
 
 def schema_check(schema: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:

@@ -1,10 +1,8 @@
 """The web: a search provider, and pages from public addresses."""
 
 import html
-import ipaddress
 import os
 import re
-import socket
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -13,12 +11,14 @@ import msgspec
 from pydantic import AfterValidator, IPvAnyNetwork, model_validator
 
 from fleetable.agent.tools.context import ToolContext, ToolSettings
+from fleetable.agent.tools.fetch_guard import FetchGuard
 from fleetable.agent.tools.function import method_tool, with_traits
 from fleetable.agent.tools.source import ToolSource
 from fleetable.agent.tools.tool import Tool, ToolError, Traits, page_of
 from fleetable.core.errors import InputError, Stopped, describe, shorten
 from fleetable.core.extras import require
 from fleetable.core.folder import Folder
+from fleetable.core.network import ProxyRefused, open_session
 from fleetable.core.outcomes import Unavailable
 from fleetable.core.secrets import without_credentials
 from fleetable.core.settings import Settings, at_key
@@ -30,7 +30,6 @@ HITS = 8
 MAX_BYTES = 10_000_000
 SECONDS = 30
 _READS = Traits(read_only=True, repeatable=True, seconds=180)
-_HOLD_IPV4 = [ipaddress.ip_network(prefix) for prefix in ("::ffff:0:0/96", "64:ff9b::/96", "::/96")]
 
 
 class WebSettings(Settings):
@@ -67,6 +66,7 @@ class Web(ToolSource):
         try:
             hits = await self._search(context.runtime.http, query)
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError, AttributeError) as error:
+            _stop_if_the_proxy_refuses_us(error)
             problem = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else describe(error)
             raise Unavailable(f"the search provider failed: {problem}", outcome="retries_exhausted") from None
         return (
@@ -78,15 +78,17 @@ class Web(ToolSource):
         """Read a web page or a PDF."""
         if not re.match(r"https?://\S+$", url):
             raise ToolError("That is no http or https address.")
-        # The check is on the address that is dialled, so it covers redirects, and names that change their address.
-        connector = aiohttp.TCPConnector(socket_factory=self._socket)
+        guard = FetchGuard(self.web.allow)
         try:
             async with (
-                aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(SECONDS)) as http,
+                open_session(
+                    seconds=SECONDS, middlewares=[guard.middleware], socket_factory=guard.socket, cookies=True
+                ) as http,
                 http.get(url, raise_for_status=True, headers={"User-Agent": "fleetable"}) as response,
             ):
                 text = await call(_text, await _body(response), response.content_type, response.charset, url)
         except (aiohttp.ClientError, TimeoutError, InputError, LookupError) as error:
+            _stop_if_the_proxy_refuses_us(error)
             raise ToolError(f"The page can't be read: {describe(error)}") from None
         return f"id: {url}\n{page_of(text, page, context.settings.limits.tool_output - len(url))}"
 
@@ -117,20 +119,13 @@ class Web(ToolSource):
             raise ValueError("its engines did not answer")
         return [(hit["url"], _snippet(hit, "description" if brave else "content")) for hit in hits]
 
-    def _socket(self, info: Any) -> socket.socket:
-        if not may_fetch(info[4][0], self.web.allow):
-            raise OSError(0, "it is a private address, which `allow` doesn't list")
-        return socket.socket(*info[:3])
 
-
-def may_fetch(host: str, allowed: Sequence[Any]) -> bool:
-    address = ipaddress.ip_address(host.partition("%")[0])
-    if any(address in network for network in allowed):
-        return True
-    if isinstance(address, ipaddress.IPv6Address):
-        held = ipaddress.IPv4Address(int(address) % 2**32) if any(address in net for net in _HOLD_IPV4) else None
-        address = held or address.sixtofour or address
-    return address.is_global and not address.is_multicast
+def _stop_if_the_proxy_refuses_us(error: Exception) -> None:
+    """A proxy that blocks one page says 403. A 407 is about our own credentials, and every page would get it."""
+    if isinstance(error, ProxyRefused) and error.status == 407:
+        raise Stopped(
+            f"The web can't be reached: {error}. Correct HTTPS_PROXY, and the same command goes on."
+        ) from None
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:

@@ -10,6 +10,7 @@ from fleetable.apps.coworker.forge_checks import ForgeChecks
 from fleetable.apps.coworker.jobs import State
 from fleetable.apps.coworker.settings import Repo
 from fleetable.core.errors import shorten
+from fleetable.core.network import open_session
 
 MAX_BODY = 60_000
 _OURS = "<!-- fleetable "
@@ -40,7 +41,7 @@ class Review(NamedTuple):
 
 
 def connect() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(60), cookie_jar=aiohttp.DummyCookieJar())
+    return open_session(seconds=60)
 
 
 class Forge:

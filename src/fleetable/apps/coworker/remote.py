@@ -14,9 +14,11 @@ from fleetable.apps.coworker.settings import Author, Repo
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
+from fleetable.core.network import ca_bundle
 from fleetable.sandbox.git import Merged, Repository
 
-_TO_CONNECT = ("HOME", "SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO", "HTTPS_PROXY", "NO_PROXY")
+_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
+_TO_CONNECT = ("HOME", "SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO", *_PROXY_VARIABLES)
 _LEAVE_FILES = "--receive-pack=git -c receive.denyCurrentBranch=refuse receive-pack"
 
 
@@ -30,6 +32,8 @@ class Remote:
         self._fetching = asyncio.Lock()
         self._created = False
         self._env = {name: value for name, value in os.environ.items() if name.upper() in _TO_CONNECT}
+        if bundle := ca_bundle():
+            self._env.setdefault("GIT_SSL_CAINFO", bundle)
         if token := repo.token():  # not in the URL or the arguments, which others can read
             header = "Authorization: Basic " + base64.b64encode(f"x-access-token:{token}".encode()).decode()
             self._env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "http.extraHeader", "GIT_CONFIG_VALUE_0": header}

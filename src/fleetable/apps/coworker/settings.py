@@ -128,7 +128,7 @@ class CoworkerSettings(AgentSettings):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if self.model is None:
-            raise at_key("model", "is required. Add it, as in `model: anthropic/claude-sonnet-4-5`.")
+            raise at_key("model", "is required. Add it, as in `model: anthropic/claude-sonnet-5-5`.")
         if self.workspace:
             raise at_key("workspace", "is made of the repositories. Name them with `repos`.")
         if len({repo.label for repo in self.repos}) < len(self.repos):

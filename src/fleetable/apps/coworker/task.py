@@ -171,7 +171,7 @@ async def settings_for(options: TaskOptions) -> CoworkerSettings:
     merge = setting_name("merge")
     if not options.model and "model" not in file.data:
         raise InputError(
-            f"Name a model with {setting_name('model.name', 'model')}, such as anthropic/claude-sonnet-4-5."
+            f"Name a model with {setting_name('model.name', 'model')}, such as anthropic/claude-sonnet-5-5."
         )
     if "repos" in file.data:
         raise file.error(("repos",), f"`repos` is given by {setting_name('repo')} here. Remove it.")

@@ -51,7 +51,7 @@ def funnel_folder(path: Path) -> Folder:
             path,
         )
     root = (path.parent if path.is_file() else path).absolute()
-    return Folder(root, root / ".fleetable" / "funnel")
+    return Folder(root, root / ".fleetable" / "funnel", reads_env=True)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def author_from_flags(
     own = design.arms[CONTROL].settings.model
     if not name:
         if base_url or key or price or not own:
-            raise InputError("Name the model that writes, as in --model anthropic/claude-sonnet-4-5.")
+            raise InputError("Name the model that writes, as in --model anthropic/claude-sonnet-5-5.")
         return own.changed(max_tokens=max_tokens)
     model = model_from_flags(name, base_url, price=price, api_key_env=key, max_tokens=max_tokens)
     if base_url or not own or own.vendor != model.vendor:

@@ -19,6 +19,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from fleetable.core.errors import InputError, Stopped, describe
 from fleetable.core.files import write_whole
 from fleetable.core.loopback import serving
+from fleetable.core.network import proxy_for, tls_context
 from fleetable.servers.slack.config import Config
 from fleetable.servers.slack.router import SlackRouter, open_router
 from fleetable.servers.slack.thread import SLACK_ERRORS, refusal_of
@@ -40,9 +41,9 @@ async def serve(config: Config, port: int | None, api_url: str | None, ready: Ca
     quiet.setLevel(logging.ERROR)
     # Only a refusal for rate is retried here. After a broken connection, a message may have been posted already.
     retries: Any = [AsyncRateLimitErrorRetryHandler(RATE_RETRIES)]
-    client = AsyncWebClient(
-        token, f"{(api_url or AsyncWebClient.BASE_URL).rstrip('/')}/", retry_handlers=retries, logger=quiet
-    )
+    base_url = f"{(api_url or AsyncWebClient.BASE_URL).rstrip('/')}/"
+    client = AsyncWebClient(token, base_url, ssl=tls_context(), retry_handlers=retries, logger=quiet)
+    client.proxy = proxy_for(base_url)  # The SDK's own choice ignores NO_PROXY.
     write_whole(config.state / ".gitignore", "*\n")
     lock = FileLock(config.state / "slack.lock", blocking=False)
     try:

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterable
 
 from fleetable.agent.transcript import read_conversations
-from fleetable.core.prompts import template, tools_revised_between
+from fleetable.core.prompts import template, tools_revised_between, using_prompts
 from fleetable.journal.carrying import keep_under, set_trial_aside, trials_of_other_versions
 from fleetable.journal.records import read_trial
 from fleetable.runtime.runtime import Runtime
@@ -51,12 +51,19 @@ async def _replays(runtime: Runtime, job: Job) -> bool:
     return await replay_ended(runtime, job, record) is None
 
 
+def _protocols(job: Job, version: int) -> list[str]:
+    with using_prompts(version):
+        return [model.protocol for model in job.arm.settings.models()]
+
+
 def _effects_changed(runtime: Runtime, job: Job, old: int, new: int) -> bool:
     """Whether the versions differ inside one of the trial's effects, where a replay can't see it."""
     # A tool mode's prompt is added as the request goes on the wire.
     for mode in {model.tool_mode for model in job.arm.settings.models()} - {"native"}:
         if template(f"models/{mode}", old).template != template(f"models/{mode}", new).template:
             return True
+    if _protocols(job, old) != _protocols(job, new):
+        return True
     revised = tools_revised_between(old, new)
     if not revised:
         return False

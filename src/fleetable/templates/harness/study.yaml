@@ -1,5 +1,5 @@
 # `fleetable run` compares a written harness with the plain agent.
-# `fleetable grow . --optimiser anthropic/claude-sonnet-4-5` grows another. The islands are invented.
+# `fleetable grow . --optimiser anthropic/claude-sonnet-5-5` grows another. The islands are invented.
 question: Does a harness answer as well as the plain agent, with fewer model calls?
 dataset:
   path: items.jsonl
