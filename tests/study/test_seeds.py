@@ -11,7 +11,7 @@ def seeds(server, system=""):
 def test_each_epoch_has_its_own_seed_which_all_arms_share(study, server):
     bench = study(items=sums(1), epochs=5, model={"seed": 7}, arms={"terse": {"system": "Be terse."}}).run()
     assert seeds(server) == seeds(server, "Be terse.") == [7, 100_010, 200_013, 300_016, 400_019]
-    assert bench.compare()["arms"]["terse"]["vs_control"]["threats"] == []
+    assert [threat["code"] for threat in bench.compare()["arms"]["terse"]["vs_control"]["threats"]] == ["cost_unknown"]
     assert replays(bench)
 
 
