@@ -14,7 +14,7 @@ from msgspec import Raw, Struct
 
 from fleetable.core.errors import FleetableError, describe
 from fleetable.core.hashing import digest
-from fleetable.core.messages import ToolSpec, decode_object
+from fleetable.core.messages import Message, ToolSpec, decode_object
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt
 from fleetable.journal.cancellation import CURRENT
@@ -65,7 +65,7 @@ class Instance:
     async def start(self) -> Start:
         raise NotImplementedError
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str | Message:
         raise NotImplementedError
 
     async def snapshot(self) -> str:
@@ -130,18 +130,18 @@ class Episode:
                     self._loss = self._loss or end
                 raise
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str | Message:
         """Run a tool on the instance. `record` must follow, whether this returns, raises or times out."""
         if self._loss:
             raise Ended(self._loss.outcome, self._loss.detail)
         self._latest = (tool, _CUT_SHORT)
         try:
-            text = prompt("agent/episode_ended") if self.has_ended else await self.instance.call(tool, arguments)
+            result = prompt("agent/episode_ended") if self.has_ended else await self.instance.call(tool, arguments)
         except Exception as error:
             self._latest = (tool, digest(describe(error)))
             raise
-        self._latest = (tool, digest(text))
-        return text
+        self._latest = (tool, _digest_of(result))
+        return result
 
     async def record(self, arguments: str) -> EnvironmentCall:
         """Describe the latest call for its step. `arguments` is the JSON text that the model wrote."""
@@ -209,8 +209,13 @@ class Episode:
             raise
         except Exception as error:
             result = describe(error)
-        if digest(result) != call.result or self.instance.has_ended != call.ended:
+        if _digest_of(result) != call.result or self.instance.has_ended != call.ended:
             raise NotRestored(step, f"`{call.tool}` gave another result when it ran again")
+
+
+def _digest_of(result: str | Message) -> str:
+    """Images are left out, since two screenshots of one state may differ."""
+    return digest(result if isinstance(result, str) else result.content)
 
 
 class _ToolStep(Struct):

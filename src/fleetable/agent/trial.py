@@ -12,6 +12,7 @@ from fleetable.agent.episodes import Episodes
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.tool import ToolResult
 from fleetable.core.files import write_whole
+from fleetable.core.images import Image
 from fleetable.core.items import Item
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.steps import TrialLog
@@ -65,6 +66,8 @@ class TrialState:
         self.scored_episode = MAIN
         self.user_said: list[str] = []
         """The user's own words. What one agent tells another is not among them."""
+        self.images: tuple[Image, ...] = ()
+        """The images in the item's opening messages."""
         self.answer_so_far = ""
         """What stands as the answer if the fleet ended early. `run_fleet` sets it."""
         self.seconds = 0.0

@@ -44,6 +44,8 @@ class Image(Struct, frozen=True, dict=True):
     @classmethod
     def of(cls, source: Any) -> Self:
         """Make an image from a file's bytes, a path, a data URL or a Pillow image."""
+        if isinstance(source, cls):
+            return source
         if isinstance(source, str) and is_data_url(source):
             return cls.from_base64(source.partition(",")[2])
         if isinstance(source, str | os.PathLike):

@@ -19,7 +19,7 @@ from fleetable.agent.trial import ACCOUNT, FLEET, MAIN, TrialState
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.items import Row
-from fleetable.core.messages import Message
+from fleetable.core.messages import Message, images_in
 from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip
 from fleetable.core.threads import call
@@ -61,6 +61,7 @@ class Team:
         self._speaker: Agent | None = None
         self._draft = ""
         self._changes = recorded_changes(trial.log.recorded.values())
+        trial.images = images_in(opening)
         trial.user_said = [message.content for message in opening if message.role == "user"] or [""]
 
     # The trial's inputs

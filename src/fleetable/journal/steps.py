@@ -13,6 +13,7 @@ from fleetable.core.messages import Message
 from fleetable.core.outcomes import LOST, Ended, stop_if_lasting
 from fleetable.journal import schema
 from fleetable.journal.cancellation import CURRENT, Cancelled
+from fleetable.journal.images import put_images
 from fleetable.journal.rows import insert_new, upsert
 from fleetable.journal.writer import Writer
 
@@ -97,6 +98,8 @@ class Steps:
     def say(self, message: Message) -> None:
         """Record, with the next step, a message that no step produced."""
         self._inputs.append(message)
+        if message.images and self.log.writer:
+            put_images(self.log.writer, message.images)
 
     @property
     def next_request(self) -> str | None:

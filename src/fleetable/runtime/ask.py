@@ -16,7 +16,8 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 
 from fleetable.core.errors import shorten
-from fleetable.core.messages import Message
+from fleetable.core.images import Image
+from fleetable.core.messages import Message, illustrated
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt, prompt_version
 from fleetable.journal.steps import Steps
@@ -53,6 +54,8 @@ class Question(Generic[T]):
     """Whether a reply that was cut off counts for nothing, since the rest might have taken it back."""
     max_tokens: int | None = None
     """Replaces a model's own limit. An agent keeps its own."""
+    images: tuple[Image, ...] = ()
+    """Each is shown where the text has its marker."""
 
 
 @dataclass(frozen=True)
@@ -117,16 +120,17 @@ async def ask(
 
 
 async def _ask_twice(conversation: "_Conversation", question: Question[T], *, once: bool) -> Answer[T]:
-    first = _read(await _say(conversation, question.text, question.schema), question)
+    opening = illustrated(Message("user", question.text), question.images)
+    first = _read(await _say(conversation, opening, question.schema), question)
     if first.value is not None or first.failed or once or prompt_version() == 1:
         return first
-    reminder = question.reminder or prompt("ask/again", problem=first.problem)
+    reminder = Message("user", question.reminder or prompt("ask/again", problem=first.problem))
     second = _read(await _say(conversation, reminder, question.reminder_schema or question.schema), question)
     return replace(second, text=f"{first.text}\n\n{second.text}".strip())
 
 
-async def _say(conversation: "_Conversation", text: str, schema: Schema | None) -> Answer[Any]:
-    answer = await conversation.go_on([Message("user", text)], schema)
+async def _say(conversation: "_Conversation", message: Message, schema: Schema | None) -> Answer[Any]:
+    answer = await conversation.go_on([message], schema)
     if schema and _refuses_a_schema(answer.ending) and prompt_version() >= 2:
         return await conversation.go_on([], None)
     return answer

@@ -19,6 +19,7 @@ from fleetable.agent.tools.offered import spec_from_schema
 from fleetable.agent.tools.tool import Tool
 from fleetable.core.errors import FleetableError, InputError
 from fleetable.core.items import Row
+from fleetable.core.messages import Message
 from fleetable.core.outcomes import Ended
 from fleetable.core.threads import OwnThread
 from fleetable.core.user_code import describe_with_place
@@ -80,7 +81,7 @@ class EnvironmentInstance(Instance):
         self._schema_names = {spec.name: function["name"] for spec, function in zip(specs, functions, strict=True)}
         return Start((opening or "").encode(errors="replace").decode(), specs, await self.snapshot())
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str | Message:
         if method := method_tools(self._kind).get(tool):
             result = await self._thread.call(self._method(tool), **method.check(arguments))
         else:

@@ -13,7 +13,8 @@ from pydantic_core import to_json
 from fleetable.agent.tools.context import Caller, ToolContext
 from fleetable.agent.tools.tool import Tool, ToolError, Traits
 from fleetable.core.errors import InputError, describe
-from fleetable.core.messages import ToolSpec
+from fleetable.core.images import Image, is_pillow_image
+from fleetable.core.messages import Message, ToolSpec, illustrated, joined
 from fleetable.core.prompts import form_in_force
 from fleetable.core.threads import call
 
@@ -55,9 +56,27 @@ def takes_the_agent(function: Callable[..., Any]) -> bool:
     return bool(_describe(function).hidden)
 
 
-def as_result(returned: Any) -> str:
-    """Turn what a tool's function returned into what the model reads."""
-    return returned if isinstance(returned, str) else to_json(returned, fallback=str, bytes_mode="base64").decode()
+def as_result(returned: Any) -> str | Message:
+    """Turn what a tool's function returned into what the model reads. With images in it, that is a message."""
+    if isinstance(returned, str):
+        return returned
+    images: list[Image] = []
+
+    def written(value: Any) -> str:
+        if not _is_image(value):
+            return str(value)
+        images.append(Image.of(value))
+        return images[-1].marker
+
+    values = returned if isinstance(returned, list | tuple) else [returned]
+    if any(map(_is_image, values)) and all(isinstance(value, str) or _is_image(value) for value in values):
+        return Message("tool").with_parts(joined(Image.of(value) if _is_image(value) else value for value in values))
+    text = to_json(returned, fallback=written, bytes_mode="base64").decode()
+    return illustrated(Message("tool", text), images) if images else text
+
+
+def _is_image(value: Any) -> bool:
+    return isinstance(value, Image) or is_pillow_image(value)
 
 
 def with_traits(traits: Traits) -> Callable[[F], F]:
@@ -102,7 +121,7 @@ def fleet_tool(function: Callable[..., Any]) -> Tool:
 def _bound(function: Callable[..., Any], described: _Described, traits: Traits) -> Tool:
     spec, check, hidden = described
 
-    async def run(context: ToolContext, arguments: dict[str, Any]) -> str:
+    async def run(context: ToolContext, arguments: dict[str, Any]) -> str | Message:
         filled = {name: context if kind is ToolContext else context.caller for name, kind in hidden.items()}
         return as_result(await call(function, **arguments, **filled))
 

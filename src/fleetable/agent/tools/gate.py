@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from fleetable.access.grants import Grant
 from fleetable.agent.tools import elevation
 from fleetable.agent.tools.context import ToolContext
@@ -15,11 +17,13 @@ from fleetable.agent.tools.tool import Tool, ToolError, ToolResult
 from fleetable.agent.tools.toolset import Toolset
 from fleetable.agent.tools.turns import NO_RESPONSE, admit, classify
 from fleetable.core.errors import FleetableError, describe, shorten
-from fleetable.core.messages import Message, ToolCall, decode_object
+from fleetable.core.images import BadImage
+from fleetable.core.messages import Message, ToolCall, decode_object, images_in
 from fleetable.core.outcomes import Ended, Unavailable
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.tasks import gather
 from fleetable.journal.branch import Branch
+from fleetable.journal.images import link_images, put_images
 from fleetable.journal.steps import Diverged, Steps
 from fleetable.judge.judge import Verdict
 from fleetable.models.calls import Reply
@@ -33,7 +37,7 @@ LONGEST_PAUSE = 30
 
 
 class _Returned(NamedTuple):
-    text: str
+    output: str | Message
     is_error: bool
     seconds: float
 
@@ -81,6 +85,7 @@ class Gate:
         steps = conversation.steps
         handled = await gather([self._pass(steps.aside(), steps.fork(), call, n) for n, call in enumerate(calls)])
         results = [one.result for one in handled]
+        link_images(trial.runtime.store.connect, images_in(result.message for result in results))
         conversation.history.extend(result.message for result in results)
         if any(result.interrupted for result in results):
             trial.flag("interrupted")
@@ -151,7 +156,7 @@ class Gate:
         *,
         is_rerun: bool,
     ) -> ToolResult:
-        context, limits, traits = self._context, self._context.settings.limits, tool.traits
+        context, traits = self._context, tool.traits
         if traits.in_sandbox:
             await context.workspace.prepare()
         decision = await self._guard.decide(tool, arguments, verdict, _step_key(aside))
@@ -163,8 +168,8 @@ class Gate:
 
         if tool.episode:  # It gets the arguments as the model wrote them, as it will when the call runs again.
             arguments = decode_object(call.arguments)
-        text, is_error, seconds = await self._call_until_available(tool, arguments)
-        message = _message(call, clip(text, limits.tool_output), is_error=is_error)
+        output, is_error, seconds = await self._call_until_available(tool, arguments)
+        message = self._result_message(call, output, is_error=is_error)
         snapshot = await context.workspace.snapshot() if traits.in_sandbox else None
         environment = await tool.episode.record(call.arguments) if tool.episode else None
         return ToolResult(message, seconds, snapshot=snapshot, rerun=is_rerun, environment=environment)
@@ -190,14 +195,17 @@ class Gate:
         is_error = False
         try:
             async with deadline:
-                text = await tool.run(context, arguments)
+                output = await tool.run(context, arguments)
+        except BadImage as error:
+            is_error = True
+            output = f"The tool's image can't be shown: {error}"
         except (Ended, FleetableError, Diverged):
             raise
         except Exception as error:
             is_error = True
-            text = f"The tool timed out after {timeout:g} s." if deadline.expired() else _explain(error)
+            output = f"The tool timed out after {timeout:g} s." if deadline.expired() else _explain(error)
         seconds = 0 if traits.asks else round(time.monotonic() - started, 4)  # A person's time is not the agent's.
-        return _Returned(text, is_error, seconds)
+        return _Returned(output, is_error, seconds)
 
     async def _run_in_fleet(self, aside: Steps, call: ToolCall, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
         """Fleet code runs again on a resume, since its effects are steps of their own. So the permit is a step too."""
@@ -216,12 +224,22 @@ class Gate:
         is_error = False
         with Branch(aside, conversation.clock).entered() as branch:
             try:
-                text = await tool.run(context, arguments)
-            except ToolError as error:
+                output = await tool.run(context, arguments)
+            except (ToolError, BadImage) as error:
                 is_error = True
-                text = str(error)
-        message = _message(call, clip(text, context.settings.limits.tool_output), is_error=is_error)
+                output = str(error)
+        message = self._result_message(call, output, is_error=is_error)
         return ToolResult(message, round(branch.clock - conversation.clock, 4))
+
+    def _result_message(self, call: ToolCall, output: str | Message, *, is_error: bool) -> Message:
+        """Cut a tool's output to its limit. Its images are stored now, and so commit no later than its step."""
+        limit = self._context.settings.limits.tool_output
+        if isinstance(output, str):
+            return _message(call, clip(output, limit), is_error=is_error)
+        if writer := self._context.trial.log.writer:
+            put_images(writer, output.images)
+        text = output.content.encode(errors="replace").decode()
+        return replace(output, content=text, call_id=call.id, is_error=is_error or output.is_error).clipped(limit)
 
     async def _refuse(self, call: ToolCall, decision: Decision) -> ToolResult:
         self._guard.record(call, decision)
