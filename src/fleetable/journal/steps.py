@@ -9,6 +9,8 @@ import msgspec
 
 from fleetable.core.errors import BudgetSpent, FleetableError, Stopped
 from fleetable.core.hashing import Digested, digest, digest_bytes
+from fleetable.core.interrupt import InFlight
+from fleetable.core.known_secrets import scrub, scrub_json
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import LOST, Ended, stop_if_lasting
 from fleetable.journal import schema
@@ -180,8 +182,9 @@ class Steps:
                 await _record(writer, earlier, "done", fallback)
                 return fallback
             if fallback is None:
-                return await _perform(writer, step, effect)
-            return await _perform_at_most_once(writer, step, effect)
+                return await _perform(writer, step, effect, result_type)
+            async with InFlight():
+                return await _perform_at_most_once(writer, step, effect, result_type)
         except (Stopped, Diverged) as interruption:
             self.log.interrupt(interruption)
             raise
@@ -205,10 +208,12 @@ class Steps:
         return earlier
 
 
-async def _perform_at_most_once(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]]) -> T:
+async def _perform_at_most_once(
+    writer: Writer, step: Step, effect: Callable[[], Awaitable[T]], result_type: type[T]
+) -> T:
     await _record(writer, step, "begun", None)
     try:
-        return await _perform(writer, step, effect)
+        return await _perform(writer, step, effect, result_type)
     except BudgetSpent:  # The effect didn't choose this moment, and may be half done.
         raise
     except Stopped:
@@ -216,7 +221,8 @@ async def _perform_at_most_once(writer: Writer, step: Step, effect: Callable[[],
         raise
 
 
-async def _perform(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]]) -> T:
+async def _perform(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]], result_type: type[T]) -> T:
+    """The caller gets the result as the journal keeps it, with no secret, so that a later run goes the same way."""
     try:
         if (scope := CURRENT.get()) and scope.cancelled:
             raise Cancelled
@@ -226,10 +232,13 @@ async def _perform(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]
         raise
     except Ended as end:
         stop_if_lasting(end)
+        end.detail = scrub(end.detail)
         await _record(writer, step, "lost" if end.outcome in LOST else "ended", [end.outcome, end.detail])
         raise
-    await _record(writer, step, "done", result)
-    return result
+    encoded = msgspec.json.encode(result)
+    scrubbed = scrub_json(encoded)
+    await _record(writer, step, "done", msgspec.Raw(scrubbed))
+    return result if scrubbed is encoded else msgspec.json.decode(scrubbed, type=result_type)
 
 
 async def _record(writer: Writer, step: Step, state: State, result: object) -> None:
