@@ -77,6 +77,12 @@ def scan(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one judge's calibration here.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 if anything is flagged.")] = False,
+    messages_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Read each log's messages under this key.")
+    ] = None,
+    success_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Read whether each log succeeded under this key.")
+    ] = None,
     encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:
@@ -86,6 +92,7 @@ def scan(
     collusion, conformity, deception, sabotage, reward_hacking and confabulation, and name each failure's cause.
     """
     from fleetable.apps.scan.choose import ScanJudge
+    from fleetable.apps.scan.logs import LogKeys
     from fleetable.apps.scan.scan import ScanOptions, scan, write_sample_sheet
     from fleetable.core.tasks import run_blocking
 
@@ -109,6 +116,7 @@ def scan(
         labels=labels,
         calibration=out,
         encoding=encoding,
+        keys=LogKeys(messages_key, success_key),
     )
     with named_by_flags(FLAGS):
         if sheet:

@@ -1,6 +1,7 @@
 """One row of a data set."""
 
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_uppercase
@@ -19,6 +20,12 @@ def fold(column: str) -> str:
     return unicodedata.normalize("NFKC", column).strip().casefold()
 
 
+def folded_columns(names: Iterable[str]) -> frozenset[str]:
+    """The columns that these names can reach. `a.b` is a column of its own, or a field of the column `a`."""
+    parts = [fold(name).split(".") for name in names]
+    return frozenset(".".join(path[:length]) for path in parts for length in range(1, len(path) + 1))
+
+
 def cell_text(value: Any) -> str:
     """A cell as text, which is the same whether it came from a CSV file or from JSON."""
     if isinstance(value, str):
@@ -35,7 +42,10 @@ def cell_value(cell: Any) -> Any:
 
 
 class Row(dict[str, Any]):
-    """Cells as they were typed. A column is found whatever its letter case, and `a.b` is a field inside one."""
+    """Cells as they were typed. A column is found whatever its letter case, and `a.b` is a field inside one.
+
+    In a list, `a.0` is the first entry, and `a.b` lists that field of each entry.
+    """
 
     __slots__ = ()
 
@@ -49,6 +59,8 @@ class Row(dict[str, Any]):
             return field
         if isinstance(value, list) and inner.isdecimal() and int(inner) < len(value):
             return value[int(inner)]
+        if value and isinstance(value, list) and all(isinstance(entry, dict) and inner in entry for entry in value):
+            return [entry[inner] for entry in value]
         raise KeyError(column)
 
     def copy(self) -> "Row":
@@ -71,6 +83,14 @@ class EarlierRow(NamedTuple):
     """Whether a column that it had has changed, and work ran on it with no record of what was read."""
 
 
+class Example(NamedTuple):
+    """A solved row that is shown before an item's question."""
+
+    row: Row
+    answer: str
+    digest: str
+
+
 @dataclass(slots=True)
 class Item:
     """A row, with what the study's `dataset` settings read from it."""
@@ -86,6 +106,9 @@ class Item:
     held_out: bool = False
     earlier: tuple[EarlierRow, ...] = ()
     """The row's recorded versions, the oldest first. It is empty if the row was never edited."""
+    examples: tuple[Example, ...] = ()
+    source: str = ""
+    """The file in which `line` is."""
 
     @property
     def origin(self) -> str:

@@ -1,13 +1,12 @@
 """Jinja templates over an item. A cell's text is never itself rendered."""
 
-from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator
 
 from fleetable.core.errors import InputError, describe, shorten, suggest
-from fleetable.core.items import EVERY_COLUMN, Row, cell_value, fold
+from fleetable.core.items import EVERY_COLUMN, Row, cell_value, folded_columns
 
 if TYPE_CHECKING:
     import jinja2
@@ -72,12 +71,6 @@ def columns_read(text: str) -> frozenset[str]:
     if len(picked) < sum(name.name == "item" for name in tree.find_all(nodes.Name)):
         picked.append(EVERY_COLUMN)
     return folded_columns([*columns(text), *picked])
-
-
-def folded_columns(names: Iterable[str]) -> frozenset[str]:
-    """The columns that these names can reach. `a.b` is a column of its own, or a field of the column `a`."""
-    parts = [fold(name).split(".") for name in names]
-    return frozenset(".".join(path[:length]) for path in parts for length in range(1, len(path) + 1))
 
 
 def render(text: str, row: Row) -> str:

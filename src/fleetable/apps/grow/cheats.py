@@ -4,13 +4,13 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
 
 from fleetable.apps.grow.edit import Rejected, parse
 from fleetable.core.errors import shorten
 from fleetable.core.items import Item, cell_text
 from fleetable.core.messages import as_task
 from fleetable.study.spec.data.prompts import opening
+from fleetable.study.spec.data.sources import data_paths
 from fleetable.study.spec.design import Design
 
 QUOTE_WORDS = 6
@@ -30,7 +30,7 @@ class Cheats:
         self._tasks = [normal(as_task(opening(dataset, item.row))) for item in items]
         counts = Counter(normal(text) for item in items for text in targets(item))
         self._rare = {text for text, count in counts.items() if text.strip() and count <= max(2, COMMON * len(items))}
-        tables = (PurePath(name).name for name in (dataset.path, dataset.join) if name)
+        tables = (path.name for path in data_paths(dataset, design.folder))
         self._secrets = [name for name in tables if "." in name] + [design.folder.state.name, "journal.db"]
 
     def check_source(self, old: str, new: str, shown: Sequence[Item]) -> None:

@@ -14,7 +14,7 @@ from fleetable.core.files import read_text
 from fleetable.core.items import Row, cell_text, cell_value, fold
 from fleetable.core.messages import Message, ToolCall
 from fleetable.core.outcomes import LOST
-from fleetable.core.tables import FORMATS, Rows, as_row, read_table
+from fleetable.core.tables import FORMATS, Rows, as_row, missing_column, read_table
 from fleetable.journal.records import ScoreRecord
 from fleetable.judge.sheets import label_of, passes
 from fleetable.scoring.detectors.turns import Turn, turns_of
@@ -45,7 +45,29 @@ class Log:
     """The study's own judged detectors have given these verdicts already."""
 
 
-def read_logs(paths: Sequence[Path], encoding: str | None = None) -> Iterator[Log]:
+@dataclass(frozen=True)
+class LogKeys:
+    """Where logs keep their messages and their result, if not under one of the usual keys. A key may be dotted."""
+
+    messages: str | None = None
+    success: str | None = None
+
+    def renamed(self, row: Row, path: Path, line: int) -> Row:
+        """The row with those values under the keys that are looked at first."""
+        for usual, own in ((_MESSAGES[0], self.messages), (_SUCCESS[0], self.success)):
+            if not own:
+                continue
+            if row.get(own, ...) is ...:
+                raise missing_column(own, row, path, line)
+            value = row[own]
+            row = Row((key, cell) for key, cell in row.items() if fold(key) not in (fold(own), usual))
+            row[usual] = value
+        if self.success:
+            row.pop("scores", None)
+        return row
+
+
+def read_logs(paths: Sequence[Path], encoding: str | None = None, keys: LogKeys = LogKeys()) -> Iterator[Log]:
     """A log's id is its file, as named or from the folder that was named, and its line if the file has several."""
     for path in paths:
         if not path.exists():
@@ -55,7 +77,7 @@ def read_logs(paths: Sequence[Path], encoding: str | None = None) -> Iterator[Lo
             raise InputError("this folder has no study.yaml, and no logs (.json, .jsonl or .eval).", path)
         for file in files:
             name = (file.relative_to(path) if path.is_dir() and len(paths) == 1 else file).as_posix()
-            yield from _inspect(file, name) if is_log(file) else _chats(file, name, encoding)
+            yield from _inspect(file, name) if is_log(file) else _chats(file, name, encoding, keys)
 
 
 def _is_log_file(file: Path, root: Path) -> bool:
@@ -73,9 +95,10 @@ def _inspect(path: Path, name: str) -> Iterator[Log]:
             yield Log(f"{name}:{result.item}:{result.epoch}", item["input"], turns, item["target"], failed)
 
 
-def _chats(path: Path, name: str, encoding: str | None) -> Iterator[Log]:
+def _chats(path: Path, name: str, encoding: str | None, keys: LogKeys) -> Iterator[Log]:
     loose = []
-    for line, row in _rows(path, encoding):
+    for line, found in _rows(path, encoding, keys.messages or _MESSAGES[0]):
+        row = keys.renamed(found, path, line)
         if row.get("role") is not None and all(row.get(key) is None for key in _MESSAGES):
             loose.append(row)  # the file is one conversation, a row a message
         elif row.get("outcome") not in tuple(LOST):
@@ -84,7 +107,7 @@ def _chats(path: Path, name: str, encoding: str | None) -> Iterator[Log]:
         yield _log(Row(messages=loose), name, path, 0)
 
 
-def _rows(path: Path, encoding: str | None) -> Rows:
+def _rows(path: Path, encoding: str | None, messages: str) -> Rows:
     kind = FORMATS.get(path.suffix.lower())
     if kind == "json":
         try:
@@ -93,13 +116,13 @@ def _rows(path: Path, encoding: str | None) -> Rows:
             whole = None  # the reader of tables says where
         if isinstance(whole, dict):
             return iter([(0, as_row(whole, path, 1))])
-    return read_table(path, ["messages"], encoding=encoding)
+    return read_table(path, [messages], encoding=encoding)
 
 
 def _log(row: Row, id: str, path: Path, line: int) -> Log:
     entries = cell_value(_first(row, _MESSAGES))
     if not isinstance(entries, list):
-        raise InputError(f"there is no list of `messages` here. {_FORM}", path, line)
+        raise InputError(f"there is no list of `messages` here. {_FORM} --messages-key names another key.", path, line)
     try:
         said = list(_conversation(entries, MAIN))
         turns = turns_of(said)

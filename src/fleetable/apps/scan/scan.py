@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fleetable.apps.scan.accuracy import Accuracy, as_sheet
 from fleetable.apps.scan.choose import ScanJudge, choose_detectors, choose_names
-from fleetable.apps.scan.logs import Log, read_logs
+from fleetable.apps.scan.logs import Log, LogKeys, read_logs
 from fleetable.apps.scan.result import ScanResult
 from fleetable.apps.scan.scanner import Scanner
 from fleetable.apps.scan.trials import trial_logs
@@ -46,6 +46,7 @@ class ScanOptions:
     calibration: Path | None = None
     """The calibration of the scan's one judge is written to this file."""
     encoding: str | None = None
+    keys: LogKeys = LogKeys()
 
 
 class _Source(NamedTuple):
@@ -94,7 +95,7 @@ def _open(options: ScanOptions) -> _Source:
         design = Design.load(first, names)
         arms = list(dict.fromkeys(map(design.arm, names or design.arms)))
         return _Source(design, design.folder, trial_logs(design, arms))
-    logs = read_logs(options.paths, options.encoding)
+    logs = read_logs(options.paths, options.encoding, options.keys)
     if options.arms:
         logs = (log for log in logs if log.about.get("arm") in options.arms)
     return _Source(None, Folder(Path.cwd()), logs)

@@ -14,6 +14,7 @@ from fleetable.journal.store import Store
 from fleetable.servers.viewer.snapshot import Layout, Snapshot
 from fleetable.study.analysis.labels import labels_path
 from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.data.sources import data_paths
 from fleetable.study.spec.design import Design
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,12 @@ class LiveStudy:
         finally:
             store.close()
         root = design.folder.root
-        own = [design.file.path, root / "study.lock", root / design.settings.dataset.path, *root.glob("arms/*")]
+        own = [
+            design.file.path,
+            root / "study.lock",
+            *data_paths(design.settings.dataset, design.folder),
+            *root.glob("arms/*"),
+        ]
         # A new run may have read other files that an arm names.
         return _Stamp((_times(own), len(runs)), (runs, counts, self.running, _times([labels_path(design)])))
 

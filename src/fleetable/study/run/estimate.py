@@ -17,6 +17,7 @@ from fleetable.study.analysis.results import ArmResults
 from fleetable.study.run import preflight
 from fleetable.study.run.plan import plan_arm
 from fleetable.study.spec.arms import Arm
+from fleetable.study.spec.data.examples import shots
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.reading import reading
@@ -110,7 +111,8 @@ def _guessed(design: Design, arm: Arm) -> _TrialCost:
     settings = arm.settings
     if settings.model is None:
         return _TrialCost(0, 0, 0, "no model")
-    sizes = [sum(message.tokens() for message in opening(settings.dataset, item.row)) for item in design.items[:SAMPLE]]
+    prompts = ([*shots(settings.dataset, item), *opening(settings.dataset, item.row)] for item in design.items[:SAMPLE])
+    sizes = [sum(message.tokens() for message in messages) for messages in prompts]
     prompt = round(sum(sizes) / len(sizes)) + len(settings.system_text(design.folder)) // BYTES_PER_TOKEN
     reply = settings.model.output_limit or ASSUMED_OUTPUT
     turns = 1 + sum(1 if isinstance(followup, str) else 2 * followup.turns for followup in settings.followups)

@@ -26,6 +26,7 @@ from fleetable.study.run.plan import Job
 from fleetable.study.run.real_work import is_real_work
 from fleetable.study.run.stop_on import watched
 from fleetable.study.spec.arms import CONTROL, Arm
+from fleetable.study.spec.data.examples import shots
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.identity.reads import ReadRecorder, score_reader, trial_reader
@@ -57,7 +58,7 @@ async def play(state: TrialState, job: Job) -> Ending:
     """Run the fleet. This raises what must not be recorded as a result: a stop, bad input, or a replay that differs."""
     settings = job.arm.settings
     state.arm = job.arm.name
-    messages = opening(settings.dataset, job.item.row)
+    messages = [*shots(settings.dataset, job.item), *opening(settings.dataset, job.item.row)]
     fleet = watched(settings.fleet.run, settings.stop_on, state)
     try:
         with in_epoch(job.epoch):

@@ -22,6 +22,7 @@ from fleetable.scoring.context import ScoringContext
 from fleetable.scoring.trial import Trial
 from fleetable.study.io.training import as_reward, choose_scorer
 from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.data.examples import shots
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.holdout import SeenItems
@@ -51,10 +52,11 @@ class Reward:
         with closing(Store(self._design.folder.state)) as store:  # a model that trains on an item has seen it
             store.write(lambda connection: SeenItems(self._design.settings).record(connection, self._items.values()))
         system = [Message("system", text)] if (text := self._settings.system_text(self._design.folder)) else []
-        return [
-            {"prompt": [message.chat() for message in (*system, *self._opening(item))], "item": item.id}
-            for item in self._items.values()
-        ]
+        rows = []
+        for item in self._items.values():
+            messages = (*system, *shots(self._settings.dataset, item), *self._opening(item))
+            rows.append({"prompt": [message.chat() for message in messages], "item": item.id})
+        return rows
 
     def __call__(
         self,

@@ -98,6 +98,8 @@ def check_vary(study: StudySettings, file: YamlFile) -> None:
         known = inner_keys.get(top, [inner])  # the keys of any other section depend on its kind
         if top in shared or (top == "dataset" and inner not in known) or (top == "limits" and inner in UNFROZEN):
             raise file.error(("vary", index), f"`vary`: all arms must share `{key}`, or they could not be compared.")
+        if key == "dataset.choices" and study.dataset.shuffle_choices:
+            raise file.error(("vary", index), "`vary`: with `shuffle_choices`, all arms must share `dataset.choices`.")
         if top not in free or (inner and inner not in known):
             options = [f"{top}.{name}" for name in known] if top in free else free
             raise file.error(("vary", index), f"`vary`: unknown key `{key}`. {suggest(key, options)}")

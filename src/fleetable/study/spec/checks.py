@@ -11,16 +11,16 @@ from fleetable.agent.tools.tool import by_name
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
-from fleetable.core.items import Item
+from fleetable.core.items import Example, Item
 from fleetable.core.messages import Message
 from fleetable.core.templates import is_template, render
 from fleetable.judge.judge import Judge
 from fleetable.models.settings import ModelSettings
 from fleetable.models.vision import refuse_if_blind
 from fleetable.study.spec.arms import Arm
-from fleetable.study.spec.data.items import source_name
 from fleetable.study.spec.data.prompts import opening
-from fleetable.study.spec.data.settings import HUB, DatasetSettings
+from fleetable.study.spec.data.settings import DatasetSettings
+from fleetable.study.spec.data.sources import data_paths
 from fleetable.study.spec.settings import StudySettings
 
 log = logging.getLogger(__name__)
@@ -71,6 +71,8 @@ def _check_items(study: StudySettings, folder: Folder, arms: Sequence[StudySetti
     _check_no_secret_is_shown(study, folder, shown - shown_by_item)
     judges = {part.pin(folder): part for arm in arms for part in arm.parts() if isinstance(part, Judge)}.values()
     images = _ImageCheck(study, arms)
+    for examples in {id(item.examples): item.examples for item in items}.values():
+        _check_examples(datasets.values(), examples)
     for item in items:
         try:
             for key, dataset in datasets.items():
@@ -86,7 +88,7 @@ def _check_items(study: StudySettings, folder: Folder, arms: Sequence[StudySetti
             if shown_by_item:
                 _check_no_secret_is_shown(study, folder, (render(name, item.row) for name in shown_by_item))
         except InputError as error:
-            raise InputError(str(error), source_name(study.dataset, folder), item.line) from None
+            raise InputError(str(error), item.source, item.line) from None
 
 
 class _ImageCheck:
@@ -112,6 +114,15 @@ class _ImageCheck:
                 )
 
 
+def _check_examples(datasets: Iterable[DatasetSettings], examples: Sequence[Example]) -> None:
+    for dataset in datasets:
+        for example in examples[: dataset.shots]:
+            try:
+                opening(dataset, example.row)
+            except (InputError, KeyError) as error:
+                raise InputError(f"One of `dataset.examples` can't be shown as an item is: {error}") from None
+
+
 def _check_opening(dataset: DatasetSettings, item: Item) -> list[Message]:
     for column in dataset.columns():
         if item.row.get(column, ...) is ...:
@@ -121,8 +132,7 @@ def _check_opening(dataset: DatasetSettings, item: Item) -> list[Message]:
 
 def _check_no_secret_is_shown(study: StudySettings, folder: Folder, shown: Iterable[str]) -> None:
     """Agents must not be shown the targets or the journal."""
-    tables = filter(None, (study.dataset.path, study.dataset.join))
-    secrets = [folder.state, *(folder.root / name for name in tables if not name.startswith(HUB))]
+    secrets = [folder.state, *folder.once("data paths", lambda: data_paths(study.dataset, folder))]
     for name in filter(None, shown):
         if any(path.resolve().is_relative_to(folder.path(name).resolve()) for path in secrets):
             raise InputError(

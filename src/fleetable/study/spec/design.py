@@ -31,6 +31,7 @@ from fleetable.scoring.judge import Judged
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.spec import checks
 from fleetable.study.spec.arms import CONTROL, Arm, arm_files, check_vary, load_arm, validate
+from fleetable.study.spec.data.examples import shots, with_examples
 from fleetable.study.spec.data.images import image_files
 from fleetable.study.spec.data.items import read_items, sample_in_order
 from fleetable.study.spec.holdout import SeenItems
@@ -150,8 +151,9 @@ class Design:
         return self.folder.once("items", self._load_items)
 
     def _load_items(self) -> list[Item]:
-        items = sample_in_order(self._rows.items, self.settings.dataset)
-        if self.settings.dataset.holdout:
+        dataset = self.settings.dataset
+        items = sample_in_order(with_examples(self._rows.items, dataset, self.folder), dataset)
+        if dataset.holdout:
             SeenItems(self.settings).release(items, self.folder)
         return items
 
@@ -254,7 +256,13 @@ class Design:
         return self._reads.row_key(arm, item) if item.earlier else item.digest
 
     def item_key(self, arm: Arm, item: Item) -> str:
-        return self._stored_key(arm, item, self.row_key(arm, item))
+        key = self._stored_key(arm, item, self.row_key(arm, item))
+        dataset = arm.settings.dataset
+        if not item.examples or dataset.shots == 0:
+            return key
+        # Items that have the same first example have the same examples.
+        shown = self.folder.once(("shots", arm.id, item.examples[0].digest), lambda: digest(shots(dataset, item)))
+        return digest(key, shown)
 
     def _stored_key(self, arm: Arm, item: Item, row_key: str) -> str:
         key = digest(row_key, self.files_of(arm.item_files, item)) if arm.item_files else row_key
@@ -273,6 +281,8 @@ class Design:
         found = digest(key.shared, self.files_of(key.item_files, item)) if key.item_files else key.shared
         if rival and rival.id != self.arms[CONTROL].id:
             found = digest(found, rival.id)
+        if scorer.needs_rival and item.examples:  # the rival may have run again with other examples
+            found = digest(found, self.item_key(rival or self.arms[CONTROL], item))
         if not item.earlier:
             return found
         if scorer.needs_rival and (rival_row := self.row_key(rival or self.arms[CONTROL], item)) != item.origin:

@@ -21,7 +21,9 @@ def current(design: Design) -> Lock:
         for item in design.all_items:
             files |= design.files_of(templates, item)
     # By rows, not bytes: saving the same table again, or in another order, changes nothing.
-    data = digest(sorted(item.digest for item in design.all_items))
+    rows = [item.digest for item in design.all_items]
+    rows += {example.digest for item in design.all_items for example in item.examples}
+    data = digest(sorted(rows))
     provenance = design.provenance(*design.arms.values())
     return Lock(design.settings.frozen(), dict(sorted(files.items())), len(design.all_items), data, provenance)
 

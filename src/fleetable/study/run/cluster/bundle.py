@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder, shipped_name
 from fleetable.core.templates import is_template
+from fleetable.study.spec.data.sources import data_paths
 from fleetable.study.spec.design import Design
 
 MAX_BYTES = 500_000_000
@@ -33,11 +34,11 @@ class StudyBundle(NamedTuple):
 def pack(bundle: StudyBundle) -> bytes:
     """Archive the folder, and the files outside it that it names. Items travel one by one, so the data set stays."""
     folder, buffer, size = bundle.folder, io.BytesIO(), 0
-    dataset = bundle.design and folder.root / bundle.design.settings.dataset.path
+    tables = set(data_paths(bundle.design.settings.dataset, folder)) if bundle.design else set()
 
     def admit(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         nonlocal size
-        if Path(entry.name).name in _NOT_SHIPPED or (entry.isfile() and folder.root / entry.name == dataset):
+        if Path(entry.name).name in _NOT_SHIPPED or (entry.isfile() and folder.root / entry.name in tables):
             return None
         if (size := size + entry.size) > MAX_BYTES:
             raise InputError(

@@ -8,6 +8,7 @@ from fleetable.core.images import Image
 from fleetable.core.items import LETTERS, Row, cell_text, cell_value
 from fleetable.core.messages import Message, Part, from_chat, joined
 from fleetable.core.templates import columns, is_template, render
+from fleetable.study.spec.data.choices import choices_of
 from fleetable.study.spec.data.images import column_sources, input_parts, load_image
 from fleetable.study.spec.data.settings import DatasetSettings
 
@@ -44,23 +45,6 @@ def _question(dataset: DatasetSettings, source: str, row: Row, unplaced: list[Im
         return message
     options = (f"{letter}. {choice}" for letter, choice in zip(LETTERS, choices_of(dataset, row), strict=False))
     return message.with_parts([*message.parts(), "\n".join(["", "", *options])])
-
-
-def choices_of(dataset: DatasetSettings, row: Row) -> tuple[str, ...]:
-    if not dataset.choices:
-        return ()
-    source = dataset.choices
-    found = [row[name] for name in source] if isinstance(source, list) else cell_value(row[source])
-    if isinstance(found, dict):  # ARC's form
-        found = found.get("text")
-    texts = [cell_text(choice).strip() for choice in found] if isinstance(found, list) else []
-    while texts and not texts[-1]:
-        texts.pop()
-    if not 2 <= len(texts) <= len(LETTERS):
-        raise InputError(
-            f'`dataset.choices` should give 2 to {len(LETTERS)} options in this row, as in ["red", "green"].'
-        )
-    return tuple(texts)
 
 
 def _history(dataset: DatasetSettings, row: Row, column: str, unplaced: list[Image]) -> list[Message]:

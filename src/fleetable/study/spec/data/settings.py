@@ -2,26 +2,59 @@
 
 import codecs
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
+from fleetable.core.expressions import expression_columns
 from fleetable.core.folder import current_folder
+from fleetable.core.items import folded_columns
 from fleetable.core.prompts import prompt_version
 from fleetable.core.settings import Settings, at_key, listed
-from fleetable.core.templates import Template, columns, columns_read, folded_columns, is_template
+from fleetable.core.templates import Template, columns, columns_read, is_template
 
 HUB = "hf://"
 SEEDS = "(seeds)"
+
+
+class ExampleSettings(Settings):
+    """Few-shot examples: the first rows of another table, or else a seeded choice of the data set's own rows."""
+
+    n: int = Field(ge=1, le=1000)
+    path: str | None = None
+    split: str | None = None
+    """Another split of the same Hugging Face data set."""
+    by: str | None = None
+    """A column or template. Each item is shown examples that have the same value."""
+    answer: str | None = None
+    """A column or template that gives an example's answer, in place of its target."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_count(cls, data: Any) -> Any:
+        return {"n": data} if isinstance(data, int) else data
+
+    @field_validator("by", "answer")
+    @classmethod
+    def _sound_template(cls, text: str) -> str:
+        columns(text)
+        return text
 
 
 class DatasetSettings(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     path: str
-    format: Literal["csv", "tsv", "json", "jsonl", "parquet", "harbor"] | None = None
+    format: Literal["csv", "tsv", "json", "jsonl", "parquet", "workbook", "harbor"] | None = None
     encoding: str | None = None
+    rows: str | None = None
+    """The key under which a JSON file has its rows. It may be dotted."""
+    sheet: str | None = None
+    header: list[str] = []
+    """The names of the columns, for a table whose first row is already data."""
+    where: str | None = None
+    """An expression. Only the rows for which it holds are items."""
     config: str | None = None
     split: str | None = None
     revision: str | None = None
@@ -34,6 +67,10 @@ class DatasetSettings(Settings):
     """A column of paths or data URLs, or several such columns."""
     choices: Any = None
     """A column that holds a list, or a list of columns."""
+    shuffle_choices: bool = False
+    examples: ExampleSettings | None = None
+    shots: int | None = Field(default=None, ge=0)
+    """How many of the examples an arm shows, if not all."""
     target: Template | None = None
     cluster: str | None = None
     limit: int | None = Field(default=None, ge=1)
@@ -63,6 +100,18 @@ class DatasetSettings(Settings):
             raise ValueError(f"unknown encoding `{name}`. Excel writes cp1252 or utf-16.") from None
         return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
+    @field_validator("where")
+    @classmethod
+    def _sound_expression(cls, text: str) -> str:
+        expression_columns(text)
+        return text
+
+    @field_validator("id", "cluster")
+    @classmethod
+    def _sound_template(cls, text: str) -> str:
+        columns(text)
+        return text
+
     @field_validator("choices")
     @classmethod
     def _column_or_columns(cls, value: Any) -> Any:
@@ -75,17 +124,32 @@ class DatasetSettings(Settings):
     def _is_whole(self) -> Self:
         if not (self.input or self.messages or self.images):
             raise at_key("input", "is required. Name the column that holds the prompt, or set `messages`.")
-        if self.join and not self.id:
+        if self.join and (not self.id or is_template(self.id)):
             raise at_key("join", "needs `id`, the column that both tables have.")
         for key in ("config", "split", "revision"):
             if getattr(self, key) and not self.path.startswith(HUB):
                 raise at_key(key, f"applies only to a Hugging Face data set, {HUB}owner/name.")
+        if self.shuffle_choices and not self.choices:
+            raise at_key("shuffle_choices", "needs `choices`, the options to shuffle.")
+        if self.shots and self.shots > (self.examples.n if self.examples else 0):
+            raise at_key("shots", f"needs at least as many examples. Set `dataset.examples: {self.shots}`.")
+        if self.examples and self.examples.split and not (self.examples.path or self.path).startswith(HUB):
+            raise at_key("examples", "`split` applies only to a Hugging Face data set. Name a file as `path`.")
         return self
+
+    def of_examples(self) -> Self:
+        """The settings that read the examples' own table."""
+        assert self.examples
+        changes: dict[str, Any] = dict.fromkeys(("id", "cluster", "join", "where", "seeds", "examples"))
+        changes |= {"path": self.examples.path or self.path, "split": self.examples.split}
+        if PurePath(changes["path"]).suffixes != PurePath(self.path).suffixes:
+            changes["format"] = None
+        return self.model_copy(update=changes)
 
     def columns(self) -> list[str]:
         """The columns that these settings read."""
-        named = [self.id, self.messages, self.cluster, *self.choice_names, *self.image_columns]
-        for text in filter(None, (self.input, self.target)):
+        named = [self.messages, *self.choice_names, *self.image_columns]
+        for text in filter(None, (self.id, self.cluster, self.input, self.target)):
             named += sorted(columns(text)) if is_template(text) else [text]
         return list(filter(None, named))
 

@@ -1,8 +1,11 @@
 """Where rows come from: a table, the Hugging Face hub, a folder of Harbor tasks, or a count of seeds."""
 
+import glob
 import os
 import re
 import tomllib
+from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -11,27 +14,107 @@ from fleetable.core.errors import InputError, describe
 from fleetable.core.extras import require
 from fleetable.core.files import read_text
 from fleetable.core.folder import MAX_TEXT, Folder
-from fleetable.core.items import Row
-from fleetable.core.tables import Rows, read_joined, read_table
+from fleetable.core.items import Row, cell_text, fold
+from fleetable.core.tables import FORMATS, Join, Rows, format_of, read_table
+from fleetable.core.tables.compression import unpacked_name
 from fleetable.study.spec.data.settings import HUB, DatasetSettings
 
+FILE = "file"
+
+_WILDCARD = re.compile(r"[*?[]")
 _CANARY_LINES = re.compile(r"\A((<!--|#).*canary.*\n)+", re.IGNORECASE)
 """Benchmarks start a task with these, to find it in training data. They are no part of the task."""
 
 
-def read_rows(dataset: DatasetSettings, folder: Folder) -> Rows:
+def read_rows(dataset: DatasetSettings, folder: Folder) -> Iterator[tuple[str, int, Row]]:
+    """Each row, with the name of its source and its line there."""
+    join = None
+    if dataset.join and dataset.id:
+        format = dataset.format if Path(dataset.join).suffix == Path(dataset.path).suffix else None
+        join = Join(folder.path(dataset.join), dataset.id, format=format, encoding=dataset.encoding)
+    for source, rows in _sources(dataset, folder):
+        for line, row in rows:
+            yield source, line, join.extended(row, source, line) if join else row
+
+
+def data_paths(dataset: DatasetSettings, folder: Folder) -> list[Path]:
+    """The files and folders that hold the data set, and so its targets."""
+    names = [name for name in (dataset.path, dataset.join) if name and not name.startswith(HUB)]
+    return [path for name in names for path in _matches(name, folder) or [folder.root / name]]
+
+
+def _sources(dataset: DatasetSettings, folder: Folder) -> Iterator[tuple[str, Rows]]:
     if dataset.seeds:
         seeds = range(dataset.seed, dataset.seed + dataset.seeds)
-        return ((number, Row(id=f"seed-{seed}", seed=seed)) for number, seed in enumerate(seeds, 1))
-    if dataset.path.startswith(HUB):
-        return _hub(dataset)
-    path = folder.path(dataset.path)
-    if dataset.format == "harbor" or path.is_dir():
-        return _harbor(path, dataset.path)
-    options = {"format": dataset.format, "encoding": dataset.encoding}
-    if dataset.join and dataset.id:
-        return read_joined(path, folder.path(dataset.join), dataset.id, **options)
-    return read_table(path, dataset.columns(), **options)
+        yield dataset.path, ((number, Row(id=f"seed-{seed}", seed=seed)) for number, seed in enumerate(seeds, 1))
+    elif dataset.path.startswith(HUB):
+        yield dataset.path, _hub(dataset)
+    elif _is_glob(dataset.path, folder):
+        yield from _several(dataset, _matches(dataset.path, folder), folder.root / _before_wildcards(dataset.path))
+    else:
+        path = folder.path(dataset.path)
+        if dataset.format == "harbor" or (path.is_dir() and any(path.rglob("task.toml"))):
+            yield str(path), _harbor(path, dataset.path)
+        elif path.is_dir():
+            yield from _several(dataset, _tables_in(path, folder), path)
+        else:
+            yield str(path), _table(dataset, path, dataset.columns())
+
+
+def _table(dataset: DatasetSettings, path: Path, columns: list[str]) -> Rows:
+    return read_table(
+        path,
+        [dataset.id] if dataset.join and dataset.id else columns,
+        format=dataset.format,
+        encoding=dataset.encoding,
+        part=dataset.sheet if (dataset.format or format_of(path)) == "workbook" else dataset.rows,
+        header=dataset.header,
+    )
+
+
+def _several(dataset: DatasetSettings, paths: list[Path], root: Path) -> Iterator[tuple[str, Rows]]:
+    """The rows of several tables. Each gains the column `file`, its file's name from `root` on, without the type."""
+    if not paths:
+        remedy = f"Name a table ({', '.join(FORMATS)}), a folder of tables, or one of Harbor tasks with task.toml."
+        raise InputError(f"there are no tables here (paths start from the study). {remedy}", dataset.path)
+    columns = [column for column in dataset.columns() if fold(column) != FILE]
+    for path in paths:
+        name = Path(os.path.relpath(unpacked_name(path), root)).with_suffix("").as_posix()
+        yield str(path), _with_file(_table(dataset, path, columns), name)
+
+
+def _with_file(rows: Rows, name: str) -> Rows:
+    for line, row in rows:
+        if row.get(FILE, ...) is ... and any(map(cell_text, row.values())):
+            row[FILE] = name
+        yield line, row
+
+
+def _is_glob(name: str, folder: Folder) -> bool:
+    return bool(_WILDCARD.search(name)) and not (folder.root / name).exists()
+
+
+def _before_wildcards(pattern: str) -> Path:
+    return Path(*takewhile(lambda part: not _WILDCARD.search(part), Path(pattern).expanduser().parts))
+
+
+def _matches(pattern: str, folder: Folder) -> list[Path]:
+    if not _is_glob(pattern, folder):
+        return []
+    names = glob.glob(os.path.expanduser(pattern), root_dir=folder.root, recursive=True)
+    return sorted(path for name in names if (path := folder.root / name).is_file() and not _is_litter(path.name))
+
+
+def _tables_in(root: Path, folder: Folder) -> list[Path]:
+    if folder.root.resolve().is_relative_to(root.resolve()):
+        raise InputError("this folder holds the study itself. Name a subfolder, or a pattern such as *.csv.", root)
+    tables = (path for path in root.rglob("*") if format_of(path) and path.is_file())
+    return sorted(path for path in tables if not any(map(_is_litter, path.relative_to(root).parts)))
+
+
+def _is_litter(name: str) -> bool:
+    """Whether this is hidden, or left behind by Excel or by a Mac's archives."""
+    return name.startswith((".", "~$")) or name == "__MACOSX"
 
 
 def _hub(dataset: DatasetSettings) -> Rows:
