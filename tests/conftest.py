@@ -59,12 +59,13 @@ def servers():
     started = []
 
     def start(script=add):
-        started.append(ScriptedServer(script))
+        started.append(ScriptedServer(script, strict=True))
         return started[-1]
 
     yield start
     for server in started:
         server.close()
+    assert not [words for server in started for words in server.refusals], "A vendor would refuse these requests."
 
 
 @pytest.fixture

@@ -5,10 +5,12 @@ import inspect
 import json
 import threading
 from dataclasses import dataclass, field
+from functools import partial
 
 from aiohttp import web
 
-PATHS = {"/v1/chat/completions": "chat", "/v1/messages": "messages", "/v1/responses": "responses"}
+from tests.support.vendors import clouds, replies, rules, sdk_types
+
 VENDORS = {"chat": "openai", "messages": "anthropic", "responses": "openai-responses"}
 
 
@@ -53,13 +55,21 @@ class Seen:
     headers: dict
     size: int
     http: web.Request
+    from_url: dict = field(default_factory=dict)
+    """The fields of `body` that came in the URL."""
+
+    @property
+    def entries(self):
+        return self.body.get("messages") or self.body.get("contents") or self.body["input"]
 
     @property
     def turns(self):
         """The conversation as pairs of a role and its text, whatever the protocol."""
+        if self.protocol == "gemini":
+            return list(_gemini_turns(self.body))
         opening = self.body.get("system") or self.body.get("instructions")
         found = [("system", _text(opening))] if opening else []
-        entries = self.body.get("messages") or self.body["input"]
+        entries = self.entries
         for entry in [{"role": "user", "content": entries}] if isinstance(entries, str) else entries:
             blocks = entry.get("content") if isinstance(entry.get("content"), list) else []
             results = [("tool", _text(block.get("content"))) for block in blocks if block.get("type") == "tool_result"]
@@ -93,7 +103,18 @@ class Seen:
 
     @property
     def tools(self):
-        return [tool.get("function", tool).get("name") for tool in self.body.get("tools", [])]
+        tools = [each for tool in self.body.get("tools", []) for each in tool.get("functionDeclarations", [tool])]
+        return [tool.get("function", tool).get("name") for tool in tools]
+
+
+def _gemini_turns(body):
+    if "systemInstruction" in body:
+        yield "system", _text(body["systemInstruction"]["parts"])
+    for turn in body["contents"]:
+        results = [part["functionResponse"]["response"] for part in turn["parts"] if "functionResponse" in part]
+        yield from (("tool", result.get("output", result.get("error"))) for result in results)
+        if _text(turn["parts"]) or not results:
+            yield "assistant" if turn["role"] == "model" else "user", _text(turn["parts"])
 
 
 def in_order(*replies):
@@ -102,7 +123,10 @@ def in_order(*replies):
 
 
 class ScriptedServer:
-    def __init__(self, script=lambda seen: "ok", keep=True):
+    """A `strict` one refuses what a vendor would, and passes its replies through the SDK's types. Benchmarks' don't."""
+
+    def __init__(self, script=lambda seen: "ok", keep=True, strict=False):
+        self.strict, self.refusals = strict, []
         self.script, self.requests, self.keep = script, [], keep
         self.active = self.peak = self.count = 0
         self._loop = asyncio.new_event_loop()
@@ -112,8 +136,15 @@ class ScriptedServer:
         self.url = f"http://127.0.0.1:{self.port}"
 
     def model(self, protocol="chat", **settings):
-        base_url = self.url if protocol == "messages" else f"{self.url}/v1"
-        return {"name": f"{VENDORS[protocol]}/scripted", "base_url": base_url, **settings}
+        if self.strict:
+            sdk_types.load(protocol)
+        base_url = self.url if protocol in ("messages", "gemini") else f"{self.url}/v1"
+        return {"name": f"{VENDORS.get(protocol, protocol)}/scripted", "base_url": base_url, **settings}
+
+    def take_refusals(self):
+        """Give the words of each refusal so far. A test fails if it leaves any untaken."""
+        taken, self.refusals = self.refusals, []
+        return taken
 
     def close(self):
         if self._thread.is_alive():
@@ -123,17 +154,22 @@ class ScriptedServer:
 
     async def _start(self):
         app = web.Application(client_max_size=2**28)
-        app.add_routes([web.post(path, self._handle) for path in PATHS])
+        app.add_routes([web.post(path, partial(self._handle, protocol)) for path, protocol in clouds.ROUTES.items()])
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()
         return self._runner.addresses[0][1]
 
-    async def _handle(self, request):
+    async def _handle(self, protocol, request):
         raw = await request.read()
-        seen = Seen(PATHS[request.path], json.loads(raw), dict(request.headers), len(raw), request)
+        sent, from_url = json.loads(raw), clouds.fields_in_url(request)
+        body = {key: value for key, value in (sent | from_url).items() if key != "anthropic_version"}
+        seen = Seen(protocol, body, dict(request.headers), len(raw), request, from_url)
         self.requests += [seen] * self.keep
         self.count += 1
+        if self.strict and (refusal := self._refusal(seen, sent)):
+            self.refusals.append(refusal[1])
+            return error(*refusal)
         self.active += 1
         self.peak = max(self.peak, self.active)
         try:
@@ -145,134 +181,16 @@ class ScriptedServer:
             return reply
         if isinstance(reply, dict):
             return web.json_response(reply)
-        say = Say(reply) if isinstance(reply, str) else reply
-        prompt = seen.size // 4 if say.prompt is None else say.prompt
-        calls = [
-            (
-                f"call_{len(seen.body.get('messages') or seen.body['input'])}_{n}",
-                name,
-                given if isinstance(given, str) else json.dumps(given),
-            )
-            for n, (name, given) in enumerate(say.calls)
-        ]
-        whole, events = {"chat": _chat, "messages": _messages, "responses": _responses}[seen.protocol](
-            say, calls, prompt
-        )
-        return sse(*events) if seen.body.get("stream") else web.json_response(whole)
+        return self._say(seen, Say(reply) if isinstance(reply, str) else reply)
 
+    def _refusal(self, seen, sent):
+        words = clouds.host_refusal(seen.http, seen.protocol, sent)
+        return (400, words) if words else rules.refusal(seen)
 
-def _halves(text):
-    return [part for part in (text[: len(text) // 2], text[len(text) // 2 :]) if part]
-
-
-def _chat(say, calls, prompt):
-    reason = {"end": "tool_calls" if calls else "stop", "length": "length", "refusal": "content_filter"}[say.stop]
-    usage = {"prompt_tokens": prompt, "completion_tokens": say.output, "total_tokens": prompt + say.output}
-    usage["prompt_tokens_details"] = {"cached_tokens": say.cached}
-    head = {"id": "c1", "created": 1, "model": say.model}
-    message = {"role": "assistant", "content": say.text or None}
-    if calls:
-        message["tool_calls"] = [
-            {"id": i, "type": "function", "function": {"name": n, "arguments": a}} for i, n, a in calls
-        ]
-    whole = {**head, "object": "chat.completion", "usage": usage}
-    whole["choices"] = [{"index": 0, "message": message, "finish_reason": reason}]
-
-    def events():
-        deltas = [{"role": "assistant"}, *({"content": part} for part in _halves(say.text))]
-        for index, (id, name, arguments) in enumerate(calls):
-            deltas.append(
-                {
-                    "tool_calls": [
-                        {"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": ""}}
-                    ]
-                }
-            )
-            deltas += [
-                {"tool_calls": [{"index": index, "function": {"arguments": part}}]} for part in _halves(arguments)
-            ]
-        chunk = {**head, "object": "chat.completion.chunk"}
-        yield from ({**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas)
-        yield {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
-        yield {**chunk, "choices": [], "usage": usage}
-        yield "[DONE]"
-
-    return whole, events()
-
-
-def _messages(say, calls, prompt):
-    reason = {"end": "tool_use" if calls else "end_turn", "length": "max_tokens", "refusal": "refusal"}[say.stop]
-    usage = {"input_tokens": prompt - say.cached, "cache_read_input_tokens": say.cached, "output_tokens": say.output}
-    blocks = [{"type": "text", "text": say.text}] * bool(say.text)
-    blocks += [{"type": "tool_use", "id": i, "name": n, "input": json.loads(a)} for i, n, a in calls]
-    whole = {"id": "m1", "type": "message", "role": "assistant", "model": say.model, "content": blocks}
-    whole |= {"stop_reason": reason, "usage": usage}
-
-    def events():
-        yield {
-            "type": "message_start",
-            "message": whole | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}},
-        }
-        for index, block in enumerate(blocks):
-            is_text = block["type"] == "text"
-            yield {
-                "type": "content_block_start",
-                "index": index,
-                "content_block": block | ({"text": ""} if is_text else {"input": {}}),
-            }
-            for part in _halves(block["text"] if is_text else json.dumps(block["input"])):
-                delta = (
-                    {"type": "text_delta", "text": part}
-                    if is_text
-                    else {"type": "input_json_delta", "partial_json": part}
-                )
-                yield {"type": "content_block_delta", "index": index, "delta": delta}
-            yield {"type": "content_block_stop", "index": index}
-        yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": say.output}}
-        yield {"type": "message_stop"}
-
-    return whole, events()
-
-
-def _responses(say, calls, prompt):
-    part = {"type": "output_text", "text": say.text, "annotations": []}
-    items = [{"type": "message", "id": "m1", "role": "assistant", "status": "completed", "content": [part]}] * bool(
-        say.text
-    )
-    items += [{"type": "function_call", "id": f"fc_{i}", "call_id": i, "name": n, "arguments": a} for i, n, a in calls]
-    usage = {"input_tokens": prompt, "output_tokens": say.output, "total_tokens": prompt + say.output}
-    usage |= {"input_tokens_details": {"cached_tokens": say.cached}, "output_tokens_details": {"reasoning_tokens": 0}}
-    status = "completed" if say.stop == "end" else "incomplete"
-    whole = {
-        "id": "r1",
-        "object": "response",
-        "created_at": 1,
-        "model": say.model,
-        "status": status,
-        "output": items,
-        "usage": usage,
-    }
-    if say.stop != "end":
-        whole["incomplete_details"] = {"reason": "max_output_tokens" if say.stop == "length" else "content_filter"}
-
-    def events():
-        yield {"type": "response.created", "response": whole | {"status": "in_progress", "output": [], "usage": None}}
-        for index, item in enumerate(items):
-            is_text, at = item["type"] == "message", {"output_index": index, "item_id": item["id"], "content_index": 0}
-            yield {
-                "type": "response.output_item.added",
-                **at,
-                "item": item | ({"content": []} if is_text else {"arguments": ""}),
-            }
-            if is_text:
-                yield {"type": "response.content_part.added", **at, "part": part | {"text": ""}}
-            for piece in _halves(say.text if is_text else item["arguments"]):
-                yield {
-                    "type": f"response.{'output_text' if is_text else 'function_call_arguments'}.delta",
-                    **at,
-                    "delta": piece,
-                }
-            yield {"type": "response.output_item.done", **at, "item": item}
-        yield {"type": f"response.{status}", "response": whole}
-
-    return whole, events()
+    def _say(self, seen, say):
+        whole, events = replies.build(seen, say)
+        if not seen.body.get("stream"):
+            return web.json_response(replies.through_sdk(seen.protocol, whole) if self.strict else whole)
+        if self.strict:
+            events = [replies.through_sdk(seen.protocol, event, is_event=True) for event in events]
+        return clouds.aws_stream(*events) if seen.http.path.startswith("/model/") else sse(*events)
