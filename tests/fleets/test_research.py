@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from fleetable import Stopped
 from fleetable.agent.tools import web
+from fleetable.agent.tools.fetch_guard import may_fetch
 from fleetable.fleets import citations
 from tests.support.server import Say, call, error, in_order
 from tests.support.studies import cli, sums
@@ -157,7 +158,7 @@ def test_pages_come_only_from_allowed_private_addresses_also_after_a_redirect(st
     ],
 )
 def test_an_address_that_is_not_public_is_classed_so(host):
-    assert (web.may_fetch(host, []), web.may_fetch("93.184.216.34", [])) == (False, True)
+    assert (may_fetch(host, []), may_fetch("93.184.216.34", [])) == (False, True)
 
 
 def test_both_providers_are_asked_in_their_own_format(study, sites, monkeypatch):

@@ -7,9 +7,12 @@ import re
 import pytest
 
 from fleetable import InputError, Stopped
+from fleetable.agent.transcript import read_conversations
 from fleetable.core.prompts import using_prompts
 from fleetable.models.providers import PROVIDERS
 from fleetable.models.settings import ModelSettings
+from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 from tests.support.server import Say, call, error, in_order
 from tests.support.studies import Bench, add, replays, sums
 from tests.support.vendors import rules, sdk_types
@@ -128,8 +131,10 @@ def test_a_summary_unbinds_claudes_thinking_too(tmp_path, server, vendors):
 @pytest.mark.parametrize("name", [CLAUDE, GPT, GEMINI])
 def test_reasoning_is_asked_for_shown_and_sent_back_signed(one, server, name, stream):
     server.script = in_order(call("echo", text="x"), "1")
-    trial = one(name, {"tools": ["t.py:echo"]}, stream=stream).run().only()
-    assert (trial["output"], THOUGHT in str(trial["messages"])) == ("1", True)
+    bench = one(name, {"tools": ["t.py:echo"]}, stream=stream).run()
+    with reading(Design.load(bench.path)) as connection:
+        (messages,) = read_conversations(connection, bench.only()["trial"]).values()
+    assert (messages[-1].content, messages[-1].reasoning) == ("1", THOUGHT)
     sent_back = json.dumps(server.requests[1].entries)
     assert any(mark in sent_back for mark in ('"signature"', '"sealed"', rules.GEMINI_SIGNATURE))
 

@@ -124,7 +124,8 @@ def test_mistral_gets_the_seed_under_its_own_name():
 def test_a_funnels_form_is_one_that_anthropic_takes(tmp_path, server):
     server.script = agents
     model = server.model("messages", name="anthropic/claude-haiku-5-5")
-    assert stage(Funnel(tmp_path, model, [TRIAGE], count=3).run(), "triage")["kept"] == 2
+    assert stage(Funnel(tmp_path, model, [TRIAGE], count=3).run(), "triage")["set_aside"] == 0
+    assert server.requests
     assert all("format" in seen.body["output_config"] for seen in server.requests)
 
 

@@ -81,6 +81,7 @@ class Agent(Caller):
         self.client = ModelClient(
             trial.runtime, steps, settings.model, trial.tally, limits.retries, allowance, limits.trial_seconds
         )
+        self.client.own_tools = not any(source.differs_by_item for source in settings.tools)
         context = ToolContext(self.identity, settings, trial, self.conversation, self.client, workspace, episode, self)
         sources = [*settings.tools, environment] if environment else settings.tools
         self.gate = Gate(context, sources, tools, coordinates=coordinates)

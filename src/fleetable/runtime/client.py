@@ -46,6 +46,8 @@ class ModelClient:
     """The caller's own time limit on one call."""
     outage_stops: bool = True
     """Whether a server that is down stops the run. For a guard in real work it loses one call, since no verdict is a denial."""
+    own_tools: bool = True
+    """Whether the tools are the study's, and not one item's. If so, a server that refuses one stops the run."""
     _asked: defaultdict[str, GrowingDigest] = field(default_factory=lambda: defaultdict(GrowingDigest), init=False)
     _density: float = 1.0
     """The ratio of real tokens to guessed ones in this caller's last prompt."""
@@ -96,7 +98,7 @@ class ModelClient:
 
         async def complete(request: Request) -> Reply:
             try:
-                return await model.complete(request, self.retries, self.seconds, relay)
+                return await model.complete(request, self.retries, self.seconds, relay, own_tools=self.own_tools)
             except Stopped as stop:
                 if self.outage_stops or not isinstance(stop.__cause__, Failure):
                     raise

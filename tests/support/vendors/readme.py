@@ -6,7 +6,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from tests.support.server import Say
-from tests.support.studies import Bench, add
+from tests.support.studies import Bench
 
 ROOT = Path(__file__).parents[3]
 TURNS = 6
@@ -19,10 +19,10 @@ def look_up(page: int) -> str:
 
 def reader(seen, pages):
     """Reads a few pages, two at a time, and then answers. `pages` counts the turns, since a cut hides them."""
-    key = seen.system, seen.task
+    key = seen.system, seen.task[:3]  # A cut adds its digest to the task.
     pages[key] = turn = pages.get(key, 0) + 1
     if turn > TURNS:
-        return add(seen)
+        return str(int(seen.task[0]) + 1)
     return Say("Let me read.", [("look_up", {"page": 2 * turn}), ("look_up", {"page": 2 * turn + 1})])
 
 

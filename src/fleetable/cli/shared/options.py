@@ -24,7 +24,7 @@ ArmNames = Annotated[
     list[str] | None, typer.Argument(metavar="[ARM]...", help="Use only these arms and their baselines.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
-_MODEL_HELP = "Use this model, such as anthropic/claude-sonnet-4-5."
+_MODEL_HELP = "Use this model, such as anthropic/claude-sonnet-5-5."
 ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME", help=_MODEL_HELP)]
 RequiredModel = Annotated[str, typer.Option("--model", metavar="NAME", help=_MODEL_HELP)]
 BaseUrl = Annotated[str | None, typer.Option("--base-url", metavar="URL", help="Reach the model at this address.")]

@@ -70,14 +70,7 @@ def encode_items(message: Message) -> list[dict[str, Any]]:
     items = [item for item in native if item["type"] == "reasoning"]
     if message.content or not message.tool_calls:
         phase = next((item for item in native if item["type"] == "message"), {})
-        items.append(
-            {
-                "type": "message",
-                "role": "assistant",
-                "content": [{"type": "output_text", "text": message.content}],
-                **phase,
-            }
-        )
+        items.append({"type": "message", "role": "assistant", "content": message.content, **phase})
     calls = message.tool_calls
     return items + [
         {"type": "function_call", "call_id": c.id, "name": call_name(c), "arguments": arguments_text(c)} for c in calls

@@ -118,7 +118,7 @@ class Design:
         With `wanted`, a fault in another arm's file is only a warning: someone may be writing it just now.
         """
         file = read_yaml(find_study(path))
-        folder = Folder(file.path.parent.absolute())
+        folder = Folder(file.path.parent.absolute(), reads_env=True)
         prompts = prompts or frozen_prompt_version(folder)
         with using_prompts(prompts), folder.as_current():
             settings = validate(StudySettings, file.data, file)
