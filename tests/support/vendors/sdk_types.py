@@ -27,8 +27,9 @@ _MODELS = {
 _SEQUENCES = (list, collections.abc.Iterable, collections.abc.Sequence)
 
 _NOT_IN_THE_SDK = {
-    # DeepSeek's thinking-mode guide, and OpenRouter's guide to reasoning tokens
-    "ChatCompletionAssistantMessageParam": {"reasoning_content", "reasoning", "reasoning_details"},
+    # DeepSeek's thinking-mode guide, and OpenRouter's guide to reasoning tokens, and OpenAI's guide to function
+    # calling, which sends a reply's message back whole
+    "ChatCompletionAssistantMessageParam": {"reasoning_content", "reasoning", "reasoning_details", "annotations"},
     # Gemini's guide to thought signatures
     "ChatCompletionMessageFunctionToolCallParam": {"extra_content"},
     # OpenRouter's guide to prompt caching
@@ -65,7 +66,9 @@ def _request_type(name):
 @cache
 def _fields(kind):
     hints = get_type_hints(kind, include_extras=True)
-    return hints, [name for name, hint in hints.items() if get_origin(hint) is Required]
+    required = [name for name, hint in hints.items() if get_origin(hint) is Required]
+    # A server takes an absent field for a null one.
+    return hints, [name for name in required if _check(None, hints[name])]
 
 
 def _check(value, kind):
