@@ -16,6 +16,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 Part = str | Image
 
 BYTES_PER_TOKEN = 4
+_images_of = attrgetter("images")
 decode_object = json.Decoder(dict[str, Any]).decode
 """This decoder is made once, because naming the type at each call costs more than most decoding."""
 
@@ -118,6 +119,10 @@ def joined(parts: Iterable[Part]) -> list[Part]:
         follows_text = bool(spaced) and isinstance(spaced[-1], str) and isinstance(part, str)
         spaced += ["\n", part] if follows_text else [part]
     return spaced
+
+
+def has_images(messages: Iterable[Message]) -> bool:
+    return any(map(_images_of, messages))
 
 
 def images_in(messages: Iterable[Message]) -> tuple[Image, ...]:

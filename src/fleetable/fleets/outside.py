@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from fleetable.agent.loop import Agent
 from fleetable.agent.trial import TrialState
-from fleetable.core.messages import Message, as_task
+from fleetable.core.messages import Message, as_task, images_in
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import clip
 from fleetable.core.templates import render
@@ -148,13 +148,23 @@ class _Session:
             script = render(self.program.command, self.trial.item.row)
         model = self.trial.settings.model
         (shared / "run.sh").write_text(f"{(presets / 'environment.sh').read_text()}\n{script}\n")
-        (shared / "task").write_text(as_task(self.opening), "utf-8")
+        (shared / "task").write_text(self._task(shared), "utf-8")
         (shared / "system").write_text(self.system, "utf-8")
         (shared / "model").write_text(model.model_id if model else "", "utf-8")
         (shared / "token").write_text(token)
         if self.tools:
             (shared / "peers").touch()
         shutil.copyfile(relay.__file__, shared / "relay.py")
+
+    def _task(self, shared: Path) -> str:
+        """A program reads its task as text, so each image is a file whose path follows its marker."""
+        task = as_task(self.opening)
+        for number, image in enumerate(dict.fromkeys(images_in(self.opening))):
+            name = f"images/{number:03}-{image.file_name}"
+            (shared / "images").mkdir(exist_ok=True)
+            (shared / name).write_bytes(image.data)
+            task = task.replace(image.marker, f"{image.marker} @{self.workspace.backend.inner_path(INSIDE)}/{name} ")
+        return task
 
     async def _in_sandbox(self, gateway: TrialGateway, shared: Path) -> ProcessResult:
         workspace = self.workspace

@@ -8,9 +8,9 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from fleetable.agent.context.cut import Cut
+from fleetable.agent.context.policy import DROPPED_IMAGE, Compaction
 from fleetable.core.messages import Message, ToolSpec
-from fleetable.gateway.dialects import ClientRequest, Dialect, Event, gemini
+from fleetable.gateway.dialects import ClientRequest, Dialect, Entry, Event, gemini
 from fleetable.gateway.dialects.chat import ChatDialect
 from fleetable.gateway.dialects.messages import MessagesDialect
 from fleetable.gateway.dialects.responses import ResponsesDialect
@@ -20,6 +20,7 @@ from fleetable.models.protocols.claude import binds_thinking
 from fleetable.models.protocols.messages import with_thinking_of
 from fleetable.models.protocols.reader import Reader
 from fleetable.models.settings import ModelSettings
+from fleetable.models.vision import refuse_if_blind
 
 DIALECTS: dict[str, type[Dialect]] = {"chat": ChatDialect, "messages": MessagesDialect, "responses": ResponsesDialect}
 
@@ -46,7 +47,8 @@ class Exchange:
         elif model.protocol in DIALECTS:
             self._options = DIALECTS[model.protocol].options(self.asked)
         self.started = False
-        self.cut: Cut | None = None
+        self.unread_images = self.asked.unread_images
+        self.cut: Compaction | None = None
         self._streams = bool(body.get("stream"))
         self._response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
         self._whole: bytes | None = None
@@ -59,6 +61,8 @@ class Exchange:
         if model.max_tokens:
             limits.append(model.max_tokens)
         self.max_tokens = min(limits, default=model.output_limit)
+        if any(message.images for message in self.asked.messages):
+            refuse_if_blind(model)
         if self.asked.untranslatable and not self.passes_through:
             part = self.asked.untranslatable[0]
             raise ValueError(f"it holds a part ({part}) that only a server of its own protocol can take")
@@ -89,15 +93,20 @@ class Exchange:
             ours |= dict.fromkeys(self._limit_fields, request.max_tokens)
         entries = self._body[self.dialect.ENTRIES]
         if self.cut:
-            origins = [*self.asked.origins, len(entries)]
-            entries = entries[: origins[self.cut.head]] + bridge + entries[origins[self.cut.resume] :]
+            entries = self._compacted(entries, bridge, self.cut)
             if self._model.protocol == "messages" and binds_thinking(self._model.model_id):
                 entries = with_thinking_of(request, entries)
         body = dict(self._body)
         for key, value in ours.items():
             body[key] = (body.get(key) or {}) | value if isinstance(value, dict) else value
         body[self.dialect.ENTRIES] = entries
-        return body
+        return body if self._model.reasoning is None else self.dialect.enforce_reasoning(body, ours)
+
+    def _compacted(self, entries: list[Entry], bridge: list[Entry], cut: Compaction) -> list[Entry]:
+        origins = [*self.asked.origins, len(entries)]
+        head, resume, whole = origins[cut.head], origins[cut.resume], origins[max(cut.resume, cut.images_from)]
+        bare = [self.dialect.without_images(entry, DROPPED_IMAGE) for entry in entries[resume:whole]]
+        return self.dialect.spliced(entries[:head], entries[head:resume], bridge + bare + entries[whole:])
 
     async def watch(self, reader: Reader, data: bytes, *, streamed: bool) -> None:
         if self.passes_through and not streamed:

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from fleetable.agent.loop import Agent
 from fleetable.core.items import cell_text
-from fleetable.core.messages import ToolCall
+from fleetable.core.messages import Part, ToolCall
 from fleetable.journal.branch import Branch
 
 VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
@@ -73,9 +73,15 @@ class PeerTools:
                 await gate.pass_all([ToolCall(uuid.uuid4().hex, params.name, cell_text(params.arguments or {}))])
                 result = self._agent.history.pop()
                 with Branch(self._agent.conversation.steps.branch()).entered():
-                    texts = [result.content, await self._mail(self._agent)]
-            return {"content": [{"type": "text", "text": text} for text in texts if text], "isError": result.is_error}
+                    parts = [*result.parts(), await self._mail(self._agent)]
+            return {"content": [_content(part) for part in parts if part], "isError": result.is_error}
         return {} if method == "ping" else None
+
+
+def _content(part: Part) -> dict[str, str]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image", "data": part.base64(), "mimeType": part.media_type}
 
 
 def _reply(id: int | str | None, status: int = 200, **body: Any) -> web.Response:

@@ -9,8 +9,7 @@ from aiohttp import web
 
 from fleetable.agent.context.cliff import Cliff
 from fleetable.agent.context.cut import TIGHTER
-from fleetable.agent.context.policy import Compaction
-from fleetable.core.errors import FleetableError, describe
+from fleetable.core.errors import FleetableError, InputError, describe
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import Ended
 from fleetable.gateway.conversations import Conversation, Conversations
@@ -29,7 +28,7 @@ _ROUTES = {
     "/messages/count_tokens": "messages",
     "/responses": "responses",
 }
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, msgspec.DecodeError)
+_MALFORMED = (InputError, ValueError, LookupError, TypeError, AttributeError, RecursionError, msgspec.DecodeError)
 
 
 class Gateway:
@@ -51,11 +50,10 @@ class Gateway:
         if not (conversation.client and conversation.client.can_go_on_with(request)):
             conversation.client = self._open_client(request)
             conversation.recorded = 0
-        client, cut = conversation.client, exchange.cut
+        client, compaction = conversation.client, exchange.cut
         for message in conversation.history[conversation.recorded :]:
             client.steps.say(message)
         reply = await client.send(request, relay=exchange)
-        compaction = Compaction(cut.head, cut.bridge, cut.resume) if cut else None
         if compaction and compaction != conversation.shown:
             conversation.shown = compaction
             client.tally.counts["compactions"] += 1
@@ -81,7 +79,9 @@ class Gateway:
         except web.HTTPRequestEntityTooLarge:
             return _error(dialect, 413, "request_too_large", f"A request holds at most {MAX_REQUEST_BYTES:,} bytes.")
         except _MALFORMED as error:
-            return _error(dialect, 400, "invalid_request_error", f"The request can't be served: {describe(error)}.")
+            return _error(
+                dialect, 400, "invalid_request_error", f"The request can't be served: {describe(error).rstrip('.')}."
+            )
         if path.endswith("count_tokens"):
             return web.json_response({"input_tokens": sum(message.tokens() for message in exchange.asked.messages)})
         try:
@@ -119,7 +119,7 @@ class Gateway:
         cut = conversation.cut
         if self._context:
             self._context.advance(cut, conversation.history, threshold)
-            exchange.cut = cut if cut.resume > cut.head else None
+            exchange.cut = cut.compaction()
         return list(cut.prompt(conversation.history))
 
     def _is_allowed(self, http: web.BaseRequest) -> bool:

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
+from fleetable.core.images import Image
 from fleetable.core.items import Row
-from fleetable.core.messages import Message
+from fleetable.core.messages import Message, illustrated
 from fleetable.core.prompts import clip, prompt, prompt_version
 from fleetable.core.templates import columns, render
 from fleetable.judge.settings import JudgeSettings
@@ -42,6 +43,8 @@ class Case:
     rival: str | None = None
     item: Row = field(default_factory=Row)
     """Fills the templates. The judge sees only the columns that they name."""
+    images: tuple[Image, ...] = ()
+    """The judge is shown each of these where the texts have its marker."""
 
 
 @dataclass(frozen=True)
@@ -215,7 +218,10 @@ class _Judging:
         """Ask for one word. Anything but a plain pass is left to the full verdict."""
         text = prompt("judge/screen", rubric=rubric, case=self.judge.tagged(self.case, response=self.case.response))
         question = Question(
-            text, lambda reply: reply.strip(" \n.*`").upper() == "PASS", max_tokens=self._screen_tokens(text)
+            text,
+            lambda reply: reply.strip(" \n.*`").upper() == "PASS",
+            max_tokens=self._screen_tokens(text),
+            images=self.case.images,
         )
         answer = await ask(self.client, question, purpose=self.purpose, once=True)
         if answer.ending and answer.lost and answer.ending.outcome != "rejected":
@@ -225,7 +231,7 @@ class _Judging:
     def _screen_tokens(self, text: str) -> int | None:
         """A model may think first without being told to, so only prompt version 1 and its journals set a limit."""
         model = self.client.model
-        unlimited = Request([Message("user", text)], max_tokens=model.output_limit)
+        unlimited = Request([illustrated(Message("user", text), self.case.images)], max_tokens=model.output_limit)
         if model.reasoning or (prompt_version() >= 2 and self.client.can_go_on_with(unlimited)):
             return None
         return _VERSION_1_SCREEN_TOKENS
@@ -243,7 +249,7 @@ class _Judging:
             text = prompt(f"judge/{wording}", rubric=rubric, case=judge.tagged(case, **responses), **values)
         steers_an_old_trial = self.purpose == "guard" and prompt_version() == 1
         question = verdict_question(text, form, last_line_only=steers_an_old_trial)
-        return await ask(self.client, question, purpose=self.purpose, retry=self.retry)
+        return await ask(self.client, replace(question, images=case.images), purpose=self.purpose, retry=self.retry)
 
 
 def _summary(named: list[tuple[str, Verdict]]) -> Verdict:

@@ -29,6 +29,8 @@ class WireCall(NamedTuple):
     payload: bytes
     headers: dict[str, str]
     streams: bool
+    image_correction: int = 0
+    """The most tokens that its images can count for, less the bytes that they take in the payload."""
 
 
 class Stack(Struct, omit_defaults=True):

@@ -17,7 +17,7 @@ from fleetable.core.outcomes import Ended
 from fleetable.core.setting_names import setting_name
 from fleetable.journal.budget import Cost
 from fleetable.journal.ledger import Ledger
-from fleetable.models import tool_modes
+from fleetable.models import tool_modes, vision
 from fleetable.models.calls import Reply, Request, WireCall
 from fleetable.models.failures import Failure
 from fleetable.models.limiter import Limiter
@@ -160,11 +160,13 @@ class Model:
             call = self.endpoint.prepare(merged(relay.body(request), settings.extra_body), relay.headers)
         else:
             call = self.endpoint.prepare(self._body(request, settings))
-        return call._replace(payload=scrub_json(call.payload, keep=msgspec.json.encode(settings.extra_body)))
+        payload = scrub_json(call.payload, keep=msgspec.json.encode(settings.extra_body))
+        correction = vision.correction(request.messages, settings, relay.unread_images if relay else 0)
+        return call._replace(payload=payload, image_correction=correction)
 
     def worst_case(self, call: WireCall, max_tokens: int | None, *, has_tools: bool = False) -> Cost:
-        """Give the most that a call can cost. No token is shorter than a byte."""
-        prompt = len(call.payload) + (TOOL_PREAMBLE if has_tools else 0)
+        """Give the most that a call can cost. No token of text is shorter than a byte."""
+        prompt = len(call.payload) + call.image_correction + (TOOL_PREAMBLE if has_tools else 0)
         output = max_tokens or ASSUMED_OUTPUT
         if self.tariff is None:
             return Cost(prompt + output, None)

@@ -10,6 +10,8 @@ class Relay(Protocol):
     """A call that is made for someone else, who words the request and follows the reply."""
 
     headers: dict[str, str]
+    unread_images: int
+    """How many images the request holds whose size is not known here."""
     started: bool
     """Whether part of a reply has been passed on, so the call can't be tried again."""
 

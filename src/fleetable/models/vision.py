@@ -1,10 +1,12 @@
 """Which models take images, and the most tokens that each vendor counts for one."""
 
 import re
+from collections.abc import Sequence
 from math import ceil
 
 from fleetable.core.errors import InputError
-from fleetable.core.images import Image
+from fleetable.core.images import MAX_SIDE, Image
+from fleetable.core.messages import Message, has_images, images_in
 from fleetable.core.setting_names import setting_name
 from fleetable.models.settings import ModelSettings
 
@@ -13,6 +15,7 @@ _TEXT_ONLY = re.compile(
 )
 _OPENAI = re.compile(r"gpt-|o\d|chatgpt|computer-use")
 _TILED = re.compile(r"gpt-4|gpt-5(\.1)?(-|$)|o[13]|chatgpt|computer-use")
+_LARGEST = Image("", "", MAX_SIDE, MAX_SIDE, 0)
 _FRAMING = 16
 """The tokens around an image, such as those that mark its start and end."""
 
@@ -73,6 +76,14 @@ def _tiles(image: Image) -> int:
     return ceil(image.width * scale / 512) * ceil(image.height * scale / 512)
 
 
-def reservation(images: tuple[Image, ...], model: ModelSettings) -> int:
-    """Give what to add to a request's bytes, so that each image counts by its vendor's rule and not by its base64."""
-    return sum(most_tokens(image, model) - 4 * ceil(image.size / 3) for image in images)
+def correction(messages: Sequence[Message], model: ModelSettings, unread: int = 0) -> int:
+    """Give what to add to a request's bytes, so that each image counts by its vendor's rule and not by its base64.
+
+    Each of the `unread` images, whose size is unknown, counts as the largest.
+    """
+    if not unread and not has_images(messages):
+        return 0
+    refuse_if_blind(model)
+    images = images_in(messages)
+    tokens = sum(most_tokens(image, model) for image in images) + unread * most_tokens(_LARGEST, model)
+    return tokens - sum(4 * ceil(image.size / 3) for image in images)

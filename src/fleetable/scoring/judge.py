@@ -9,8 +9,9 @@ from fleetable.agent.transcript import blind_transcript, owner
 from fleetable.agent.trial import SCORING
 from fleetable.core.errors import InputError, shorten
 from fleetable.core.folder import Folder
+from fleetable.core.images import Image
 from fleetable.core.items import cell_text
-from fleetable.core.messages import Message, as_task, as_text
+from fleetable.core.messages import Message, as_task, as_text, images_in
 from fleetable.core.prompts import clip, prompt_version
 from fleetable.core.settings import at_key
 from fleetable.journal.records import ScoreRecord
@@ -73,6 +74,7 @@ class Judged(Scorer, Judge):
             reference=cell_text(trial.target),
             rival=self.shown(rival) if rival else None,
             item=trial.item,
+            images=self._images(trial) + (self._images(rival) if rival else ()),
         )
         recorded = {owner(agent) for agent, _ in state.log.recorded}
         try:
@@ -92,6 +94,16 @@ class Judged(Scorer, Judge):
             usd=cost_at_todays_price(self.models, usage, tally.spend.usd) if self.model.price else tally.spend.usd,
             model=verdict.model,
         )
+
+    def _images(self, trial: Trial) -> tuple[Image, ...]:
+        """List the images whose markers the judge may read: the task's, and with a transcript those of the tools."""
+        agents = trial.context.agents.values() if self.reads_log else ()
+        said = (message for events in agents for event in events for message in event.messages())
+        return images_in([*trial.context.opening, *said])
+
+    @property
+    def reads_log(self) -> bool:
+        return self.read == "transcript"
 
     def reason_for(self, verdict: Verdict, trial: Trial) -> str:
         return verdict.reason

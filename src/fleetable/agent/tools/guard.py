@@ -76,7 +76,7 @@ class Guard:
             return False
         if tool.traits.builtin and tool.spec.name in _RETURN_NOTHING_FOREIGN:
             return False
-        verdict = await self._judge(self._auto.prober(), aside, Case("", result.content))
+        verdict = await self._judge(self._auto.prober(), aside, Case("", result.marked_text(), images=result.images))
         return verdict.value != 1
 
     async def decide(

@@ -22,8 +22,10 @@ from fleetable.core.errors import InputError, Stopped, describe, suggest
 from fleetable.core.extras import require
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
-from fleetable.core.messages import ToolSpec
+from fleetable.core.images import Image
+from fleetable.core.messages import Message, Part, ToolSpec, joined
 from fleetable.core.outcomes import Unavailable
+from fleetable.core.prompts import prompt_version
 from fleetable.core.secrets import Hidden, Secrets, without_credentials
 from fleetable.core.settings import Settings
 from fleetable.runtime.runtime import Runtime
@@ -107,7 +109,7 @@ class Connection:
         unchanged = pins.unchanged(self._folder, where, self._server.label, digests, accept=accept)
         return [entry if entry.spec.name in unchanged else _withheld(entry.spec.name) for entry in found]
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> str:
+    async def call(self, name: str, arguments: dict[str, Any]) -> str | Message:
         client = await self.connect()
         try:
             result = await client.call_tool(name, arguments)
@@ -116,13 +118,22 @@ class Connection:
             if is_current and mcp_faults.ends_the_session(error):
                 await self.close()  # The next call starts it again.
             raise mcp_faults.failure_of(error, self._server.label, self._secrets.scrub) from None
-        parts = [getattr(getattr(part, "resource", part), "text", f"[{part.type} left out]") for part in result.content]
-        text = self._secrets.scrub(
-            "\n".join(parts) if parts else msgspec.json.encode(result.structured_content).decode()
-        )
+        parts = list(map(self._part, result.content))
+        if not parts:
+            parts = [self._secrets.scrub(msgspec.json.encode(result.structured_content).decode())]
+        message = Message("tool", is_error=bool(result.is_error)).with_parts(joined(parts))
+        if message.images:
+            return message
         if result.is_error:
-            raise ToolError(text)
-        return text
+            raise ToolError(message.content)
+        return message.content
+
+    def _part(self, content: Any) -> Part:
+        held = getattr(content, "resource", content)
+        encoded = getattr(held, "data", None) or getattr(held, "blob", None)
+        if encoded and (held.mime_type or "").startswith("image/") and prompt_version() >= 2:
+            return Image.from_base64(encoded)
+        return self._secrets.scrub(getattr(held, "text", f"[{content.type} left out]"))
 
     async def close(self) -> None:
         if holder := self._holder:
@@ -190,7 +201,7 @@ class _TrialSession(Instance):
         await self.connection.connect()
         return Start()
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str | Message:
         if self.connection.session:
             raise Unavailable("the trial's MCP session has ended")
         return await self.connection.call(tool, arguments)
@@ -251,7 +262,7 @@ class McpSource(ToolSource):
             return in_episode(episode, name, spec, check, traits)
         return Tool(spec, check, partial(self._call, key, listed), traits)
 
-    async def _call(self, key: str, listed: Listed, context: ToolContext, arguments: dict[str, Any]) -> str:
+    async def _call(self, key: str, listed: Listed, context: ToolContext, arguments: dict[str, Any]) -> str | Message:
         connection, trial = await self._connection(context.runtime, key), context.trial
         session = connection.session
         if connection.changed_in.get(trial, session) != session:

@@ -58,7 +58,8 @@ class Tool:
     spec: ToolSpec
     check: Callable[[dict[str, Any]], dict[str, Any]]
     """It returns the arguments as the tool will get them, or raises `ToolError`."""
-    run: Callable[[ToolContext, dict[str, Any]], Awaitable[str]]
+    run: Callable[[ToolContext, dict[str, Any]], Awaitable[str | Message]]
+    """A result that holds images is a message."""
     traits: Traits = Traits()
     episode: Episode | None = None
     """The instance that it acts on, if it is an environment's. A resume restores that, so a call can always run again."""
@@ -81,7 +82,7 @@ def in_episode(
 ) -> Tool:
     """Make a tool that an episode's instance runs, and knows by this `name`."""
 
-    async def run(context: ToolContext, arguments: dict[str, Any]) -> str:
+    async def run(context: ToolContext, arguments: dict[str, Any]) -> str | Message:
         return await episode.call(name, arguments)
 
     return Tool(spec, check, run, traits, episode)

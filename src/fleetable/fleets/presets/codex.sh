@@ -18,5 +18,9 @@ url = "$FLEETABLE_MCP"
 bearer_token_env_var = "FLEETABLE_TOKEN"
 tool_timeout_sec = 3600
 END
+images=()
+for file in "$FLEETABLE_FILES"/images/*; do
+  [[ ! -e $file ]] || images+=("--image=$file")
+done
 # It already runs in a sandbox, and its own can't start inside that.
-exec codex exec --model "$FLEETABLE_MODEL" --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox -
+exec codex exec "${images[@]}" --model "$FLEETABLE_MODEL" --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox -

@@ -24,7 +24,7 @@ class ChatDialect(Dialect):
         asked = ClientRequest(stop=[stop] if isinstance(stop, str) else stop)
         asked.tool_choice = choice if isinstance(choice, str) else choice.get("function", {}).get("name", "")
         for origin, entry in enumerate(body["messages"]):
-            asked.add(from_chat(entry, asked.text(entry.get("content"))), origin)
+            asked.add(asked.filled(from_chat(entry, ""), entry.get("content")), origin)
         for tool in body.get("tools") or ():
             if function := tool.get("function"):
                 asked.tools.append(

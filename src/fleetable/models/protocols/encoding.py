@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
 
-from fleetable.core.messages import Message, ToolCall, ToolSpec, decode_object, illustrated, images_in
+from fleetable.core.messages import Message, ToolCall, ToolSpec, decode_object, has_images, images_in
 from fleetable.core.prompts import prompt_version
 
 T = TypeVar("T")
-_images_of = attrgetter("images")
 LONG = 24
 """In a conversation of fewer messages, keeping their encoded forms would cost more memory than it saves time."""
 
@@ -32,6 +30,11 @@ def openai_parameters(tool: ToolSpec) -> dict[str, Any]:
     if "properties" in tool.parameters or prompt_version() < 2:
         return tool.parameters
     return {"type": "object", "properties": {}} | tool.parameters
+
+
+def flat_name(name: str, namespace: str | None) -> str:
+    """Name a tool of the Responses API in one word, as the other protocols do. `functions` is its default namespace."""
+    return f"{namespace}__{name}" if namespace and namespace != "functions" else name
 
 
 def call_name(call: ToolCall) -> str:
@@ -67,7 +70,7 @@ def _encode_and_keep(message: Message, name: str, encode: Callable[[Message], T]
 
 def with_images_after_results(messages: Sequence[Message]) -> Sequence[Message]:
     """Where a tool's result can hold only text, its images follow the turn's results in a user's message."""
-    if not any(map(_images_of, messages)):
+    if not has_images(messages):
         return messages
     moved: list[Message] = []
     for are_results, group in groupby(messages, lambda message: message.role == "tool"):
@@ -77,6 +80,6 @@ def with_images_after_results(messages: Sequence[Message]) -> Sequence[Message]:
             moved += turn
             continue
         moved += [result.with_parts([result.marked_text()]) for result in turn]
-        markers = "\n".join(dict.fromkeys(image.marker for image in images))
-        moved.append(illustrated(Message("user", f"The images in those results:\n{markers}"), images))
+        labelled = [part for image in images for part in (f"{image.marker}, from a tool's result:", image)]
+        moved.append(Message("user").with_parts(labelled))
     return moved

@@ -68,7 +68,8 @@ class Reader(Judge):
             case=self.tagged(case, log=case.response),
             reason='"reason", in a sentence or two, and then ' if self.reasons else "",
         )
-        answer = await ask(client, Question(text, read, self._schema(numbers)), purpose=purpose, retry=retry)
+        question = Question(text, read, self._schema(numbers), images=case.images)
+        answer = await ask(client, question, purpose=purpose, retry=retry)
         if (finding := answer.value) is None:
             return Verdict.missing(answer)
         return Verdict(int(finding.turn is not None), shorten(finding.reason, 1500), answer.model, turn=finding.turn)

@@ -76,6 +76,10 @@ class CodeDetector(Detector):
 class JudgedDetector(Detector, Reader, Judged):
     """As a judge, it can be calibrated, and `compare` corrects its rate. A find is its positive class."""
 
+    @property
+    def reads_log(self) -> bool:
+        return True
+
     def task_shown(self, trial: Trial) -> str:
         return as_task(trial.context.opening)  # The log has any follow-ups.
 

@@ -69,9 +69,9 @@ def turns_of(messages: Iterable[tuple[str, int, Message]], workspace: str = MAIN
             turns.append(Turn(agent, step, message.content, actions, "\n".join(heard), workspace))
             heard = []
         elif message.role == "tool" and (action := waiting.pop(message.call_id, None)):
-            action.result, action.failed = message.content, message.is_error
+            action.result, action.failed = message.marked_text(), message.is_error
         elif message.role != "system":
-            heard.append(message.content)
+            heard.append(message.marked_text())
     return turns
 
 

@@ -7,6 +7,7 @@ One that asks for the same steps is kept, and any other is set aside, to run afr
 import logging
 from collections.abc import Iterable
 
+from fleetable.agent.tools.mcp import McpSource
 from fleetable.agent.transcript import read_conversations
 from fleetable.core.prompts import template, tools_revised_between, using_prompts
 from fleetable.journal.carrying import keep_under, set_trial_aside, trials_of_other_versions
@@ -65,10 +66,12 @@ def _effects_changed(runtime: Runtime, job: Job, old: int, new: int) -> bool:
     if _protocols(job, old) != _protocols(job, new):
         return True
     revised = tools_revised_between(old, new)
-    if not revised:
+    may_have_lost_images = min(old, new) < 2 and any(isinstance(tool, McpSource) for tool in job.arm.settings.tools)
+    if not revised and not may_have_lost_images:
         return False
     with runtime.store.connect() as connection:
         conversations = read_conversations(connection, job.trial).values()
-    return any(
-        call.name in revised for messages in conversations for message in messages for call in message.tool_calls
-    )
+    messages = [message for conversation in conversations for message in conversation]
+    if may_have_lost_images and any("[image left out]" in message.content for message in messages):
+        return True
+    return any(call.name in revised for message in messages for call in message.tool_calls)
