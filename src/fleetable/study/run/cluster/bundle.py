@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder, shipped_name
 from fleetable.core.templates import is_template
+from fleetable.study.spec.data.images import image_files
 from fleetable.study.spec.data.sources import data_paths
 from fleetable.study.spec.design import Design
 
@@ -68,4 +69,6 @@ def _named(design: Design) -> set[str]:
     found = set(design.folder.digests(name for name in names if not is_template(name)))
     if templates := list(filter(is_template, names)):
         found.update(name for item in design.items for name in design.files_of(templates, item))
+    for arm in design.arms.values():
+        found.update(name for item in design.items for name in image_files(arm.settings.dataset, item.row))
     return found
