@@ -86,9 +86,9 @@ async def execute(
     """Run a trial, or take it up from its recorded steps, and score it. It is listed in `live` meanwhile."""
     log, record = new_job(runtime, job.trial), None
     if has_steps or job.outcome:
-        log = open_job(runtime, job.trial, retry=False)
         with runtime.store.connect() as connection:
             record = read_trial(connection, job.trial)
+        log = _reopen_log(runtime, design, job, has_ended=record is not None)
     if not log.recorded and not record:
         put_provenance(runtime.writer, job.trial, job.arm.id, design.provenance(job.arm))
     reads = ReadRecorder(runtime.writer, job.item)
@@ -119,6 +119,18 @@ async def execute(
     finally:
         del live[job.trial]
         await state.close(keep=not ended)
+
+
+def _reopen_log(runtime: Runtime, design: Design, job: Job, *, has_ended: bool) -> TrialLog:
+    """A stop can come between a lost step and the record of what it cost. That step then runs again."""
+    log = open_job(runtime, job.trial, retry=False)
+    if not any(step.state == "lost" for step in log.recorded.values()):
+        return log
+    if has_ended:
+        may_run_again = job.retry and not is_real_work(design.settings)
+    else:
+        may_run_again = not (is_real_work(design.settings) or _may_have_gone_on(log))
+    return open_job(runtime, job.trial, retry=True) if may_run_again else log
 
 
 def _earlier_scores(runtime: Runtime, design: Design, job: Job) -> dict[str, float | None]:
