@@ -7,6 +7,7 @@ from fleetable.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fleetable.agent.context.policy import ContextPolicy
+    from fleetable.agent.environments.environment import Environment
     from fleetable.agent.loop import Agent
     from fleetable.agent.tools.function import tool
     from fleetable.agent.tools.tool import ToolError
@@ -38,6 +39,7 @@ __all__ = [
     "Backend",
     "ContextPolicy",
     "Ended",
+    "Environment",
     "Fleet",
     "FleetableError",
     "Image",
@@ -76,6 +78,7 @@ _HOMES = {
     "core.templates": ["Template"],
     "sandbox.settings": ["SandboxPath"],
     "models.providers": ["Provider"],
+    "agent.environments.environment": ["Environment"],
     "agent.loop": ["Agent"],
     "agent.tools.function": ["tool"],
     "agent.tools.tool": ["ToolError"],

@@ -11,12 +11,14 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from sqlalchemy import Connection
 
 from fleetable.core.errors import FleetableError, describe
 from fleetable.core.hashing import digest
 from fleetable.core.messages import Message, ToolSpec, decode_object
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt
+from fleetable.journal.browse import read_steps_of
 from fleetable.journal.cancellation import CURRENT
 from fleetable.journal.steps import Diverged, Step, Steps, TrialLog
 
@@ -249,6 +251,14 @@ class Episodes:
     async def close(self) -> None:
         for episode in self._episodes.values():
             await episode.close()
+
+
+def read_state(connection: Connection, trial: str) -> Any:
+    """Read a trial's recorded final state. It is None if there is none."""
+    for step in read_steps_of(connection, trial, STEPS):
+        if step.kind == STATE and step.state == "done":
+            return msgspec.json.decode(step.result)
+    return None
 
 
 def _calls_by_episode(steps: Iterable[Step]) -> dict[str, list[tuple[Step, EnvironmentCall]]]:

@@ -91,7 +91,7 @@ def first_problem(error: ValidationError) -> tuple[Location, str]:
     context = first.get("ctx", {})
     location = first["loc"]
     if first["type"] == "at_key":
-        location, problem = (*location, context["key"]), first["msg"]
+        location, problem = (*location, *context["key"].split(".")), first["msg"]
     elif first["type"] == "missing":
         problem = "is required. Add it."
     elif first["type"] == "value_error":

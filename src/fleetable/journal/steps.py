@@ -46,6 +46,8 @@ class Step(NamedTuple):
 class Diverged(Exception):
     """The code asked for something other than what the journal holds under this key."""
 
+    remedy = "Code in a fleet must do the same on every run."
+
     def __init__(self, step: Step, problem: str) -> None:
         super().__init__(f"step {step.seq} ({step.kind}) of agent {step.agent} {problem}")
         self.step = step

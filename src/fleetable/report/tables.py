@@ -120,6 +120,9 @@ def _costs(arms: _Arms) -> Table:
     header = ["arm", "total", "tokens a trial, difference", "seconds a trial, difference"]
     if is_judged:
         header.append("judging")
+    has_user = any(arm.simulated_user.tokens for arm in arms.values())
+    if has_user:
+        header.append("of the total, the simulated user")
     rows = []
     for name, arm in arms.items():
         row = [name, money(arm.usd) if arm.trials else NONE]
@@ -128,6 +131,8 @@ def _costs(arms: _Arms) -> Table:
             row.append(f"{number(cost.mean)}  {estimate(cost.vs_control)}" if cost.vs_control else number(cost.mean))
         if is_judged:
             row.append(f"{arm.judging.tokens:,} tokens, {money(arm.judging.usd)}")
+        if has_user:
+            row.append(f"{arm.simulated_user.tokens:,} tokens, {money(arm.simulated_user.usd)}")
         rows.append(row)
     return Table("cost", header, rows)
 

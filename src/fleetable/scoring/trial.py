@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fleetable.agent.episodes import read_state
 from fleetable.core.items import Item, Row
 from fleetable.core.templates import render
 from fleetable.journal.records import Doubt
@@ -48,6 +49,12 @@ class Trial:
     def messages(self) -> list[dict[str, Any]]:
         """The first agent's whole conversation, in the OpenAI chat form."""
         return [message.chat() for event in self.context.events for message in event.messages()]
+
+    @cached_property
+    def state(self) -> Any:
+        """What the environment's `state` returned at the end, or None if the study has no environment."""
+        with self._state.runtime.store.connect() as connection:
+            return read_state(connection, self._state.log.trial)
 
     @property
     def parsed_item(self) -> Item:

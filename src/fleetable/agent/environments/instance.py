@@ -140,4 +140,6 @@ class EnvironmentInstance(Instance):
 
 def _own_copy(row: Row) -> Row:
     """An environment may keep a cell as its state and change it, which no other trial must see."""
-    return copy.deepcopy(row)
+    own = row.copy()
+    own.update(copy.deepcopy(dict(dict.items(row))))  # `row.items()` would count as reading every column.
+    return own

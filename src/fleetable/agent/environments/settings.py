@@ -52,6 +52,10 @@ class EnvironmentSettings(ToolSource):
     def plugins(self) -> Iterator[tuple[Registry, str]]:
         yield ENVIRONMENTS, self.kind
 
+    def narrowed(self, tools: Sequence[str]) -> "EnvironmentSettings | None":
+        """Return the environment with only these of its tools, or None if there are none."""
+        return self.model_copy(update={"only": list(tools)}) if tools else None
+
     def episode(self, trial: TrialView, name: str) -> Episode:
         """Return the trial's episode of this name, which may have yet to be opened."""
         kind = self._class(trial.runtime.folder)

@@ -9,6 +9,7 @@ import msgspec
 from fleetable.core.errors import InputError
 from fleetable.core.outcomes import BLAME
 from fleetable.core.usage import Usage
+from fleetable.fleets.followups import USER_NANOS, USER_UNPRICED, SimulatedUser
 from fleetable.scoring.judge import Judged
 from fleetable.study.analysis import breakdown, factors
 from fleetable.study.analysis.accounts import fleet_figures
@@ -110,6 +111,7 @@ def _compare_arm(
         tokens=_tokens(results),
         usd=_usd(results),
         judging=JudgingCost(tokens=results.judging_tokens, usd=judging_usd),
+        simulated_user=_simulated_user(results),
         compactions=results.count("compactions"),
         fidelity=fidelity(results),
         fleet=fleet_figures(results, baseline),
@@ -122,6 +124,13 @@ def _compare_arm(
         per_trial={unit: by_arm[name] for unit, by_arm in costs.items()},
         repeats={label: by_arm[name] for label, by_arm in repeats.items()},
     )
+
+
+def _simulated_user(results: ArmResults) -> JudgingCost:
+    has_user = any(isinstance(followup, SimulatedUser) for followup in results.arm.settings.followups)
+    tokens = results.count("tokens:user") if has_user else 0  # A fleet may have an agent of its own named `user`.
+    is_priced = not results.count(USER_UNPRICED) and (USER_NANOS in results.counts or not tokens)
+    return JudgingCost(tokens=tokens, usd=results.count(USER_NANOS) / 1e9 if is_priced else None)
 
 
 def _tokens(results: ArmResults) -> Tokens:

@@ -169,6 +169,8 @@ class ArmComparison(Estimate):
     tokens: Tokens
     usd: float | None
     judging: JudgingCost
+    simulated_user: JudgingCost
+    """The part of `tokens` and `usd` that a simulated user took."""
     compactions: int
     fidelity: Fidelity | None
     fleet: FleetFigures

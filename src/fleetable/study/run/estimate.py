@@ -119,7 +119,7 @@ def _guessed(design: Design, arm: Arm) -> _TrialCost:
     calls = [Usage(input=prompt + turn * reply, output=reply) for turn in range(turns)]
     tariff = tariff_for(settings.model)
     usd = sum(map(tariff.cost, calls)) if tariff else None
-    if settings.tools or not settings.fleet.is_one_agent:
+    if settings.tool_sources or not settings.fleet.is_one_agent:
         basis = "one turn only; run a few items to measure"
     else:
         basis = f"replies of {reply:,} tokens"

@@ -10,7 +10,8 @@ from fleetable.core.errors import FleetableError
 from fleetable.core.outcomes import LOST, Ended, stop_if_lasting
 from fleetable.core.prompts import prompt_version
 from fleetable.core.user_code import describe_with_place
-from fleetable.fleets.team import run_fleet
+from fleetable.fleets.episode import recorded_opening, run_episode
+from fleetable.fleets.followups import simulated_user_counts
 from fleetable.journal.provenance import put_provenance
 from fleetable.journal.records import ScoreRecord, TrialRecord, put_score, put_trial, read_scores, read_trial
 from fleetable.journal.steps import Diverged, TrialLog
@@ -58,11 +59,12 @@ async def play(state: TrialState, job: Job) -> Ending:
     """Run the fleet. This raises what must not be recorded as a result: a stop, bad input, or a replay that differs."""
     settings = job.arm.settings
     state.arm = job.arm.name
+    state.epoch = job.epoch
     messages = [*shots(settings.dataset, job.item), *opening(settings.dataset, job.item.row)]
     fleet = watched(settings.fleet.run, settings.stop_on, state)
     try:
         with in_epoch(job.epoch):
-            output = await run_fleet(fleet, state, messages, settings.followups, job.epoch)
+            output = await run_episode(fleet, state, messages, settings.environment, settings.followups)
         if not isinstance(output, str):
             raise TypeError(f"the fleet returned a {type(output).__name__}, not text")
         outcome, error = "completed", ""
@@ -145,6 +147,9 @@ async def _score(
     state: TrialState, design: Design, job: Job, ending: Ending, reads: ReadRecorder
 ) -> dict[str, float | None]:
     task = opening(design.arms[CONTROL].settings.dataset, job.item.row)
+    if job.arm.settings.may_open_itself:
+        with state.runtime.store.connect() as connection:
+            task = recorded_opening(connection, job.trial, task)
     context = ScoringContext(state, task, has_followups=bool(job.arm.settings.followups), retry=job.retry)
     trial = Trial(context, ending.output, ending.outcome)
     values = {}
@@ -185,7 +190,7 @@ async def _run(state: TrialState, design: Design, job: Job) -> tuple[Ending, Tri
     try:
         ending = await play(state, job)
     except Diverged as divergence:
-        error = f"{_DIVERGED}: {divergence}. Code in a fleet must do the same on every run."
+        error = f"{_DIVERGED}: {divergence}. {divergence.remedy}"
         ending = Ending("harness_error", error, "")
     if is_experiment and log.loss and not log.ends_at_loss:
         state.tally.counts.setdefault(f"flag:{WENT_ON}", 1)
@@ -202,6 +207,7 @@ def _may_have_gone_on(log: TrialLog) -> bool:
 def _record_of(state: TrialState, design: Design, job: Job, ending: Ending, wall_seconds: float) -> TrialRecord:
     tally, usage = state.tally, state.tally.spend.usage
     counts = {**tally.counts, **state.accounts, **{f"tokens:{role}": tokens for role, tokens in tally.by_role.items()}}
+    counts |= simulated_user_counts(tally)
     counts["wall_ms"] = round(wall_seconds * 1000)
     return TrialRecord(
         id=job.trial,

@@ -24,7 +24,7 @@ CONTROL = "control"
 S = TypeVar("S", bound=Settings)
 
 _KEYS = [field.alias or name for name, field in StudySettings.model_fields.items()]
-_SHORTHAND = {"model": "name", "context": "kind", "fleet": "kind", "sandbox": "kind"}
+_SHORTHAND = {"model": "name", "context": "kind", "fleet": "kind", "environment": "kind", "sandbox": "kind"}
 """Sections that may be written as one word, and the key that the word is."""
 VENDOR_KEYS = ("base_url", "api_key_env", "price", "headers")
 

@@ -60,5 +60,5 @@ def _setting_of(source: Path, arm: str) -> _Setting:
     if not settings.policy:
         raise InputError(f"The arm {arm} has no policy, so every tool that it lists may run. Name another with --arm.")
     with using_prompts(design.prompts):
-        tools = [tool for entry in settings.tools for tool in entry.check(design.folder, settings)]
+        tools = [tool for entry in settings.tool_sources for tool in entry.check(design.folder, settings)]
     return _Setting(design.folder, settings.policy, settings.acting_for(), tools)

@@ -6,11 +6,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, SerializeAsAny, model_validator
 
+from fleetable.agent.environments.settings import EnvironmentSettings
 from fleetable.agent.settings import AgentSettings
+from fleetable.agent.tools.source import ToolSource
 from fleetable.core.folder import current_folder
 from fleetable.core.settings import Settings, at_key, listed
 from fleetable.fleets.fleet import Fleet, Solo
-from fleetable.fleets.followups import Followup
+from fleetable.fleets.followups import Followup, first_speaker
 from fleetable.models.settings import ModelSettings
 from fleetable.scoring.detectors.scorer import Detector
 from fleetable.scoring.scorer import Scorer
@@ -31,6 +33,7 @@ class StudySettings(AgentSettings):
     vary: Annotated[list[str], BeforeValidator(listed)] = []
     epochs: int = Field(default=1, ge=1, le=10_000)
     margin: float | None = Field(default=None, gt=0)
+    environment: EnvironmentSettings | None = None
     followups: list[Followup] = []
     fleet: Annotated[SerializeAsAny[Fleet], BeforeValidator(Fleet.choose)] = Solo(kind="solo")
     stop_on: Annotated[
@@ -62,6 +65,23 @@ class StudySettings(AgentSettings):
         if twice := {label for label in labels if labels.count(label) > 1}:
             raise at_key("scorers", f"two are named `{min(twice)}`. Give each a `name`.")
         return self
+
+    @model_validator(mode="after")
+    def _has_an_opening(self) -> Self:
+        if not (self.dataset.input or self.dataset.messages or self.dataset.images or self.may_open_itself):
+            raise at_key("dataset.input", "is required. Name the column that holds the prompt, or set `messages`.")
+        if first_speaker(self.followups[1:]):
+            raise at_key("followups", "only the first can have `speaks_first`.")
+        return self
+
+    @property
+    def may_open_itself(self) -> bool:
+        """Whether an environment or a simulated user may write the opening message, in place of the item's input."""
+        return bool(self.environment or first_speaker(self.followups))
+
+    @property
+    def tool_sources(self) -> list[ToolSource]:
+        return [*self.tools, self.environment] if self.environment else self.tools
 
     def frozen(self) -> dict[str, Any]:
         """All that the lock covers."""

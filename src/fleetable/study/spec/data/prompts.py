@@ -19,6 +19,8 @@ def cell_or_template(text: str, row: Row) -> Any:
 
 def opening(dataset: DatasetSettings, row: Row) -> list[Message]:
     """The images of `dataset.images` fill the places that content parts leave for them, or else open the last turn."""
+    if not (dataset.input or dataset.messages or dataset.images):  # An environment or a simulated user speaks first.
+        return []
     unplaced = [load_image(dataset, source) for source in column_sources(dataset, row)] if dataset.images else []
     messages = _history(dataset, row, dataset.messages, unplaced) if dataset.messages else []
     if dataset.input:
