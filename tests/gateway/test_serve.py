@@ -19,6 +19,7 @@ from fleetable.gateway.serve import serve
 from fleetable.models.settings import ModelSettings
 from tests.support.server import Say, call, error, in_order, sse
 from tests.support.studies import FLEETABLE, sql
+from tests.support.vendors.rules import GEMINI_SIGNATURE
 
 PROTOCOLS = ["chat", "messages", "responses"]
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -267,3 +268,28 @@ def test_the_command_prints_a_token_and_needs_it(server, tmp_path):
         finally:
             process.terminate()
     assert (process.returncode, server.count) == (0, 1)
+
+
+@pytest.mark.parametrize(("spoken", "stream"), [("chat", False), ("messages", True), ("responses", True)])
+def test_any_client_reaches_gemini_and_its_signatures_go_back(gateway, server, spoken, stream):
+    server.script = in_order(call("weather", city="Oslo"), Say("Sunny.", prompt=70))
+    url = gateway("gemini", name="gemini/gemini-3.8-flash")
+    assert AGENTS[spoken](url, stream, "sun") == ([{"city": "Oslo"}], "Sunny.", 70)
+    last = server.requests[1]
+    assert (last.body["generationConfig"]["temperature"], last.texts("tool")) == (0.5, ["sun"])
+    assert last.entries[1]["parts"][0]["thoughtSignature"] == GEMINI_SIGNATURE
+
+
+def test_a_cut_takes_claudes_unbound_thinking_out_of_a_clients_own_turns(gateway, server):
+    server.script = lambda seen: call("weather", city="Oslo") if server.count < 8 else "Sunny."
+    url = gateway(
+        "messages", context=Cliff(kind="cliff", threshold=2500, keep_recent=1), name="anthropic/claude-opus-5-5"
+    )
+    api = anthropic.Anthropic(base_url=url, api_key=TOKEN, max_retries=0).messages
+    ask = {"model": "any", "max_tokens": 99, "tools": [{"name": "weather", "input_schema": SCHEMA}]}
+    messages = [{"role": "user", "content": "Go"}]
+    while (reply := api.create(**ask, messages=messages)).stop_reason == "tool_use":
+        result = {"type": "tool_result", "tool_use_id": reply.content[-1].id, "content": "sun " * 600}
+        messages += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": [result]}]
+    has_thinking = [seen.entries[-2]["content"][0]["type"] == "thinking" for seen in server.requests[1:]]
+    assert has_thinking[has_thinking.index(False) + 1]  # What it thinks after the cut is kept.

@@ -186,9 +186,18 @@ def test_a_refused_tool_stops_the_run_unless_it_is_one_items(study, server):
     assert [trial["outcome"] for trial in trials] == ["rejected", "completed"]
 
 
-def test_a_refusal_of_one_conversation_is_not_blamed_on_a_setting(study):
-    words = "messages.1.content.0: `thinking` blocks cannot be modified"
-    bench = study(lambda seen: error(400, words), items=sums(1), protocol="messages", model={"reasoning": "low"})
+def test_a_server_that_will_not_stream_is_answered_with_the_setting(study):
+    bench = study(lambda seen: error(400, "Your organization must be verified to stream this model."))
+    with pytest.raises(Stopped, match=r"Set `model\.stream` to false"):
+        bench.run()
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [(400, "messages.1.content.0: `thinking` blocks cannot be modified"), (404, "Item with id 'rs_1' not found.")],
+)
+def test_a_refusal_of_one_conversation_is_not_blamed_on_a_setting(study, status, words):
+    bench = study(lambda seen: error(status, words), items=sums(1), protocol="messages", model={"reasoning": "low"})
     assert bench.run().only()["outcome"] == "rejected"
 
 

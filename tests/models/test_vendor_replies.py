@@ -125,8 +125,7 @@ def test_a_funnels_form_is_one_that_anthropic_takes(tmp_path, server):
     server.script = agents
     model = server.model("messages", name="anthropic/claude-haiku-5-5")
     assert stage(Funnel(tmp_path, model, [TRIAGE], count=3).run(), "triage")["set_aside"] == 0
-    assert server.requests
-    assert all("format" in seen.body["output_config"] for seen in server.requests)
+    assert "maxLength" in str(server.requests[0].body["output_config"])  # It is in a description.
 
 
 def test_constraints_that_anthropic_refuses_are_described_instead():

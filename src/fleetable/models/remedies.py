@@ -12,6 +12,7 @@ _NO_SUCH_MODEL = re.compile(
     re.IGNORECASE,
 )
 _TOOLS_NEED_RESPONSES = re.compile(r"/v1/responses|responses API", re.IGNORECASE)
+_STREAMING = re.compile(r"verified to stream|stream(ing)?\W* is not supported|not support stream", re.IGNORECASE)
 _THINKING = re.compile(r"thinking|reasoning|effort|budget_tokens", re.IGNORECASE)
 _ABOUT_ONE_CONVERSATION = re.compile(r"messages[.\[]\d|input\[\d|signature|reasoning_content|\bitem\b", re.IGNORECASE)
 _TOOL_SCHEMA = re.compile(r"schema for function|input_schema|function_?declarations|tools[.\[]\d", re.IGNORECASE)
@@ -25,16 +26,19 @@ def remedy_for(failure: Failure, model: ModelSettings, *, own_tools: bool) -> st
     With `own_tools`, the tools are the study's. Those of one item, or of a gateway's client, fail only that call.
     """
     detail = failure.detail
-    if failure.status == 404 or _NO_SUCH_MODEL.search(detail):
+    is_about_one_conversation = _ABOUT_ONE_CONVERSATION.search(detail)
+    if (failure.status == 404 and not is_about_one_conversation) or _NO_SUCH_MODEL.search(detail):
         where = f" or {setting_name('model.base_url')}" if model.base_url else ""
         return f"The server has no such model, or has retired it. Correct {setting_name('model.name')}{where}."
     if _TOOLS_NEED_RESPONSES.search(detail) and model.protocol == "chat":
         return f"This needs the Responses API. Name the model openai-responses/{model.model_id}, with no `seed`."
     if _TOOL_SCHEMA.search(detail):
         return "The server refuses a tool's definition. Correct that tool, or leave it out." if own_tools else None
-    if _ABOUT_ONE_CONVERSATION.search(detail):
+    if is_about_one_conversation:
         return None
-    if model.tool_mode == "constrained" and _REPLY_SCHEMA.search(detail):
+    if _STREAMING.search(detail):
+        return f"Set {setting_name('model.stream')} to false."
+    if model.tool_mode == "constrained" and own_tools and _REPLY_SCHEMA.search(detail):
         return f"The server refuses the tools' schema. Choose another {setting_name('model.tool_mode')}."
     if blamed := _blamed_settings(detail, model):
         names = " or ".join(setting_name(f"model.{name}") for name in blamed)

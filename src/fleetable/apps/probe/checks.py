@@ -8,6 +8,7 @@ from fleetable.core.errors import BudgetSpent, Stopped, shorten
 from fleetable.core.messages import Message, ToolCall, ToolSpec
 from fleetable.core.outcomes import Ended
 from fleetable.models.calls import Reply, Request
+from fleetable.models.failures import Failure
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.runtime import Runtime
 
@@ -58,7 +59,12 @@ class Checks:
     ) -> Reply:
         settings = self._model.changed(**changes)
         model = await self._runtime.model(settings)
-        return await model.complete(Request(messages, tools, limit or settings.output_limit), retries=1)
+        try:
+            return await model.complete(Request(messages, tools, limit or settings.output_limit), retries=1)
+        except Stopped as stop:  # A refused setting would stop a study. Here it is what one check finds.
+            if isinstance(stop.__cause__, Failure) and stop.__cause__.kind == "rejected":
+                raise Ended("rejected", stop.__cause__.detail) from None
+            raise
 
     async def answers(self) -> CheckResult:
         try:
