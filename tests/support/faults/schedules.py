@@ -87,7 +87,9 @@ def draw(seed):
     fleet = chance.choice(SLOW_FLEETS if chance.random() < 0.09 else QUICK_FLEETS)
     tool = None
     if fleet in TAKE_TOOLS:
-        tools = {None: 3, "tool": 4, "cart": 5, "mcp": 5, "search": 4, "disk": 3, "remote": 2 if fleet == "solo" else 0}
+        tools = {None: 2, "tool": 4, "cart": 5, "mcp": 5, "search": 4, "disk": 3}
+        if fleet == "solo":
+            tools["remote"] = 5
         (tool,) = chance.choices(list(tools), list(tools.values()))
     has_guard = tool in ("tool", "cart", "mcp") and chance.random() < 0.4
     (scorer,) = chance.choices(["regex", "judge", "runner"], [6, 3, 1])
@@ -96,7 +98,7 @@ def draw(seed):
     if tool == "remote" and scorer == "runner":
         scorer = "regex"
     is_slow = fleet in SLOW_FLEETS or tool == "remote"
-    items = 2 if is_slow else chance.randint(3, 6)
+    items = 2 if is_slow else chance.randint(3, 5)
     truth = {arm: [int(chance.random() < 0.65) for _ in range(items)] for arm in ARMS}
 
     dependencies = ["model", *_FLEET_NEEDS.get(fleet, ()), *filter(None, [tool])]

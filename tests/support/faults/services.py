@@ -10,6 +10,7 @@ import os
 import re
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -20,7 +21,7 @@ from fleetable.journal.store import Store
 from fleetable.sandbox import errors as sandbox_errors
 from tests.support.faults.schedules import ARMS, Run
 from tests.support.funnels import cards
-from tests.support.server import PATHS, Say, ScriptedServer, call, error
+from tests.support.server import Say, ScriptedServer, call, error
 
 FINE = "all is well"
 MAX_TOKENS = 20
@@ -118,7 +119,7 @@ class Services(ScriptedServer):
 
     async def _start(self):
         app = web.Application()
-        app.add_routes([web.post(path, self._handle) for path in PATHS])
+        app.add_routes([web.post("/v1/chat/completions", partial(self._handle, "chat"))])
         app.add_routes([web.post("/mcp", self._mcp), web.get("/search", self._search)])
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True)
         await self._runner.setup()
