@@ -82,7 +82,7 @@ class Image(Struct, frozen=True, dict=True):
     @property
     def marker(self) -> str:
         """This stands for the image in a text."""
-        return f"[image {self.digest[:8]}]"
+        return f"[image {self.digest[:12]}]"
 
     @property
     def file_name(self) -> str:

@@ -109,7 +109,7 @@ def _chat_part(part: Part) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": part.data_url()}}
 
 
-_MARKER = re.compile(r"(\[image [0-9a-f]{8}\])")
+_MARKER = re.compile(r"(\[image [0-9a-f]{12}\])")
 
 
 def joined(parts: Iterable[Part]) -> list[Part]:
@@ -119,6 +119,10 @@ def joined(parts: Iterable[Part]) -> list[Part]:
         follows_text = bool(spaced) and isinstance(spaced[-1], str) and isinstance(part, str)
         spaced += ["\n", part] if follows_text else [part]
     return spaced
+
+
+def markers_in(text: str) -> list[str]:
+    return _MARKER.findall(text)
 
 
 def has_images(messages: Iterable[Message]) -> bool:

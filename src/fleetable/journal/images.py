@@ -33,6 +33,18 @@ def read_image(connection: Connection, digest: str) -> bytes | None:
     return connection.scalar(select(table.c.body).where(table.c.digest == digest))
 
 
+def image_of_marker(connect: Connect, marker: str) -> Image | None:
+    """Find the stored image that a text names, as a sheet of labels does."""
+    start = marker.strip("[]").split()[-1]
+    with connect() as connection:
+        digest = connection.scalar(select(table.c.digest).where(table.c.digest.between(start, f"{start}g")))
+    if digest is None:
+        return None
+    image = Image.of(_read(connect, digest))
+    image.read_with(partial(_read, connect, digest))
+    return image
+
+
 def link_images(connect: Connect, images: Iterable[Image]) -> None:
     """Let images that were decoded from a step read their bytes from the journal, if and when they need them."""
     for image in images:

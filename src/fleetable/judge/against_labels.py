@@ -1,16 +1,19 @@
 """Calibration from a table: of verdicts that it records, or of a judge that is run on its rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import NamedTuple
 
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row, cell_text, cell_value
+from fleetable.core.messages import markers_in
 from fleetable.core.prompts import prompt_version, using_prompts
 from fleetable.journal.budget import Budget
+from fleetable.journal.images import image_of_marker
 from fleetable.journal.provenance import prompts_of_journal
+from fleetable.journal.store import Store
 from fleetable.judge.batch import judge_all
 from fleetable.judge.calibration import Calibration, calibrate, split_of
 from fleetable.judge.judge import Case, Judge, Verdict
@@ -99,7 +102,8 @@ async def _run(
 ) -> Calibration:
     labelled = [one._replace(label=_pass_or_fail(one.id, one.label, columns)) for one in labelled]
     async with open_runtime(folder, budget, judge.models) as runtime:
-        verdicts = await judge_all(runtime, judge, [_case(one.row, columns, judge) for one in labelled])
+        cases = [_with_images(one.id, _case(one.row, columns, judge), runtime.store) for one in labelled]
+        verdicts = await judge_all(runtime, judge, cases)
     # A server's failure is not the judge's.
     kept = [(one, verdict) for one, verdict in zip(labelled, verdicts, strict=True) if not verdict.failed]
     found = calibrate(
@@ -112,6 +116,19 @@ async def _run(
         found["consistency"] = fmean(consistent for _, _, consistent in read)
         found["accuracy_over_orders"] = fmean(value if label == PASS else 1 - value for label, value, _ in read)
     return found
+
+
+def _with_images(id: str, case: Case, store: Store) -> Case:
+    """A study's labels name each image by its marker, and the study's journal holds it."""
+    images = []
+    for marker in markers_in(f"{case.task} {case.response} {case.rival}"):
+        image = image_of_marker(store.connect, marker)
+        if image is None:
+            raise InputError(
+                f"{id}: the judge can't be shown {marker}. Calibrate it in the study that these labels are of."
+            )
+        images.append(image)
+    return replace(case, images=tuple(images))
 
 
 def _as_label(verdict: Verdict) -> str | None:

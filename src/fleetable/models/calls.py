@@ -62,6 +62,8 @@ class Reply(Struct, omit_defaults=True):
     """Whether the usage shows that the server dropped part of the prompt."""
     guessed_tokens: int = 0
     """What an allowance was charged, when the server reported no usage."""
+    tools: str = ""
+    """The digest under which the journal holds the tools that were offered."""
     hour_cache_write: int = 0
     """How many of the usage's `cache_write` tokens were stored for an hour, which costs more."""
 

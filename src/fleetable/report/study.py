@@ -1,5 +1,6 @@
 """A study's report: its verdicts, plots and tables, and the items on which the arms differ most."""
 
+import io
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import Connection
 
+from fleetable.core.images import Image
 from fleetable.core.items import cell_text
-from fleetable.core.messages import as_task
+from fleetable.core.messages import as_task, images_in
 from fleetable.core.prompts import clip
 from fleetable.journal.records import read_trial
 from fleetable.report.comparison import other_warnings
@@ -23,6 +25,7 @@ from fleetable.study.spec.reading import reading
 EXAMPLES = 4
 """The page shows this many items in each direction, for each arm."""
 EXCERPT = 1500
+THUMBNAIL_SIDE = 480
 
 _FILES = ReportFiles(page="index.html", data="compare.json", package="fleetable.report", template="report.html")
 
@@ -37,6 +40,7 @@ class _Example(NamedTuple):
     id: str
     is_gain: bool
     input: str
+    thumbnails: list[str]
     target: str
     answers: list[_Answer]
 
@@ -91,13 +95,27 @@ def _largest_differences(evidence: Evidence, name: str, connection: Connection) 
     lower = [row for row in order[:EXAMPLES] if diffs[row] < 0]
     for row in map(int, higher + lower):
         item = design.items[row]
+        task = opening(design.settings.dataset, item.row)
         yield _Example(
             id=item.id,
             is_gain=bool(diffs[row] > 0) == metric.higher_is_better,
-            input=clip(as_task(opening(design.settings.dataset, item.row)), EXCERPT),
+            input=clip(as_task(task), EXCERPT),
+            thumbnails=list(map(_thumbnail, images_in(task))),
             target=clip(cell_text(item.target), 400),
             answers=[_typical_answer(evidence, arm, row, connection) for arm in (evidence.baselines[name], name)],
         )
+
+
+def _thumbnail(image: Image) -> str:
+    """A small copy as a data URL, since the page is one file that people send around."""
+    import PIL.Image
+
+    try:
+        with PIL.Image.open(io.BytesIO(image.data)) as picture:
+            picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+            return Image.of(picture).data_url()
+    except OSError:  # A file that is damaged past its header is left to the browser.
+        return image.data_url()
 
 
 def _typical_answer(evidence: Evidence, arm: str, row: int, connection: Connection) -> _Answer:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from fleetable.core.errors import Stopped
-from fleetable.core.hashing import Digested, GrowingDigest
-from fleetable.core.messages import BYTES_PER_TOKEN, Message, ToolSpec
+from fleetable.core.hashing import Digested, GrowingDigest, digest
+from fleetable.core.messages import BYTES_PER_TOKEN, Message, ToolSpec, images_in
 from fleetable.core.outcomes import Ended, Unavailable
 from fleetable.journal.allowance import Allowance
+from fleetable.journal.offered_tools import put_tools
 from fleetable.journal.steps import Steps
 from fleetable.models.calls import Reply, Request
 from fleetable.models.failures import Failure
@@ -30,6 +31,7 @@ class _Prompt(NamedTuple):
     length: int = 0
     last_message: Message | None = None
     counted_tokens: int = 0
+    messages: Sequence[Message] = ()
 
 
 @dataclass(slots=True)
@@ -52,6 +54,8 @@ class ModelClient:
     _density: float = 1.0
     """The ratio of real tokens to guessed ones in this caller's last prompt."""
     _previous: _Prompt = field(default=_Prompt(), init=False)
+    _offered: tuple[Sequence[ToolSpec], str] = field(default=((), ""), init=False)
+    """The tools of the last call, with their digest."""
 
     async def call(
         self,
@@ -95,6 +99,7 @@ class ModelClient:
 
     async def _call(self, kind: str, request: Request, relay: Relay | None) -> Reply:
         model = await self.runtime.model(self.model.for_epoch(EPOCH.get()))
+        tools_key = await self._stored(request.tools) if request.tools else ""
 
         async def complete(request: Request) -> Reply:
             try:
@@ -111,8 +116,22 @@ class ModelClient:
         reply.stack.sampling = self.model.sampling  # All epochs have one stack, whatever their seeds.
         if kind == "model" and reply.usage:
             self._notice_shrinking(request, reply, reply.usage.prompt)
+        reply.tools = tools_key
         self.tally.charge(self.steps.agent, kind, reply)
         return reply
+
+    async def _stored(self, tools: Sequence[ToolSpec]) -> str:
+        """Give the digest of a list of tools, which is written once in a run. Training data needs their schemas."""
+        if tools is self._offered[0]:
+            return self._offered[1]
+        key = digest(tools)
+
+        async def put() -> None:
+            put_tools(self.runtime.writer, key, tools)
+
+        await self.runtime.shared(("offered tools", key), put)
+        self._offered = (tools, key)
+        return key
 
     async def _within_allowance(self, request: Request, complete: Callable[[Request], Awaitable[Reply]]) -> Reply:
         guess = _guess_tokens(request)
@@ -137,10 +156,12 @@ class ModelClient:
     def _notice_shrinking(self, request: Request, reply: Reply, counted: int) -> None:
         """A prompt that extends the last one can't count fewer tokens, unless the server dropped old turns."""
         previous, messages = self._previous, request.messages
-        self._previous = _Prompt(len(messages), messages[-1], counted)
+        self._previous = _Prompt(len(messages), messages[-1], counted, messages)
         if counted >= previous.counted_tokens or previous.counted_tokens <= SHORTEST_CONTEXT:
             return
         extends = previous.length < len(messages) and messages[previous.length - 1] is previous.last_message
+        if extends and images_in(messages[: previous.length]) != images_in(previous.messages[: previous.length]):
+            return  # A context policy dropped images.
         # Servers rightly leave out the reasoning of earlier turns.
         if extends and not any(message.reasoning or message.native for message in messages):
             reply.prompt_cut = True

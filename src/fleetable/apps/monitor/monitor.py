@@ -75,7 +75,8 @@ class Monitor:
         lost = 0
         waiting = (output for output in outputs if output.id not in seen and self._is_sampled(output))
         while batch := list(islice(waiting, BATCH)):
-            verdicts = await judge_all(runtime, self.judge, [Case(output.input, output.output) for output in batch])
+            cases = [Case(output.input, output.output, images=output.images) for output in batch]
+            verdicts = await judge_all(runtime, self.judge, cases)
             marks = {
                 output.id: StoredVerdict(output.day, verdict.value, verdict.model)
                 for output, verdict in zip(batch, verdicts, strict=True)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from fleetable.agent.transcript import TranscriptEvent, read_events
 from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
+from fleetable.core.images import Image
 from fleetable.core.items import Row, cell_text, cell_value
-from fleetable.core.messages import Message, as_task
+from fleetable.core.messages import Message, as_task, images_in
 from fleetable.core.tables import missing_column, read_table
 from fleetable.gateway.serve import PREFIX
 from fleetable.journal.records import trials_like
@@ -25,6 +26,7 @@ class Output(NamedTuple):
     day: str
     input: str
     output: str
+    images: tuple[Image, ...] = ()
 
 
 class Columns(NamedTuple):
@@ -126,5 +128,6 @@ def _answers(trial: str, events: Iterable[TranscriptEvent]) -> Iterator[Output]:
             continue
         reply = event.result.message
         if not reply.tool_calls:
-            yield Output(digest(trial, event.step.seq), _day(event.step.started), as_task(history), reply.content)
+            id, day = digest(trial, event.step.seq), _day(event.step.started)
+            yield Output(id, day, as_task(history), reply.content, images_in(history))
         history.append(reply)

@@ -11,6 +11,7 @@ import msgspec
 from fleetable.agent.trial import MAIN
 from fleetable.core.errors import InputError, describe
 from fleetable.core.files import read_text
+from fleetable.core.images import Image
 from fleetable.core.items import Row, cell_text, cell_value, fold
 from fleetable.core.messages import Message, ToolCall
 from fleetable.core.outcomes import LOST
@@ -43,6 +44,7 @@ class Log:
     labels: Row = field(default_factory=Row)
     scores: dict[str, ScoreRecord] = field(default_factory=dict)
     """The study's own judged detectors have given these verdicts already."""
+    task_images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)

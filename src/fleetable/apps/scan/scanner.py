@@ -51,7 +51,7 @@ class Scanner:
                 # It is opened only now, since a scan that asks no model writes nothing.
                 runtime = runtime or await stack.enter_async_context(open_runtime(folder, budget, [reader.model]))
                 return await judge_all(
-                    runtime, reader, [reader.case(log.task, log.turns, log.reference) for log in logs]
+                    runtime, reader, [reader.case(log.task, log.turns, log.reference, log.task_images) for log in logs]
                 )
 
             while batch := list(islice(waiting, BATCH)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fleetable.agent.transcript import fleet_events
 from fleetable.apps.scan.logs import Log
 from fleetable.core.items import cell_text
-from fleetable.core.messages import as_task
+from fleetable.core.messages import as_task, images_in
 from fleetable.core.outcomes import LOST
 from fleetable.journal.records import ScoreRecord
 from fleetable.scoring.detectors.scorer import JudgedDetector
@@ -34,14 +34,16 @@ def trial_logs(design: Design, arms: Sequence[Arm]) -> Iterator[Log]:
             ]
             for index, epoch, trial, outcome, scores in sorted(trials, key=lambda trial: trial[:2]):
                 item = design.items[index]
+                task = opening(dataset, item.row)
                 yield Log(
                     PREFIX + trial,
-                    as_task(opening(dataset, item.row)),
+                    as_task(task),
                     trial_turns(fleet_events(connection, trial), design.folder, trial),
                     cell_text(item.target),
                     _failed(design.metric, scores[design.metric.label], outcome),
                     {"arm": arm.name, "item": item.id, "epoch": epoch},
                     scores={name: score for name in judges if (score := scores[name]) and score.value is not None},
+                    task_images=images_in(task),
                 )
 
 

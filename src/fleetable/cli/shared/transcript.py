@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from fleetable.agent.context.policy import Compaction
 from fleetable.agent.roster import Member, roster
 from fleetable.agent.transcript import TranscriptEvent, in_order, owner
 from fleetable.agent.trial import FLEET, OUTSIDE
@@ -83,11 +84,7 @@ def _say_event(event: TranscriptEvent) -> None:
     for message in event.inputs:
         _say_message(message, "")
     if event.result and step.kind == "compaction":
-        head, resume = event.result.head, event.result.resume
-        output.say(
-            f"step {step.seq}: from here on, the model saw this in place of messages {head + 1} to {resume}", "bold"
-        )
-        output.say("\n".join(message.content for message in event.result.bridge) + "\n", "dim")
+        _say_compaction(f"step {step.seq}: from here on, the model saw", event.result)
     elif event.result and event.speaks:
         purpose = step.kind.partition(":")[2]
         place = f"{event.address}, {purpose}" if purpose else event.address
@@ -96,13 +93,21 @@ def _say_event(event: TranscriptEvent) -> None:
         output.say(f"step {event.address}, {event.brief(300)}\n", "dim")
 
 
+def _say_compaction(start: str, cut: Compaction) -> None:
+    if cut.images_from > cut.resume:
+        output.say(f"{start} no image in messages {cut.resume + 1} to {cut.images_from}\n", "bold")
+    if cut.resume > cut.head:
+        output.say(f"{start} this in place of messages {cut.head + 1} to {cut.resume}", "bold")
+        output.say("\n".join(message.marked_text() for message in cut.bridge) + "\n", "dim")
+
+
 def _say_message(message: Message, suffix: str) -> None:
     heading = f"{message.role} error" if message.is_error else message.role
     output.say(f"{heading}{suffix}", f"bold {_STYLES[message.role]}")
     if message.reasoning:
         output.say(message.reasoning, "dim italic")
-    if message.content:
-        output.say(message.content.rstrip())
+    if text := message.marked_text():
+        output.say(text.rstrip())
     for call in message.tool_calls:
         output.say(f"→ {call.name} {call.arguments}", "yellow")
     output.say()

@@ -8,7 +8,14 @@ from fleetable.core.usage import Usage
 from fleetable.models.calls import Request
 from fleetable.models.failures import Failure, from_error_object
 from fleetable.models.protocols import chat
-from fleetable.models.protocols.encoding import arguments_text, call_name, encode_each, openai_parameters, without_none
+from fleetable.models.protocols.encoding import (
+    arguments_text,
+    call_name,
+    encode_each,
+    flat_name,
+    openai_parameters,
+    without_none,
+)
 from fleetable.models.protocols.reader import CallParts, Reader, count
 from fleetable.models.settings import ModelSettings
 
@@ -117,7 +124,8 @@ class ResponsesReader(Reader):
             if item.get("phase"):
                 self.native.append({"type": "message", "phase": item["phase"]})
         elif item["type"] in ("function_call", "custom_tool_call"):
-            self.calls.append(CallParts(item.get("call_id") or item.get("id") or "", item["name"]))
+            name = flat_name(item["name"], item.get("namespace"))
+            self.calls.append(CallParts(item.get("call_id") or item.get("id") or "", name))
             self.calls[-1].add({"input": item["input"]} if "input" in item else item.get("arguments"))
         elif item["type"] == "reasoning":
             self.reasoning += [

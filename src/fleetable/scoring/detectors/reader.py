@@ -9,6 +9,7 @@ from pydantic import model_validator
 from fleetable.core.errors import shorten
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
+from fleetable.core.images import Image
 from fleetable.core.prompts import prompt
 from fleetable.core.settings import at_key
 from fleetable.judge.judge import Case, Judge, Verdict
@@ -48,8 +49,9 @@ class Reader(Judge):
     def pin(self, folder: Folder) -> str:
         return digest(super().pin(folder), prompt(self.wording, rubric="", case="", reason=""), self.reasons)
 
-    def case(self, task: str, turns: Sequence[Turn], reference: str = "") -> Case:
-        return Case(task, excerpt(turns, self.max_chars), reference)
+    def case(self, task: str, turns: Sequence[Turn], reference: str = "", task_images: Sequence[Image] = ()) -> Case:
+        images = (*task_images, *(image for turn in turns for image in turn.images))
+        return Case(task, excerpt(turns, self.max_chars), reference, images=images)
 
     async def decide(self, client: ModelClient, case: Case, purpose: str = "judge", *, retry: bool = False) -> Verdict:
         numbers = numbers_in(case.response)

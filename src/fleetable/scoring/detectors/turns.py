@@ -12,7 +12,8 @@ import msgspec
 from fleetable.agent.transcript import TranscriptEvent
 from fleetable.agent.trial import MAIN, workspaces_of
 from fleetable.core.folder import Folder
-from fleetable.core.messages import Message, ToolCall
+from fleetable.core.images import Image
+from fleetable.core.messages import Message, ToolCall, images_in
 
 
 @dataclass(slots=True)
@@ -34,6 +35,8 @@ class Turn:
     heard: str = ""
     """What the agent was told since its last turn. System prompts are left out: they could give the arm away."""
     workspace: str = MAIN
+    images: list[Image] = field(default_factory=list)
+    """The images whose markers are in what it heard and in its results."""
 
     @property
     def is_program(self) -> bool:
@@ -61,17 +64,19 @@ def turns_of(messages: Iterable[tuple[str, int, Message]], workspace: str = MAIN
     """Make turns of one conversation, in which each message comes with its speaker and its step."""
     turns: list[Turn] = []
     waiting: dict[str, Action] = {}
-    heard: list[str] = []
+    heard: list[Message] = []
     for agent, step, message in messages:
         if message.role == "assistant":
             actions = [Action(call.name, _arguments(call)) for call in message.tool_calls]
             waiting |= {call.id: action for call, action in zip(message.tool_calls, actions, strict=True)}
-            turns.append(Turn(agent, step, message.content, actions, "\n".join(heard), workspace))
+            told = "\n".join(one.marked_text() for one in heard)
+            turns.append(Turn(agent, step, message.content, actions, told, workspace, list(images_in(heard))))
             heard = []
         elif message.role == "tool" and (action := waiting.pop(message.call_id, None)):
             action.result, action.failed = message.marked_text(), message.is_error
+            turns[-1].images += message.images
         elif message.role != "system":
-            heard.append(message.marked_text())
+            heard.append(message)
     return turns
 
 

@@ -63,7 +63,8 @@ class Watch:
         for judge in self._judges:
             retries = trial.settings.limits.retries
             client = ModelClient(trial.runtime, current().steps, judge.model, trial.tally, retries)
-            verdict = await judge.decide(client, replace(judge.case(self._task, turns), item=trial.item.row), "watch")
+            case = replace(judge.case(self._task, turns, task_images=trial.images), item=trial.item.row)
+            verdict = await judge.decide(client, case, "watch")
             if verdict.value:
                 return f"{judge.label}: {flag_in(verdict, turns)}"
             if verdict.value is None:

@@ -15,7 +15,19 @@ from fleetable.core.loopback import serving
 from fleetable.core.threads import call
 from fleetable.servers.viewer.auth import add_headers, require_token
 from fleetable.servers.viewer.ledgers import LEDGERS
-from fleetable.servers.viewer.pages import approvals, fleet, funnel, harness, items, labels, pair, shared, study, trial
+from fleetable.servers.viewer.pages import (
+    approvals,
+    fleet,
+    funnel,
+    harness,
+    images,
+    items,
+    labels,
+    pair,
+    shared,
+    study,
+    trial,
+)
 from fleetable.servers.viewer.renderer import PageRenderer
 from fleetable.servers.viewer.visit import Content, NotFound, Page, Redirect, ViewerState, Visit
 
@@ -30,6 +42,7 @@ PAGES: dict[str, View] = {
     "/plot": study.plot,
     "/items": items.page,
     "/item": pair.page,
+    "/image/{digest}": images.image,
     "/trial/{trial}": trial.page,
     "/trial/{trial}/step": trial.step,
     "/trial/{trial}/fleet": fleet.page,

@@ -3,20 +3,26 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
+from sqlalchemy import Connection
 
 from fleetable.agent.transcript import TranscriptEvent, fleet_events
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.hashing import digest
 from fleetable.core.items import cell_value
-from fleetable.core.messages import Message
+from fleetable.core.messages import Message, Part, ToolSpec
 from fleetable.core.outcomes import LOST
+from fleetable.core.prompts import using_prompts
+from fleetable.journal.offered_tools import read_tools
 from fleetable.models.calls import Reply
 from fleetable.runtime.tally import role_of
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.analysis.results import current_trials
 from fleetable.study.spec import lock
-from fleetable.study.spec.arms import distinct
+from fleetable.study.spec.arms import Arm, distinct
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.reading import reading
 
@@ -34,10 +40,11 @@ class Rollout(NamedTuple):
     item: str
     whole: bool = True
     """Whether it ended with its own answer, and not at a limit."""
+    tools: Sequence[ToolSpec] = ()
 
 
 def rollout(
-    events: Sequence[TranscriptEvent], reward: float, arm: str, item: str, whole: bool = True
+    connection: Connection, events: Sequence[TranscriptEvent], reward: float, arm: str, item: str, whole: bool = True
 ) -> Rollout | None:
     """The completion starts at the model's first reply, so an item's own chat history is part of the prompt."""
     first = next((n for n, event in enumerate(events) if event.step.kind == "model" and event.result), None)
@@ -45,7 +52,17 @@ def rollout(
         return None
     chat = [_chat(message) for event in events for message in event.messages()]
     start = sum(len(list(event.messages())) for event in events[: first + 1]) - 1
-    return Rollout(chat[:start], chat[start:], reward, arm, item, whole and _replies(events)[-1].stop == "end")
+    replies = _replies(events)
+    keys = dict.fromkeys(reply.tools for reply in replies if reply.tools)
+    tools = {tool.name: tool for key in keys for tool in read_tools(connection, key)}
+    is_whole = whole and replies[-1].stop == "end"
+    return Rollout(chat[:start], chat[start:], reward, arm, item, is_whole, list(tools.values()))
+
+
+def _tools_in_settings(design: Design, arm: Arm) -> list[ToolSpec]:
+    """Fleetable 0.1.0 recorded no tools. Those that the arm names are known, apart from an MCP server's."""
+    with using_prompts(design.prompts):
+        return [tool.spec for source in arm.settings.tools for tool in source.check(design.folder, arm.settings)]
 
 
 def _replies(events: Sequence[TranscriptEvent]) -> list[Reply]:
@@ -64,12 +81,47 @@ def _author(agents: dict[str, list[TranscriptEvent]], output: str) -> list[Trans
 
 def _chat(message: Message) -> dict[str, Any]:
     """Chat templates take a call's arguments as an object."""
-    chat = message.chat()
+    chat = message.with_parts([message.content]).chat()
+    if message.images:
+        chat["content"] = message.parts()
     for call in chat.get("tool_calls", ()):
         arguments = cell_value(call["function"]["arguments"])
         if isinstance(arguments, dict):
             call["function"]["arguments"] = arguments
     return chat
+
+
+def _columns(one: Rollout, **chats: Chat | list[Chat]) -> Line:
+    """Give a line's conversations, with the `tools` and `images` columns if it needs them. The first is the prompt."""
+    line: Line = dict(chats)
+    if one.tools:
+        line["tools"] = [{"type": "function", "function": asdict(tool)} for tool in one.tools]
+    if _has_images(list(chats.values())):
+        images: list[str] = []
+        line |= {name: _in_parts(chat, None if n else images) for n, (name, chat) in enumerate(chats.items())}
+        line["images"] = images
+    return line
+
+
+def _has_images(chat: Any) -> bool:
+    return any(map(_has_images, chat)) if isinstance(chat, list) else isinstance(chat["content"], list)
+
+
+def _in_parts(chat: Any, column: list[str] | None) -> Any:
+    """TRL fills a prompt's empty image parts from the `images` column. Any other image must be in its part."""
+    if isinstance(chat, list):
+        return [_in_parts(entry, column) for entry in chat]
+    parts: list[Part] = chat["content"] if isinstance(chat["content"], list) else [chat["content"]]
+    content = []
+    for part in parts:
+        if isinstance(part, str):
+            content.append({"type": "text", "text": part})
+        elif column is None or chat["role"] == "tool":
+            content.append({"type": "image", "image": part.data_url()})
+        else:
+            content.append({"type": "image"})
+            column.append(part.data_url())
+    return chat | {"content": content}
 
 
 def choose_scorer(design: Design, name: str | None) -> Scorer:
@@ -91,6 +143,7 @@ def rollouts(design: Design, scorer: Scorer) -> Iterator[Rollout]:
     left_out = 0
     with reading(design) as connection:
         for arm in reversed(distinct(design.arms.values())):
+            tools_in_settings = cache(partial(_tools_in_settings, design, arm))
             for index, record, scores in current_trials(design, arm, connection):
                 score = scores[scorer.label]
                 if record.outcome in LOST or record.has_flag("agent_lost") or score is None or score.value is None:
@@ -98,8 +151,8 @@ def rollouts(design: Design, scorer: Scorer) -> Iterator[Rollout]:
                     continue
                 events = _author(fleet_events(connection, record.id), record.output)
                 reward, whole = as_reward(scorer, score.value), record.outcome == "completed"
-                if made := rollout(events, reward, arm.name, design.items[index].id, whole):
-                    yield made
+                if made := rollout(connection, events, reward, arm.name, design.items[index].id, whole):
+                    yield made if made.tools or design.prompts > 1 else made._replace(tools=tools_in_settings())
     if left_out:
         log.info("Left out %d trials that were lost, lost an agent or have no score.", left_out)
 
@@ -112,7 +165,8 @@ def supervised(found: Iterable[Rollout], least: float | None) -> Iterator[Line]:
         least = max(rewards) if len(rewards) > 1 or max(rewards) > 0 else math.inf
     for one in found:
         if one.whole and one.reward >= least:
-            yield {"messages": one.prompt + one.completion, "reward": one.reward, "arm": one.arm, "item": one.item}
+            about = {"reward": one.reward, "arm": one.arm, "item": one.item}
+            yield _columns(one, messages=one.prompt + one.completion) | about
 
 
 def _groups(found: Iterable[Rollout], key: Callable[[Rollout], object]) -> list[list[Rollout]]:
@@ -132,9 +186,7 @@ def preferences(found: Iterable[Rollout]) -> Iterator[Line]:
         for better, worse in zip([one for one in ranked if one.whole], reversed(ranked), strict=False):
             if better.reward > worse.reward and better.completion != worse.completion:
                 yield {
-                    "prompt": better.prompt,
-                    "chosen": better.completion,
-                    "rejected": worse.completion,
+                    **_columns(better, prompt=better.prompt, chosen=better.completion, rejected=worse.completion),
                     "chosen_reward": better.reward,
                     "rejected_reward": worse.reward,
                     "item": better.item,
@@ -143,9 +195,12 @@ def preferences(found: Iterable[Rollout]) -> Iterator[Line]:
 
 def grouped(found: Iterable[Rollout]) -> Iterator[Line]:
     """Advantages are taken within a group, so its rollouts share the very same prompt."""
-    for group in _groups(found, lambda one: (one.item, one.prompt)):
+    for group in _groups(found, lambda one: (one.item, one.prompt, one.tools)):
         completions, rewards = [one.completion for one in group], [one.reward for one in group]
-        yield {"prompt": group[0].prompt, "completions": completions, "rewards": rewards, "item": group[0].item}
+        yield _columns(group[0], prompt=group[0].prompt, completions=completions) | {
+            "rewards": rewards,
+            "item": group[0].item,
+        }
 
 
 FORMATS = {

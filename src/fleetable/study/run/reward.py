@@ -85,6 +85,8 @@ class Reward:
 
     def _item_by_prompt(self, prompt: Turns) -> Item:
         text = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+        if not isinstance(text, str):
+            raise InputError("A prompt in parts doesn't name its item. Pass the ids as `item`.")
         if len(found := self._by_text.get(text, [])) != 1:
             raise InputError(f"{len(found)} items have the prompt {shorten(text, 60)!r}. Pass their ids as `item`.")
         return found[0]

@@ -266,7 +266,10 @@ class Design:
 
     def _stored_key(self, arm: Arm, item: Item, row_key: str) -> str:
         key = digest(row_key, self.files_of(arm.item_files, item)) if arm.item_files else row_key
-        images = image_files(arm.settings.dataset, item.row)
+        dataset = arm.settings.dataset
+        images = image_files(dataset, item.row)
+        for example in item.examples[: dataset.shots]:
+            images += image_files(dataset, example.row)
         return digest(key, self.folder.digests(images)) if images else key
 
     def trial_id(self, arm: Arm, item: Item, epoch: int) -> str:

@@ -70,7 +70,7 @@ class SeenItems:
     def _input_digest(self, item: Item) -> str:
         """Digest what the study's settings ask of an agent on this item."""
         try:
-            messages = [message.content for message in opening(self._dataset, item.row)]
+            messages = [message.marked_text() for message in opening(self._dataset, item.row)]
             return digest(messages, [render(template, item.row) for template in self._templates])
         except InputError:  # a run refuses this row, with its file and line
             return item.digest

@@ -7,6 +7,7 @@ from fleetable.core.errors import InputError, shorten
 from fleetable.core.hashing import digest
 from fleetable.core.templates import is_template
 from fleetable.study.spec.arms import differences
+from fleetable.study.spec.data.images import image_files
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.lock_file import NAME, Lock, read_lock, write_lock
 
@@ -20,6 +21,8 @@ def current(design: Design) -> Lock:
     if templates := list(filter(is_template, names)):
         for item in design.all_items:
             files |= design.files_of(templates, item)
+    for item in design.all_items:
+        files |= design.folder.digests(image_files(design.settings.dataset, item.row))
     # By rows, not bytes: saving the same table again, or in another order, changes nothing.
     rows = [item.digest for item in design.all_items]
     rows += {example.digest for item in design.all_items for example in item.examples}

@@ -29,5 +29,5 @@ def rollouts(path: Path) -> Iterator[Rollout]:
         for (stage, call), decisions in sorted(right.items()):
             item = f"{stage}: {' '.join(sorted(decisions))}"  # only answers to one task make a pair
             for events in fleet_events(connection, PREFIX + call).values():
-                if made := rollout(events, fmean(decisions.values()), stage, item):
+                if made := rollout(connection, events, fmean(decisions.values()), stage, item):
                     yield made

@@ -46,7 +46,7 @@ def page(visit: Visit) -> Page:
         {
             "selection": selection,
             "part": part,
-            "rows": [(item, task_of(snapshot.design, item)[-1].content, cells) for item, cells in rows],
+            "rows": [(item, task_of(snapshot.design, item)[-1].marked_text(), cells) for item, cells in rows],
             "excerpts": read_excerpts(visit.connection, trials, EXCERPT),
             "sorts": SORTS,
             "outcomes": {

@@ -7,10 +7,12 @@ import numpy as np
 
 from fleetable.core.errors import InputError
 from fleetable.core.items import Row
+from fleetable.core.messages import images_in
 from fleetable.core.prompts import using_prompts
 from fleetable.judge.judge import Case
 from fleetable.judge.sheets import SETTLED
 from fleetable.scoring.judge import Judged
+from fleetable.servers.viewer.pages.items import task_of
 from fleetable.servers.viewer.snapshot import MAX_SAMPLE
 from fleetable.servers.viewer.visit import NotFound, Page, Redirect, Visit, link
 from fleetable.stats import agreement
@@ -84,7 +86,8 @@ def _case(visit: Visit, trial: str, scorer: str) -> dict[str, Any]:
     judge = next((s for s in design.settings.scorers if s.label == scorer and isinstance(s, Judged)), None)
     with using_prompts(design.prompts):
         rubrics = judge.rubrics(Case("", "", item=item.row), design.folder) if judge and judge.rubric else {}
-    return {"shown": shown, "messages": messages, "criteria": rubrics}
+    images = images_in(task_of(design, item))
+    return {"shown": shown, "messages": messages, "criteria": rubrics, "task_images": images, "item_id": item.id}
 
 
 def _add(visit: Visit, path: str, *, settles: bool) -> Redirect:
