@@ -13,7 +13,7 @@ import pytest
 
 from fleetable import Study
 from fleetable.fleets.swarm.checks import objection, read_check
-from fleetable.fleets.swarm.protection import protection
+from fleetable.fleets.swarm.protection import Protection
 from fleetable.sandbox.process import ProcessResult
 from fleetable.study.spec.scaffold import scaffold
 from tests.support.server import Say, call, error, in_order
@@ -166,7 +166,7 @@ def test_a_check_that_is_not_installed_is_found_before_any_call(study, server, c
 
 def test_the_checks_own_files_are_protected_and_the_code_under_test_is_not():
     files = ["run.sh", "check.py", "main.py", "spell_check.py", "latest.py", "tests/a.py", "docs/a/b.md"]
-    is_protected = protection(files, "./run.sh main.py && python3 check.py", ["docs/"], tests=True)
+    is_protected = Protection(files, "./run.sh main.py && python3 check.py", ["docs/"], tests=True).covers
     paths = [*files, "tests/new.py", "x/conftest.py"]
     assert list(filter(is_protected, paths)) == ["run.sh", "check.py", "tests/a.py", "docs/a/b.md", "x/conftest.py"]
 

@@ -28,7 +28,7 @@ def test_files_carry_over_from_the_seed_and_the_set_up_and_calls_keep_their_orde
     )
     results = bench.write("q0/seed", "seeded\n").run().results()
     assert "occurs 2 times" in results[1]
-    assert results[3] == "1\r\n2\r\ntwo\r\n"
+    assert results[3] == "1\t1\r\n2\t2\r\n3\ttwo\r"
     assert sorted(results[4].split("\n")) == ["1", "[exit status 3]", "oops", "seeded"]
     assert os.listdir(bench.path / "q0") == ["seed"]
 

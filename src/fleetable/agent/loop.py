@@ -11,6 +11,7 @@ from fleetable.access.identity import Identity
 from fleetable.access.policy import load_policy
 from fleetable.agent.conversation import OUTCOME_OF_STOP, Conversation
 from fleetable.agent.environments.settings import EnvironmentSettings
+from fleetable.agent.inbox import Inbox
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.context import Caller, ToolContext
 from fleetable.agent.tools.gate import Gate
@@ -69,6 +70,8 @@ class Agent(Caller):
         """The number of its latest turn's step."""
         self.after_turn: list[Callable[[Agent], Awaitable[None]]] = list(trial.after_turn)
         """Fleet code that runs between a turn's tool results and the next turn. It may call `hear`, or raise `Ended`."""
+        self.inbox: Inbox | None = None
+        """With an inbox, it hears before each turn what a person has sent to the running job."""
         self._turns = 0
         self._told_to_wrap_up = False
 
@@ -133,7 +136,7 @@ class Agent(Caller):
         with self._on_the_clock():
             await self.gate.tools.open()
             self.hear(Message("assistant", tool_calls=(call,)))
-            await self.gate.pass_all([call])
+            await self.gate.pass_all([call], by_code=True)
         return next(message for message in reversed(self.history) if message.role == "tool")
 
     async def episode_is_over(self) -> bool:
@@ -159,6 +162,8 @@ class Agent(Caller):
         if self._turns >= self.settings.limits.turns:
             raise Ended("turn_limit", f"no answer after {self._turns} turns")
         self._turns += 1
+        if self.inbox and (told := await self.inbox.take(self.conversation.steps)):
+            self.hear(told)
         tools = self.gate.tools.specs
         continues = self.will_continue or bool(tools)
         while True:

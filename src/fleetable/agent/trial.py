@@ -110,6 +110,14 @@ class TrialState:
             )
         return self._workspaces[name]
 
+    def snapshots_of(self, name: str) -> list[Snapshot]:
+        """The snapshots that an earlier run took of this workspace."""
+        return self._snapshots[name]
+
+    async def end_background(self) -> None:
+        for workspace in list(self._workspaces.values()):
+            await workspace.end_background()
+
     def put_workspace(self, workspace: Workspace) -> None:
         self._workspaces[workspace.name] = workspace
 

@@ -23,6 +23,7 @@ from fleetable.cli.shared.options import (
     Usd,
     model_from_flags,
 )
+from fleetable.cli.shared.projects import PROJECT_FLAGS, AllowLarge, Image, Network, Setup
 from fleetable.core.setting_names import Flag, named_by_flags
 
 app = typer.Typer()
@@ -32,7 +33,7 @@ FLAGS = {
     **LIMIT_FLAGS,
     **flags_for("branch"),
     **flags_for("check", "protect", "worker", section="fleet"),
-    **flags_for("image", "setup", section="sandbox"),
+    **PROJECT_FLAGS,
     "fleet.n": Flag("--agents"),
 }
 UNITS = {
@@ -59,11 +60,10 @@ def swarm(
     worker: Annotated[
         str | None, typer.Option(metavar="PRESET", help="Use outside agents as workers: claude-code or codex.")
     ] = None,
-    image: Annotated[str | None, typer.Option(metavar="NAME", help="Work in this container image.")] = None,
-    setup: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="Run this command once in each new checkout.")
-    ] = None,
-    network: Annotated[bool, typer.Option("--network", help="Let the sandboxes reach the network.")] = False,
+    image: Image = None,
+    setup: Setup = None,
+    network: Network = False,
+    allow_large: AllowLarge = False,
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
     tool_mode: ToolMode = None,
@@ -99,6 +99,7 @@ def swarm(
         image=image,
         setup=setup,
         network=network,
+        allow_large=allow_large,
         limits=JobLimits(usd=usd, tokens=tokens, trial_tokens=trial_tokens, turns=turns),
         ray=ray,
         folder=folder,
@@ -114,5 +115,7 @@ def swarm(
             if isinstance(value, int | float) and name != "check_passes"
         ]
         output.say_table("", ["figure", "value"], rows)
+        if result.diffstat:
+            output.say(f"{result.diffstat}\n")
         output.say(f"{result.summary} The result is on the branch {result.branch}.", "bold")
     raise typer.Exit(0 if result.check_passes else 1)

@@ -22,6 +22,7 @@ from fleetable.cli.shared.options import (
     Usd,
     optional_model_from_flags,
 )
+from fleetable.cli.shared.projects import PROJECT_FLAGS, AllowLarge, Image, Network, Setup
 from fleetable.core.setting_names import Flag, named_by_flags
 
 app = typer.Typer()
@@ -29,6 +30,7 @@ app = typer.Typer()
 FLAGS = {
     **MODEL_FLAGS,
     **LIMIT_FLAGS,
+    **PROJECT_FLAGS,
     **flags_for("repo", "remote", "base", "api", "token_env", "merge", "reply"),
     "url": Flag("--repo"),
     "checks": Flag("--check"),
@@ -56,6 +58,10 @@ def task(
     token_env: Annotated[
         str | None, typer.Option(metavar="NAME", help="Read the repository's token from this variable.")
     ] = None,
+    setup: Setup = None,
+    image: Image = None,
+    network: Network = False,
+    allow_large: AllowLarge = False,
     merge: Annotated[
         bool, typer.Option("--merge", help="Merge once the forge's checks pass. This implies --watch.")
     ] = False,
@@ -102,6 +108,10 @@ def task(
         base=base,
         api=api,
         token_env=token_env,
+        setup=setup,
+        image=image,
+        network=network,
+        allow_large=allow_large,
         merge=merge,
         watch=watch,
         reply=reply,
@@ -115,7 +125,7 @@ def task(
         output.say_json(result.as_json())
     else:
         pushed = in_words(result.pull_request) if result.pull_request else "Nothing was pushed."
-        output.say(f"{result.answer}\n\n{pushed}")
+        output.say("\n\n".join(filter(None, (result.answer, result.diffstat, pushed))))
     where = f" --dir {folder}" if folder else ""
     output.note(f"`fleetable task --show {result.job}{where}` prints the transcript.")
     raise typer.Exit(1 if result.problem else 0)

@@ -17,12 +17,15 @@ class Claim(Struct):
     holder: str
     state: Literal["held", "free", "done"] = "held"
     delivered: bool = False
+    order: int = 0
+    """A claim that was granted later has a higher number."""
 
 
 class Claims:
     def __init__(self) -> None:
         self.claims: list[Claim] = []
         self.refused = self.resembling = 0
+        self._granted = 0
         self._numbers: dict[str, int] = {}
         self._held: dict[str, dict[int, Claim]] = {}
         self._index = Index()
@@ -41,6 +44,8 @@ class Claims:
             return claim, None
         claim.holder = agent
         claim.state = "held"
+        self._granted += 1
+        claim.order = self._granted
         self._held.setdefault(agent, {})[number] = claim
         for nearby, _ in self._index.nearest(task, 8):
             other = self.claims[nearby]
@@ -48,6 +53,18 @@ class Claims:
                 self.resembling += 1
                 return claim, other
         return claim, None
+
+    @operation("others")
+    def others(self, agent: str, task: str, limit: int) -> tuple[list[Claim], int]:
+        """Return the live claims that others made before this one, the nearest and the newest, and how many more."""
+        own = self.claims[self._numbers[_key(task)]].order
+        live: dict[int, Claim] = {}
+        for holder, held in self._held.items():
+            if holder != agent:
+                live.update((number, claim) for number, claim in held.items() if claim.order < own)
+        nearest = [number for number, _ in self._index.nearest(task, limit) if number in live]
+        shown = list(dict.fromkeys([*nearest[: limit // 2], *sorted(live, reverse=True)]))[:limit]
+        return [live[number] for number in shown], len(live) - len(shown)
 
     @operation("deliver")
     def deliver(self, agent: str) -> None:

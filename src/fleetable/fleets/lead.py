@@ -8,6 +8,7 @@ from fleetable.agent.loop import Agent
 from fleetable.agent.tools.builtin import note
 from fleetable.agent.tools.function import with_traits
 from fleetable.agent.tools.tool import WITHIN_FLEET, ToolError, page_of
+from fleetable.core.events import announce
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt
 from fleetable.fleets.attempts import attempt
@@ -43,6 +44,7 @@ class Lead(Fleet):
             brief=prompt("fleets/lead", max_workers=self.max_workers),
             offer=offered,
             tokens=team.token_share(1 - CITER_SHARE) if self.cite else None,
+            steerable=True,
         )
         try:
             answer = await team.converse(lead)
@@ -83,10 +85,13 @@ class _Delegator:
             brief=prompt("fleets/worker"),
             tokens=None if lead.tokens_left is None else max(1, int(lead.tokens_left * WAVE_SHARE / wave)),
             turns=settings.worker_turns,
+            steerable=True,
         )
         parts = {"Objective": objective, "Output format": output_format, "Boundaries": boundaries}
         task = "\n".join(f"{label}: {text}" for label, text in parts.items() if text)
+        announce(f"{worker.name} started: {objective}")
         made = await attempt(team, worker, worker.ask(task))
+        announce(f"{worker.name} failed: {made.ending}" if made.ending else f"{worker.name} reported.")
         self.sources_read[number] = Sources.of(worker) if settings.cite else Sources()
         report = made.text
         if len(report) > SHORT_REPORT:

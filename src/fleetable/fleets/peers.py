@@ -7,7 +7,9 @@ from fleetable.agent.loop import Agent
 from fleetable.agent.tools.function import with_traits
 from fleetable.agent.tools.tool import WITHIN_FLEET, ToolError
 from fleetable.core.errors import shorten, suggest
+from fleetable.core.events import announce
 from fleetable.core.messages import BYTES_PER_TOKEN
+from fleetable.core.prompts import prompt_version, revises
 from fleetable.fleets.board import Entry
 from fleetable.fleets.claims import Claims
 from fleetable.fleets.team import Team
@@ -15,6 +17,7 @@ from fleetable.fleets.team import Team
 MAX_TEXT = 8000
 MAX_TASK = 300
 HEADLINE = 160
+CLAIMS_SHOWN = 12
 MESSAGES_PER_TURN = 4
 PREFERRED_KINDS = ("fact", "fail", "observed", "finding")
 """When there is more news than fits, these come before claims and patches."""
@@ -66,15 +69,41 @@ class Peers:
         if claim.holder != agent.name:
             raise ToolError(f"Refused: {claim.holder} holds that task. Take another.")
         await self.board.post(agent.name, "claim", claim.task)
+        granted = "Claimed."
         if twin:
-            return f'Claimed. Warning: {twin.holder} holds a similar task, "{twin.task}". If it is the same, release yours.'
-        return "Claimed."
+            granted += f' Warning: {twin.holder} holds a similar task, "{twin.task}". If it is the same, release yours.'
+        return granted + await self._other_claims(agent, task) if prompt_version() >= 2 else granted
+
+    async def _other_claims(self, agent: Agent, task: str) -> str:
+        """Words can't tell whether two tasks are the same work, but a model that sees them both can."""
+        others, more = await self.claims.read(Claims.others, agent.name, task, CLAIMS_SHOWN)
+        if not others:
+            return ""
+        lines = [f"- {claim.holder}: {_one_line(claim.task, HEADLINE)}" for claim in others]
+        if more:
+            lines.append(f"- and {more} more")
+        text = "\n".join(["\nThese were claimed before yours. If one covers your task, release yours.", *lines, ""])
+        self.board_tokens += len(text.encode()) // BYTES_PER_TOKEN
+        return text
 
     @with_traits(WITHIN_FLEET)
     async def release(self, agent: Agent, task: str) -> str:
         """Give up a task that you claimed."""
         if not await self.leave(agent, task):
             raise ToolError("You hold no such task.")
+        return "Released."
+
+    @revises(release, version=2)
+    @with_traits(WITHIN_FLEET)
+    async def _release_with_reason(self, agent: Agent, task: str, reason: str = "") -> str:
+        """Give up a task that you claimed. Say why, so that your peers know whether it still needs doing."""
+        ended = await self.claims.change(Claims.release, agent.name, task)
+        if not ended:
+            raise ToolError("You hold no such task.")
+        if ended[0].state == "free":
+            why = _one_line(reason, MAX_TASK) or "another claim may cover it"
+            await self.board.post(agent.name, "release", f"Released ({why}): {ended[0].task}")
+            announce(f"{agent.name} released: {ended[0].task} ({why})")
         return "Released."
 
     @with_traits(WITHIN_FLEET)

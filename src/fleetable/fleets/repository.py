@@ -5,9 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fleetable.agent.trial import TrialState
-from fleetable.sandbox.checkout import REPOSITORY, Checkout
+from fleetable.sandbox.checkout import REPOSITORY, Checkout, history_path, with_history
 from fleetable.sandbox.files import remove
-from fleetable.sandbox.git import Repository, printable
+from fleetable.sandbox.git import Repository
+from fleetable.sandbox.project.setups import SETUPS, Environment, Setups
 
 
 class TrialRepository(Repository):
@@ -20,6 +21,7 @@ class TrialRepository(Repository):
         """The id of the commit that the work starts from."""
         self.files: list[str] = []
         """The paths in that commit."""
+        self._setups: Setups | None = None
 
     async def fill(self, source: str, commit: str) -> tuple[str, list[str]]:
         """Start afresh from a commit of another repository, or else from the arm's `workspace`."""
@@ -33,8 +35,26 @@ class TrialRepository(Repository):
                 tree = await self.tree_of(seed.resolve(), self.path / "index")
             start = await self.commit(tree, [], "Start", "fleetable")
         await self.move_branch(start)
-        listing = await self.run("ls-tree", "-r", "-z", "--name-only", start)
-        return start, printable(listing).split("\0")
+        return start, await self.files_in(start)
+
+    def share_setups(self, *, detect: bool) -> Setups:
+        """From now on, checkouts get a copy of one set-up, where each would run `sandbox.setup` itself."""
+        trial = self._trial
+        settings = with_history(trial.settings.sandbox, self)
+        home = trial.home / SETUPS
+        self._setups = Setups(settings, trial.runtime.folder, home, trial.item.row, detect, trial.put_workspace)
+        return self._setups
+
+    async def set_up_start(self) -> Environment:
+        """Set up the commit that the work starts from. It follows `share_setups`."""
+        setups = self._setups
+        assert setups
+        if not setups.may_have_work:
+            return Environment()
+        source, index = setups.home / "start", setups.home / "index"
+        await self.check_out(self.start, source, index)
+        await self.show_history(source, self.start, history_path(setups.settings, self), index)
+        return await setups.first(source)
 
     async def move_branch(self, commit: str) -> None:
         """Point the branch `main` at a commit."""
@@ -47,6 +67,7 @@ class TrialRepository(Repository):
         `head` returns the commit to hold. It is asked when the files are first needed, and after each `update`.
         """
         trial = self._trial
-        checkout = Checkout(trial.settings.sandbox, trial.runtime.folder, trial.home / name, trial.item.row, self, head)
+        settings = self._setups.settings if self._setups else trial.settings.sandbox
+        checkout = Checkout(settings, trial.runtime.folder, trial.home / name, trial.item.row, self, head, self._setups)
         trial.put_workspace(checkout)
         return checkout

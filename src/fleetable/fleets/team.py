@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
+from fleetable.agent.inbox import Inbox
 from fleetable.agent.loop import Agent
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.function import fleet_tool
@@ -113,6 +114,7 @@ class Team:
         turns: int | None = None,
         private: bool = False,
         coordinates: bool = False,
+        steerable: bool = False,
     ) -> Agent:
         """Make a new agent, with the arm's settings or its parent's.
 
@@ -124,6 +126,7 @@ class Team:
             tokens: This is its share, for itself and its children, within its parent's and the trial's.
             private: It gets a workspace of its own.
             coordinates: All of its tokens count as coordination.
+            steerable: It hears what a person sends with `fleetable tell`.
         """
         trial = self._trial
         name = take_name(self._names, name, parent)
@@ -150,6 +153,8 @@ class Team:
             brief=brief,
             coordinates=coordinates,
         )
+        if steerable:
+            agent.inbox = Inbox(trial, name)
         if name == MAIN or len(self._names) == 1:
             self._speaker = agent
         return agent
@@ -358,6 +363,7 @@ async def run_fleet(
             trial.seconds = root.clock
             await tasks.close(root, at_once=at_once)
             trial.answer_so_far = team.answer_so_far
+            await trial.end_background()  # Nothing may change the files while they are scored.
 
 
 async def _answer(agent: Agent, messages: Sequence[str | Message]) -> Ended | None:

@@ -29,6 +29,8 @@ class Backend(ABC):
     shell: ClassVar[Sequence[str]] = ("bash", "-c")
     program: ClassVar[str] = ""
     """The program that must be installed on this machine, if there is one."""
+    isolates_commands: ClassVar[bool] = False
+    """Whether each command gets processes and a network of its own, and so can't see those of another."""
 
     settings: SandboxSettings
     folder: Folder
@@ -37,6 +39,8 @@ class Backend(ABC):
     writable: dict[str, Path] = field(default_factory=dict)
     """Further folders that commands may write to, by their path inside."""
     workdir: str = WORKDIR
+    layers: dict[str, Path] = field(default_factory=dict)
+    """Shared folders, by their place under `root`. A command may write to them, but its changes end with it."""
 
     @abstractmethod
     def command(self, argv: Sequence[str]) -> Command:
@@ -53,6 +57,10 @@ class Backend(ABC):
     async def set_up(self, script: str) -> ProcessResult:
         """Run the `sandbox.setup` script, once, in a new workspace."""
         return await self.run([*self.shell, script], self.settings.setup_seconds)
+
+    async def takes_layers(self) -> bool:
+        """Whether this sandbox can mount `layers`."""
+        return False
 
     async def inherit(self, other: "Backend") -> None:
         """Start from what another sandbox changed outside its folders."""

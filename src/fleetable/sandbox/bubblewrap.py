@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,9 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # Not all of /etc: it holds the settings of package managers, and those hold tokens.
 _ETC = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/passwd", "/etc/group", "/etc/ssl/certs", "/etc/ssl/openssl.cnf")
 _NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf")
+_HOSTS = str(Path(__file__).with_name("hosts"))
+"""Without the network, this file still gives `localhost` its address."""
+_LAYER = "--overlay-src"
 
 Bind = tuple[str, str, str]
 """One of bwrap's flags, the path on the host, and the path inside."""
@@ -32,6 +36,7 @@ class Bubblewrap(Backend):
     """
 
     program = "bwrap"
+    isolates_commands = True
     _namespace: int | None = None
 
     async def start(self) -> None:
@@ -39,6 +44,9 @@ class Bubblewrap(Backend):
             await call(_give_to_nobody, [self.root / "work", self.root / "tmp", *self.writable.values()])
             await self.close(keep=True)
             self._namespace = await call(_mount_namespace, self._binds())
+
+    async def takes_layers(self) -> bool:
+        return await call(_has_overlays)
 
     async def close(self, *, keep: bool) -> None:
         if self._namespace is not None:
@@ -55,6 +63,11 @@ class Bubblewrap(Backend):
     def _binds(self) -> list[Bind]:
         writable = {self.workdir: self.root / "work", "/tmp": self.root / "tmp", **self.writable}
         binds = [("--bind", str(source), inner) for inner, source in writable.items()]
+        for place, source in self.layers.items():
+            top, _, name = place.partition("/")
+            binds.append((_LAYER, str(source), f"{self.workdir if top == 'work' else '/tmp'}/{name}"))
+        if not self.settings.network:
+            binds.append(("--ro-bind", _HOSTS, "/etc/hosts"))
         return binds + [("--ro-bind", str(source), inner) for inner, source in self.mounts().items()]
 
     def _bwrap_arguments(self, binds: list[Bind], argv: Sequence[str]) -> list[str]:
@@ -64,8 +77,8 @@ class Bubblewrap(Backend):
         line += ["--size", str(limits.memory_mb << 20), "--tmpfs", "/dev/shm", *_system_mounts(limits.network)]
         for private in _under_usr(self.folder.root, Path.home()):
             line += ["--tmpfs", private, "--remount-ro", private]
-        for bind in binds:
-            line += bind
+        for flag, source, inner in binds:
+            line += [flag, source, "--tmp-overlay", inner] if flag == _LAYER else [flag, source, inner]
         line += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", self.workdir, "--clearenv"]
         for name, value in {"PATH": PATH, "HOME": "/tmp", **self.environment()}.items():
             line += ["--setenv", name, value]
@@ -77,6 +90,17 @@ class Bubblewrap(Backend):
 @cache
 def _bwrap() -> str:
     return os.path.realpath(shutil.which("bwrap") or "bwrap")
+
+
+@cache
+def _has_overlays() -> bool:
+    """They need bubblewrap 0.11, and a kernel and a file system that allow them without privileges."""
+    line = [_bwrap(), "--unshare-user", "--ro-bind", "/", "/", _LAYER, "/usr/bin", "--tmp-overlay", "/tmp", "true"]
+    user = NOBODY if os.geteuid() == 0 else None
+    try:
+        return subprocess.run(line, capture_output=True, user=user, cwd="/", check=False).returncode == 0
+    except OSError:
+        return False
 
 
 @cache
@@ -97,17 +121,20 @@ def _under_usr(*folders: Path) -> list[str]:
 
 
 def _give_to_nobody(folders: list[Path]) -> None:
+    """It goes by descriptors, because a running agent could swap a folder for a link to one of the host's."""
     for folder in folders:
         os.chown(folder, NOBODY, NOBODY)
-        for parent, subfolders, files in os.walk(folder):
+        for _, subfolders, files, parent in os.fwalk(folder):
             for name in subfolders + files:
-                os.lchown(os.path.join(parent, name), NOBODY, NOBODY)
+                with suppress(FileNotFoundError):
+                    os.chown(name, NOBODY, NOBODY, dir_fd=parent, follow_symlinks=False)
 
 
 def _mount_namespace(binds: list[Bind]) -> int:
     """Make a namespace with the folders under /mnt. The descriptor that is returned keeps it alive."""
     line = [_bwrap(), "--dev-bind", "/", "/", "--tmpfs", "/mnt", "--ro-bind", _bwrap(), "/mnt/bwrap"]
-    line += [part for n, (flag, source, _) in enumerate(binds) for part in (flag, source, f"/mnt/{n}")]
+    for n, (flag, source, _) in enumerate(binds):
+        line += ["--ro-bind" if flag == _LAYER else flag, source, f"/mnt/{n}"]
     line += ["/bin/sh", "-c", "echo $$; read _"]
     with subprocess.Popen(
         line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

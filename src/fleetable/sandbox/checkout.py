@@ -1,6 +1,5 @@
 """A workspace that holds a commit of a repository. It is made, and brought up to date, when a command needs it."""
 
-import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import NamedTuple
 from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row
-from fleetable.sandbox.files import remove
+from fleetable.sandbox import live_files
 from fleetable.sandbox.git import Repository
+from fleetable.sandbox.project.setups import Setups
+from fleetable.sandbox.project.workspace import ProjectWorkspace
 from fleetable.sandbox.settings import SandboxSettings
-from fleetable.sandbox.workspace import Workspace
 
 REPOSITORY = ".repository"
 """The name of the repository's folder, beside a trial's workspaces."""
@@ -29,7 +29,16 @@ class Changeset(NamedTuple):
     paths: list[str]
 
 
-class Checkout(Workspace):
+def with_history(settings: SandboxSettings, repository: Repository, inner: str = HISTORY) -> SandboxSettings:
+    """Let commands read a repository's objects at this path."""
+    return settings.model_copy(update={"mounts": settings.mounts | {inner: str(repository.path / "objects")}})
+
+
+def history_path(settings: SandboxSettings, repository: Repository, inner: str = HISTORY) -> str:
+    return inner if settings.is_isolated else str(repository.path / "objects")
+
+
+class Checkout(ProjectWorkspace):
     """The `.git` in it is for the agent's own `git diff` and `git log`. The host reads nothing there."""
 
     def __init__(
@@ -40,9 +49,10 @@ class Checkout(Workspace):
         row: Row,
         repository: Repository,
         head: Callable[[], str],
+        setups: Setups | None = None,
     ) -> None:
-        mounts = settings.mounts | {HISTORY: str(repository.path / "objects")}
-        super().__init__(settings.model_copy(update={"snapshots": False, "mounts": mounts}), folder, home, row, "")
+        settings = with_history(settings, repository).model_copy(update={"snapshots": False})
+        super().__init__(settings, folder, home, row, "", setups=setups)
         self._repository = repository
         self._head = head
         self._index = home / "index"
@@ -53,9 +63,12 @@ class Checkout(Workspace):
         """Commit what was changed here on top of its base. It returns None if nothing was."""
         if not self.exists:
             return None
+        if not self.is_live:
+            await self.close(keep=True)  # Nothing of the agent's may run while git reads its files.
         await self._catch_up()
         base = self._base.read_text()
-        tree = await self._repository.tree_of(self.path, self._index)
+        async with self._files_for_git() as folder:
+            tree = await self._repository.tree_of(folder, self._index, self.never_committed())
         paths = await self._repository.changed(base, tree)
         if not paths:
             return None
@@ -68,6 +81,8 @@ class Checkout(Workspace):
         """
         if not self.exists:
             return []
+        if not self.is_live:
+            await self.close(keep=True)
         head = self._head()
         tree, conflicts = await self._repository.merge(head, unlanded.commit) if unlanded else (_NEWEST, [])
         write_whole(self._pending, f"{tree} {head}")
@@ -87,15 +102,15 @@ class Checkout(Workspace):
     async def _prepare(self) -> None:
         async with self._repository.preparing:  # a thousand at once would only take more memory
             if self.exists:
-                await self._catch_up()
-                await self.backend.start()
+                await self._start()
             else:
                 await self._create()
         self._ready = True
 
     async def _start(self) -> None:
-        """A new workspace gets its files here, before its set-up runs."""
-        write_whole(self._pending, f"{_NEWEST} {_NEWEST}")
+        """The files come first, since the set-up depends on them."""
+        if not self.exists:
+            write_whole(self._pending, f"{_NEWEST} {_NEWEST}")
         await self._catch_up()
         await super()._start()
 
@@ -106,19 +121,36 @@ class Checkout(Workspace):
         if tree == _NEWEST:
             tree = base = self._head()
             write_whole(self._pending, f"{tree} {base}")
-        await self._repository.check_out(tree, self.path, self._index)
-        await self._on_disk(self._show_history, base)
+        repository = self._repository
+        # The agent's own index holds the base alone, so that `git diff` shows its work and `git checkout` undoes it.
+        index = self._index if tree == base else None
+        async with self._files_for_git() as folder:
+            await repository.check_out(tree, folder, self._index)
+            objects = history_path(self.settings, repository)
+            await repository.show_history(folder, base, objects, index, self.never_committed())
         write_whole(self._base, base)
         self._pending.unlink()
 
-    def _show_history(self, base: str) -> None:
-        own = self.path / ".git"
-        remove(own)
-        for part in ("refs", "objects/info"):
-            (own / part).mkdir(parents=True)
-        objects = HISTORY if self.settings.is_isolated else self._repository.path / "objects"
-        (own / "objects/info/alternates").write_text(f"{objects}\n")
-        (own / "HEAD").write_text(f"{base}\n")
-        for source in (self._index, self._repository.path / "shallow"):
-            if source.exists():
-                shutil.copyfile(source, own / source.name)
+    @asynccontextmanager
+    async def _files_for_git(self) -> AsyncIterator[Path]:
+        """Open a folder with the agent's files, in which nothing changes while git works there.
+
+        A running agent could swap a folder for a link, and so lead git to the host's files. Git then gets a private
+        copy, and what it changes in that is passed on.
+        """
+        if not (self.is_live and self.exists):
+            yield self.path
+            return
+        private = self._home / "private"
+        private.mkdir(exist_ok=True)
+        await self._on_disk(_mirror, self.path, private, {".git", *self.installation.made_in_project})
+        before = await self._on_disk(live_files.listing, private)
+        yield private
+        after = await self._on_disk(live_files.listing, private)
+        if ".git" in after:
+            await self._on_disk(live_files.remove, self.path, [".git"])
+        await self._on_disk(live_files.pass_on, private, self.path, before, after)
+
+
+def _mirror(source: Path, target: Path, left_out: set[str]) -> None:
+    live_files.pass_on(source, target, live_files.listing(target), live_files.listing(source, left_out.__contains__))

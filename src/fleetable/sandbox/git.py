@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleetable.core.errors import InputError, Stopped, shorten
+from fleetable.core.threads import call
 from fleetable.sandbox.errors import SandboxError
+from fleetable.sandbox.files import remove
 
 SECONDS = 300
 AT_ONCE = 8
@@ -100,9 +102,10 @@ class Repository:
         folder.mkdir(parents=True, exist_ok=True)
         await self._on_files(folder, index, "read-tree", "--reset", "-u", tree)
 
-    async def tree_of(self, folder: Path, index: Path) -> str:
-        """Store a folder's files, apart from ignored ones and nested repositories."""
-        listed = await self._on_files(folder, index, "ls-files", "-z", "--modified", "--others", "--exclude-standard")
+    async def tree_of(self, folder: Path, index: Path, exclude: Sequence[str] = ()) -> str:
+        """Store a folder's files, apart from nested repositories and new files that are ignored or match `exclude`."""
+        options = ["--modified", "--others", "--exclude-standard", *(f"--exclude={pattern}" for pattern in exclude)]
+        listed = await self._on_files(folder, index, "ls-files", "-z", *options)
         # Not `git add`, which runs git inside a submodule, and so with that one's settings.
         if paths := [path for path in listed.split("\0") if path and not path.endswith("/")]:
             update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
@@ -131,6 +134,39 @@ class Repository:
 
     async def diff(self, before: str, after: str) -> str:
         return printable(await self.run("diff-tree", "-r", "-p", "--no-ext-diff", "--no-textconv", before, after))
+
+    async def file(self, commit: str, path: str) -> str:
+        """The text of a file in a commit or tree, through any link within it. It is empty if there is no such file."""
+        found = await self.run("cat-file", "--batch", "--follow-symlinks", stdin=os.fsencode(f"{commit}:{path}\n"))
+        header, _, text = found.partition("\n")
+        return printable(text) if " blob " in header else ""
+
+    async def files_in(self, commit: str) -> list[str]:
+        return printable(await self.run("ls-tree", "-r", "-z", "--name-only", commit)).split("\0")
+
+    async def show_history(
+        self, folder: Path, head: str, objects: str, index: Path | None = None, exclude: Sequence[str] = ()
+    ) -> None:
+        """Give a folder a new `.git` at this commit, for an agent to look with. `objects` is ours, as it will see them.
+
+        `index` is one that holds just that commit, if there is one at hand. `git status` leaves out `exclude`.
+        """
+        own = folder / ".git"
+
+        def lay_out() -> None:
+            remove(own)
+            for part in ("refs", "info", "objects/info"):
+                (own / part).mkdir(parents=True)
+            (own / "objects/info/alternates").write_text(f"{objects}\n")
+            (own / "info/exclude").write_bytes(os.fsencode("".join(f"{pattern}\n" for pattern in exclude)))
+            (own / "HEAD").write_text(f"{head}\n")
+            for source in (index, self.path / "shallow"):
+                if source and source.exists():
+                    shutil.copyfile(source, own / source.name)
+
+        await call(lay_out)
+        if index is None:
+            await self.run("read-tree", head, env={"GIT_INDEX_FILE": str(own / "index")})
 
     async def _on_files(self, folder: Path, index: Path, *arguments: str, stdin: bytes = b"") -> str:
         index.with_name(f"{index.name}.lock").unlink(missing_ok=True)  # an index has one user, so a crash left this

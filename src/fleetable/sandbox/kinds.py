@@ -31,4 +31,8 @@ def backend_class(settings: SandboxSettings, folder: Folder) -> type[Backend]:
 def _default_kind(settings: SandboxSettings) -> str:
     if sys.platform == "linux" and not settings.image:
         return "bubblewrap"
+    return container_engine()
+
+
+def container_engine() -> str:
     return "podman" if shutil.which("podman") and not shutil.which("docker") else "docker"

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row
 from fleetable.core.prompts import clip
+from fleetable.core.remote import CURRENT_CLUSTER
 from fleetable.core.templates import render
 from fleetable.core.threads import call
 from fleetable.sandbox.backend import Backend
@@ -18,6 +19,7 @@ from fleetable.sandbox.errors import DiskFull, SandboxError, stop_if_disk_is_ful
 from fleetable.sandbox.files import copy_into, remove
 from fleetable.sandbox.kinds import backend_class
 from fleetable.sandbox.process import ProcessResult
+from fleetable.sandbox.resident import ResidentShell
 from fleetable.sandbox.settings import SandboxSettings
 from fleetable.sandbox.snapshots import Snapshot, Snapshots
 
@@ -26,6 +28,13 @@ T = TypeVar("T")
 ANSWER = "/fleetable/answer.txt"
 MAX_SCRIPT = 100_000
 """The longest script, in bytes. Linux takes 128 KiB in one argument."""
+
+
+def refusal_of(script: str) -> str:
+    """Say why no shell can take this script, or nothing if one can."""
+    if len(script.encode()) > MAX_SCRIPT or "\0" in script:
+        return f"A command can't hold a null byte or pass {MAX_SCRIPT:,} bytes. Write a file."
+    return ""
 
 
 class Workspace:
@@ -42,6 +51,11 @@ class Workspace:
         self.name = home.name
         self.lock = asyncio.Lock()
         """A caller holds this from a command's start until its step is committed, so commands keep their order."""
+        self.preamble = ""
+        """Each script starts with this line of shell."""
+        self.refusal = ""
+        """If this is set, each script fails with it."""
+        self._resident = ResidentShell()
         self._folder = folder
         self._home = home
         self._row = row
@@ -82,14 +96,28 @@ class Workspace:
 
     async def run(self, argv: Sequence[str], stdin: bytes = b"", seconds: float | None = None) -> ProcessResult:
         await self.prepare()
-        return self._unless_disk_is_full(await self.backend.run(argv, seconds or self.settings.seconds, stdin))
+        joins_background = self._resident.is_running and self.backend.isolates_commands
+        run = self._resident.run if joins_background else self.backend.run
+        return self._unless_disk_is_full(await run(argv, seconds or self.settings.seconds, stdin))
 
     async def shell(self, script: str, seconds: float | None = None) -> ProcessResult:
-        if len(script.encode()) > MAX_SCRIPT or "\0" in script:
-            return ProcessResult(
-                2, f"A command can't hold a null byte or pass {MAX_SCRIPT:,} bytes. Write a file.".encode()
-            )
-        return await self.run([*self.backend.shell, script], b"", seconds)
+        if refusal := self.refusal or refusal_of(script):
+            return ProcessResult(2, refusal.encode())
+        await self.prepare()
+        return await self.run([*self.backend.shell, self.preamble + script], b"", seconds)
+
+    @property
+    def allows_background(self) -> bool:
+        """A snapshot can't hold a process, and a sandbox on another machine only has its files brought back."""
+        return not (self.settings.snapshots or CURRENT_CLUSTER.get() or self.settings.is_remote(self._folder))
+
+    async def start_in_background(self, script: str, log: str) -> int | None:
+        """Start a script that runs until the workspace is closed or copied. Return its process id, if it started."""
+        await self.prepare()
+        return await self._resident.launch(self.backend, [*self.backend.shell, self.preamble + script], log)
+
+    async def end_background(self) -> None:
+        await self._resident.close()
 
     async def snapshot(self) -> Snapshot | None:
         return await self._on_disk(self._snapshots.take) if self._snapshots and self._ready else None
@@ -120,7 +148,10 @@ class Workspace:
         """Make this workspace as a copy of another, with more files in it."""
         self.backend.writable = {inner: self._home / f"extra-{n}" for n, inner in enumerate(files) if inner}
         if original.exists:
+            await original.end_background()  # nothing may change the files while the host reads them
             await self.discard()
+            self.preamble = original.preamble
+            self.backend.layers = original.backend.layers
             await self._on_disk(copy_into, original.backend.root, self._root)
             await self.backend.inherit(original.backend)
         else:
@@ -146,6 +177,7 @@ class Workspace:
 
     async def close(self, *, keep: bool) -> None:
         """Close the sandbox. Its files stay, for scoring again and for people to read. With `keep`, a later run goes on."""
+        await self.end_background()
         if self._backend:
             await self._backend.close(keep=keep)
         self._ready = False

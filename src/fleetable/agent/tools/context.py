@@ -81,6 +81,8 @@ class ToolContext:
     """The agents of a trial that have the same name here share their environment's instance."""
     caller: Caller
     """The agent itself. It is only handed on, to a user's or a fleet's function that asks for a `fleetable.Agent`."""
+    called_by_code: bool = False
+    """Whether the present call comes from a harness or a fleet's code, and not from the model."""
 
     @property
     def name(self) -> str:

@@ -62,6 +62,8 @@ class Gate:
         self._coordinating = {tool.spec.name for tool in offered if tool.traits.in_fleet and not tool.traits.is_move}
         self._blocks_in_a_row = 0
         self._blocks_in_all = 0
+        self._in_order = asyncio.Lock()
+        """The calls that touch this agent's workspace queue here. A fleet's tool takes the workspace's lock itself."""
         self.episode_ended = False
         """Whether one of this agent's own calls has found the episode at its end."""
 
@@ -76,13 +78,14 @@ class Gate:
         if self.tools.checks:
             self._context.trial.tally.counts[f"turn:{NO_RESPONSE}"] += 1
 
-    async def pass_all(self, calls: Sequence[ToolCall]) -> None:
+    async def pass_all(self, calls: Sequence[ToolCall], *, by_code: bool = False) -> None:
         """Run a turn's calls at once, and add their results to the conversation.
 
         Calls in the sandbox or an environment share its state, so they take turns in the order given.
         """
         trial, conversation = self._context.trial, self._context.conversation
         steps = conversation.steps
+        self._context.called_by_code = by_code
         handled = await gather([self._pass(steps.aside(), steps.fork(), call, n) for n, call in enumerate(calls)])
         results = [one.result for one in handled]
         link_images(trial.runtime.store.connect, images_in(result.message for result in results))
@@ -118,8 +121,9 @@ class Gate:
             return _Handled(call, await steps.run("tool", call, lambda: self._refuse(call, refusal), ToolResult))
         tool = self.tools[call.name]
         if tool.traits.in_fleet:
-            result = await self._run_in_fleet(aside, call, tool, arguments)
-            return _Handled(call, await steps.keep("tool", call, result))
+            async with self._in_order if tool.traits.uses_workspace else nullcontext():
+                result = await self._run_in_fleet(aside, call, tool, arguments)
+            return _Handled(call, await steps.keep("tool", call, result), took_turns=tool.traits.uses_workspace)
 
         workspace = self._context.workspace if tool.traits.in_sandbox else None
         earlier = steps.log.recorded.get((steps.agent, steps.last + 1))
@@ -129,6 +133,7 @@ class Gate:
             interrupted = ToolResult(_message(call, prompt("agent/interrupted"), is_error=True), interrupted=True)
         is_rerun = bool(workspace and interrupted and earlier)
         async with (
+            self._in_order if workspace else nullcontext(),
             workspace.lock if workspace else nullcontext(),
             tool.episode.turn() if tool.episode else nullcontext(),
         ):

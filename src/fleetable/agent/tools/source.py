@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from pydantic import model_serializer
 
 from fleetable.agent.tools.builtin import BUILTIN, NEED_A_CORPUS
+from fleetable.agent.tools.coding import with_time_limit
 from fleetable.agent.tools.context import ToolContext, ToolSettings
 from fleetable.agent.tools.facts import FACT_TOOLS
 from fleetable.agent.tools.function import from_function
@@ -14,6 +15,7 @@ from fleetable.agent.tools.tool import Tool
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row
+from fleetable.core.prompts import prompt_version
 from fleetable.core.registry import Registry, import_attribute, source_of
 from fleetable.core.settings import Settings
 
@@ -92,4 +94,7 @@ class Named(ToolSource):
             catalogue(folder, settings.skills)
         if self.name in FACT_TOOLS and settings.knowledge:
             settings.knowledge.base_in(folder)
-        return [from_function(TOOLS.load(self.name, folder))]
+        tool = from_function(TOOLS.load(self.name, folder))
+        if self.name == "bash" and prompt_version() >= 2:
+            return [with_time_limit(tool, settings.sandbox.seconds)]
+        return [tool]

@@ -42,6 +42,8 @@ class Traits:
     """It is the task itself, though a fleet offers it, and so is no coordination."""
     in_fleet: bool = False
     """It is fleet code: its effects are steps of their own, and it runs again on a resume or a replay."""
+    uses_workspace: bool = False
+    """It is fleet code that reads or changes its caller's files, so it keeps its place among the sandbox's calls."""
 
     @property
     def may_keep_state(self) -> bool:

@@ -47,6 +47,10 @@ class Coworker:
     def job(self, id: str, principal: str) -> Job:
         return self.jobs.setdefault(id, Job(id, principal))
 
+    def subfolder(self, repo: str) -> str:
+        """Where a repository lies in the workspace. One that is alone fills it."""
+        return repo if len(self.remotes) > 1 else ""
+
     def save(self, job: Job) -> None:
         self.store.write(lambda connection: put_job(connection, job))
 

@@ -58,6 +58,7 @@ class Change(Struct):
     """This round first pushed the change."""
     pushed_at: float = 0
     title: str = ""
+    diffstat: str = ""
     number: int | None = None
     url: str = ""
     waiting: str = ""

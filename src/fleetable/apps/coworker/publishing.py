@@ -1,7 +1,8 @@
-"""The publisher turns a workspace into a pull request. The agent only edits files, and never sees git or a token."""
+"""The publisher turns a workspace into a pull request. The agent only edits files, and never sees a token."""
 
 import shlex
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,16 +12,17 @@ from fleetable.apps.coworker.coworker import Coworker
 from fleetable.apps.coworker.forge import as_prose
 from fleetable.apps.coworker.jobs import Change, Job, Post, ThreadMessage
 from fleetable.apps.coworker.remote import Remote
-from fleetable.core.errors import shorten
+from fleetable.core.errors import Stopped, shorten
 from fleetable.core.hashing import digest
 from fleetable.core.prompts import prompt
 from fleetable.core.threads import call
 from fleetable.fleets.team import Team
 from fleetable.sandbox.files import remove
 from fleetable.sandbox.git import GitError
+from fleetable.sandbox.project.changes import as_subject, diffstat, largest_commit, subject_and_body
+from fleetable.sandbox.project.workspace import ProjectWorkspace
+from fleetable.sandbox.workspace import Workspace
 from fleetable.study.spec.arms import file_name
-
-MAX_SUBJECT = 90
 
 
 class StartingPoint(Struct):
@@ -45,6 +47,7 @@ class Publisher:
         self._job = job
         self._team = team
         self._seed = seed
+        self._subfolder = coworker.subfolder
 
     def describe(self) -> str:
         repos = []
@@ -77,8 +80,8 @@ class Publisher:
         """Commit all that differs from what is pushed, as one commit for each repository."""
 
         async def commit(answer: str) -> list[Commit]:
-            folder = agent.workspace.path if agent.workspace.exists else self._seed
-            found = [await self._commit(start, folder / self._subfolder(start.repo), answer) for start in starts]
+            await agent.workspace.close(keep=True)  # Nothing of the agent's may run while git reads its files.
+            found = [await self._commit(start, agent.workspace, answer) for start in starts]
             self._coworker.save(self._job)
             return list(filter(None, found))
 
@@ -98,6 +101,17 @@ class Publisher:
                 if not passed:
                     failures.append(f"`{command}` failed in {commit.repo}:\n{output}")
         return "\n\n".join(failures)
+
+    async def hold_back_if_absurd(self, commits: Sequence[Commit]) -> None:
+        """Stop before an absurdly large commit is pushed. The round goes on from here once a person has spoken."""
+        if self._coworker.settings.allow_large:
+            return
+        for commit in commits:
+            repository = self._coworker.remotes[commit.repo].git
+            # Going from all of its parents leaves out what a merge brings in from the base.
+            size = await largest_commit(repository, f"{commit.id}^!")
+            if size.is_absurd:
+                raise Stopped(size.refusal(await diffstat(repository, f"{commit.id}^", commit.id)))
 
     async def publish(self, commits: list[Commit], answer: str, asked_on: list[str]) -> None:
         """Push the commits, and answer on their pull requests.
@@ -120,9 +134,6 @@ class Publisher:
         if commits or asked_on:
             await self._team.record(publish, commits, answer, name="publish")
 
-    def _subfolder(self, name: str) -> str:
-        return name if len(self._coworker.remotes) > 1 else ""
-
     async def _under_way(self, name: str, remote: Remote) -> Change | None:
         """Return the change to go on with, as the remote has it now: people push to branches, and merge them."""
         change = self._job.change_of(name)
@@ -137,16 +148,21 @@ class Publisher:
             self._coworker.save(self._job)
         return change
 
-    async def _commit(self, start: StartingPoint, folder: Path, answer: str) -> Commit | None:
+    async def _commit(self, start: StartingPoint, workspace: Workspace, answer: str) -> Commit | None:
         job, remote = self._job, self._coworker.remotes[start.repo]
         asked = [message for message in job.in_order() if message.wakes]
-        subject, rest = _subject(answer, next((message.text for message in asked if not message.heard), ""))
-        trailers = f"Requested-by: {job.principal}"
+        request = next((message.text for message in asked if not message.heard), "")
+        subject, rest = _subject_and_body(answer, request or "Make the change that was asked for")
+        trailers = "".join(f"Checked-with: {' '.join(command.split())}\n" for command in remote.repo.checks)
+        trailers += f"Requested-by: {job.principal}"
         if job.link:
             trailers += f"\nThread: {job.link}"
-        message = f"{as_prose(subject)}\n\n{as_prose(rest)}\n\n{trailers}"
+        message = "\n\n".join(filter(None, (as_prose(subject), as_prose(rest), trailers)))
+        place = self._subfolder(start.repo)
+        folder = (workspace.path if workspace.exists else self._seed) / place
+        exclude = workspace.never_committed(place) if isinstance(workspace, ProjectWorkspace) else []
         try:
-            made = await remote.commit(folder, start.tree, start.parents, message)
+            made = await remote.commit(folder, start.tree, start.parents, message, exclude)
         except GitError as error:  # such as a pipe where a file was
             return Commit(start.repo, "", subject, f"Your files can't be committed. {error.detail}")
         change = job.change_of(start.repo)
@@ -167,9 +183,10 @@ class Publisher:
             return
         await remote.push(commit.id, change.branch)
         change.title = change.title or commit.subject
+        change.diffstat = await remote.diffstat(change, commit.id)
         change.first_round = change.first_round or job.round
         if remote.forge and not change.number:
-            body = as_prose(answer.strip().removeprefix(commit.subject).strip()) + self._footer(remote)
+            body = as_prose(_subject_and_body(answer, commit.subject)[1]) + self._footer(remote)
             pull = await remote.forge.open_pull(change.branch, change.base, as_prose(change.title), body)
             change.number, change.url = pull.number, pull.url
         change.start = commit.id
@@ -189,12 +206,9 @@ class Publisher:
         return f"\n\n---\nWritten by a model. Asked for {source}. {checked}"
 
 
-def _subject(answer: str, request: str) -> tuple[str, str]:
-    """Split an answer into a commit's subject and body. If it starts with no subject, the request serves as one."""
-    subject, gap, rest = answer.strip().partition("\n\n")
-    if not gap or "\n" in subject or len(subject) > MAX_SUBJECT:
-        subject, rest = shorten(" ".join(request.split()), MAX_SUBJECT), answer.strip()
-    return subject.strip("#* ") or "Make the change that was asked for", rest
+def _subject_and_body(answer: str, request: str) -> tuple[str, str]:
+    """An answer of one paragraph is a remark to the person who asked, so the request serves as its subject."""
+    return subject_and_body(answer, request) if "\n\n" in answer.strip() else (as_subject(request), answer.strip())
 
 
 async def _fault_of(remote: Remote, start: StartingPoint, commit: str) -> str:

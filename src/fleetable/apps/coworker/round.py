@@ -4,6 +4,7 @@ A round is a trial in the journal, so a restart takes it up where it stood.
 """
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,13 +13,14 @@ from fleetable.agent.loop import Agent
 from fleetable.agent.trial import TrialState, workspaces_of
 from fleetable.apps.coworker.coworker import Coworker
 from fleetable.apps.coworker.jobs import ITSELF, Job, Post, ThreadMessage
+from fleetable.apps.coworker.project import RoundProject
 from fleetable.apps.coworker.publishing import Commit, Publisher, StartingPoint
 from fleetable.apps.coworker.tools import CoworkerTools, read_memory
 from fleetable.core.errors import BudgetSpent, FleetableError, describe, shorten
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.outcomes import LOST, Ended
-from fleetable.core.prompts import clip, prompt, using_prompts
+from fleetable.core.prompts import clip, prompt, prompt_version, using_prompts
 from fleetable.core.threads import call
 from fleetable.fleets.standalone import open_trial
 from fleetable.fleets.team import Team, run_fleet
@@ -80,6 +82,8 @@ async def _run_trial(coworker: Coworker, job: Job, *, anew: bool) -> None:
     settings = coworker.settings.model_copy(
         update={"principal": job.principal, "workspace": str(seed) if coworker.remotes else ""}
     )
+    if coworker.remotes and prompt_version() >= 2:
+        settings = settings.with_project_defaults()
     async with open_runtime(folder, coworker.caps.budget()) as runtime:
         state = open_trial(runtime, trial, settings, anew=anew)
         this_round = _Round(coworker, job, state, seed)
@@ -108,7 +112,10 @@ class _Round:
         self._tools = CoworkerTools(self._coworker, self._job, team, self._state.runtime)
         self._job.doing = "Reading the thread"
         opening = await team.record(self._open, name="open")
-        agent = team.agent(brief=self._brief(opening.memory), offer=self._tools.offered())
+        project = ""
+        if opening.starts and prompt_version() >= 2:
+            project = await RoundProject(self._coworker, self._job, self._state, self._seed).open(team, opening.starts)
+        agent = team.agent(brief=self._brief(opening.memory, project), offer=self._tools.offered())
         agent.after_turn.append(self._between_turns)
         self._state.user_said = []
         agent.hear(self._take_in(opening.said))
@@ -139,15 +146,15 @@ class _Round:
                 if fixes > MAX_FIXES:
                     return [], f"The checks still fail, so I pushed nothing.\n{clip(failures, 1500)}"
                 agent.hear(prompt("coworker/fix", failures=failures))
-            elif not await self._listen(agent):  # checks can take minutes
+            elif not await self._listen(agent, before_pushing=commits):  # checks can take minutes
                 return commits, ""
 
     async def _open(self) -> _Opening:
         starts = await self._publisher.check_out()
         return _Opening(self._job.in_order(), read_memory(self._coworker.store), starts)
 
-    def _brief(self, memory: dict[str, str]) -> str:
-        parts = [prompt("coworker/system"), self._publisher.describe(), self._tools.describe()]
+    def _brief(self, memory: dict[str, str], project: str) -> str:
+        parts = [prompt("coworker/system"), self._publisher.describe(), project, self._tools.describe()]
         notes = "".join(f"\n- {key}: {text}" for key, text in memory.items())
         return "\n\n".join(filter(None, [*parts, notes and f"This channel's memory:{notes}"]))
 
@@ -162,11 +169,17 @@ class _Round:
         self.record_cost()
         await self._listen(agent)
 
-    async def _listen(self, agent: Agent) -> bool:
-        """Pass on what was said since the agent last heard, and return whether there was anything."""
+    async def _listen(self, agent: Agent, before_pushing: Sequence[Commit] = ()) -> bool:
+        """Pass on what was said since the agent last heard, and return whether there was anything.
+
+        Commits are held back within this step, so that a reply to a refusal still reaches the agent.
+        """
 
         async def news() -> list[ThreadMessage]:
-            return [message for message in self._job.in_order() if message.id not in self._heard]
+            unheard = [message for message in self._job.in_order() if message.id not in self._heard]
+            if not unheard:
+                await self._publisher.hold_back_if_absurd(before_pushing)
+            return unheard
 
         if text := self._take_in(await self._team.record(news, name="news")):
             agent.hear(text)

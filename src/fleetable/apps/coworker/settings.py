@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from fleetable.access.policy import load_policy
 from fleetable.access.settings import Elevation
 from fleetable.agent.settings import AgentSettings, Limits
-from fleetable.agent.tools.builtin import NEED_A_CORPUS
+from fleetable.agent.tools.builtin import NEED_A_CORPUS, coding_tools
 from fleetable.agent.tools.source import ToolSource
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
@@ -19,6 +19,7 @@ from fleetable.core.secrets import without_credentials
 from fleetable.core.setting_names import setting_name
 from fleetable.core.settings import Settings, VariableName, at_key, listed
 from fleetable.runtime.prices import check_prices
+from fleetable.sandbox.project.briefing import COMMAND_SECONDS
 from fleetable.study.spec.design import find_study
 
 POLICIES = Path(__file__).parent / "policies"
@@ -120,6 +121,8 @@ class CoworkerSettings(AgentSettings):
     studies: Texts = []
     approvers: Texts = []
     private: bool = False
+    allow_large: bool = False
+    """Whether to push even an absurdly large commit."""
     author: Author = Author()
     poll_seconds: float = Field(default=60, gt=0)
     policy: str = str(POLICIES / "default.cedar")
@@ -150,6 +153,14 @@ class CoworkerSettings(AgentSettings):
         tools = [*implied, *(source for source in self.tools if source not in implied)]
         elevation = self.elevation or (Elevation(seconds=DAY) if self.approvers else None)
         return self.model_copy(update={"tools": tools, "elevation": elevation})
+
+    def with_project_defaults(self) -> "CoworkerSettings":
+        """From prompt version 2 on, work on a repository has more tools, and more time for one command."""
+        more = [source for source in map(ToolSource.choose, coding_tools()) if source not in self.tools]
+        sandbox = self.sandbox
+        if "seconds" not in sandbox.model_fields_set:
+            sandbox = sandbox.model_copy(update={"seconds": COMMAND_SECONDS})
+        return self.model_copy(update={"tools": [*self.tools, *more], "sandbox": sandbox})
 
     def check(self, folder: Folder) -> None:
         """Find the faults that need no model and no network."""

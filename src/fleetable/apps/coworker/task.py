@@ -9,7 +9,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from fleetable.apps.coworker.caps import cost_in_words
 from fleetable.apps.coworker.coworker import Coworker, open_coworker
+from fleetable.apps.coworker.finding import find_folder, with_project_name
 from fleetable.apps.coworker.forge import connect
 from fleetable.apps.coworker.jobs import MAX_MESSAGE, Job, ThreadMessage, put_job, read_jobs
 from fleetable.apps.coworker.remote import Remote
@@ -17,15 +19,17 @@ from fleetable.apps.coworker.report import PullRequestSummary, summarise_change
 from fleetable.apps.coworker.settings import POLICIES, Author, CoworkerSettings, Repo, is_address
 from fleetable.apps.coworker.work import work_on
 from fleetable.core.errors import FleetableError, InputError, Stopped
+from fleetable.core.events import announce, announcing
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.setting_names import named_by_flags, setting_name
 from fleetable.core.settings import validated
+from fleetable.core.templates import literal
 from fleetable.core.yamlfile import YamlFile, read_yaml
 from fleetable.journal.store import Store
 from fleetable.models.settings import ModelSettings
 from fleetable.sandbox.git import GitError, git
-from fleetable.study.run.oneoff import JobLimits, default_folder, jobs_folder
+from fleetable.study.run.oneoff import JobLimits, jobs_folder, without_none
 from fleetable.study.spec.arms import validate
 
 log = logging.getLogger(__name__)
@@ -48,6 +52,13 @@ class TaskOptions:
     base: str | None = None
     api: str | None = None
     token_env: str | None = None
+    setup: str | None = None
+    """This script installs the project's dependencies. By default it is worked out from the project's files."""
+    image: str | None = None
+    network: bool = False
+    """Whether the agent and the checks reach the network. The set-up always does."""
+    allow_large: bool = False
+    """Whether to push even an absurdly large commit."""
     merge: bool = False
     watch: bool = False
     """Whether to answer reviews and checks until the pull request is merged or closed. `merge` implies it."""
@@ -72,6 +83,7 @@ class TaskResult:
     tokens: int
     usd: float | None
     folder: Path
+    diffstat: str = ""
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"folder": str(self.folder)}
@@ -82,7 +94,8 @@ async def run_task(options: TaskOptions) -> TaskResult:
     if not 0 < len(options.task.strip()) <= MAX_MESSAGE or len(options.reply or "") > MAX_MESSAGE:
         raise InputError(f"Say what you want done, in up to {MAX_MESSAGE:,} characters.")
     settings = await settings_for(options)
-    home = options.folder or _default_folder(options.task, settings)
+    home = options.folder or find_folder(options.task, settings, is_reply=bool(options.reply))
+    settings = await with_project_name(settings, options.task, home)
     root = options.config.parent if options.config else Path()
     job = await run_job(
         Folder(root.absolute(), home.absolute() / ".fleetable"),
@@ -106,11 +119,12 @@ async def run_job(
             coworker.hear(job, ThreadMessage(digest(text), settings.acting_for(), text))
         if job.state == "idle":
             log.info("This task has run before. Use %s to say more about it.", setting_name("reply"))
-        progress = asyncio.create_task(_log_progress(job))
-        try:
-            await work_on(coworker, job, wait=watch)
-        finally:
-            progress.cancel()
+        with announcing():
+            progress = asyncio.create_task(_log_progress(job))
+            try:
+                await work_on(coworker, job, wait=watch)
+            finally:
+                progress.cancel()
         if job.state == "paused":
             if isinstance(coworker.pause_causes[job.id], Stopped):  # its message says how to go on
                 raise Stopped(job.problem)
@@ -131,6 +145,7 @@ def task_result(job: Job, folder: Path) -> TaskResult:
         tokens=cost.tokens,
         usd=cost.usd,
         folder=folder,
+        diffstat=pushed[-1].diffstat if pushed else "",
     )
 
 
@@ -186,6 +201,11 @@ async def settings_for(options: TaskOptions) -> CoworkerSettings:
         data["model"] = options.model
     if options.merge:
         data["policy"] = str(POLICIES / "merge.cedar")
+    if options.allow_large:
+        data["allow_large"] = True
+    if chosen := _sandbox_keys(options):
+        sandbox = data.get("sandbox") or {}
+        data["sandbox"] = (sandbox if isinstance(sandbox, dict) else {"kind": sandbox}) | chosen
     limits = data.get("limits") or {}
     if isinstance(limits, dict):  # anything else is reported below, at its line
         data["limits"] = limits | options.limits.as_settings()
@@ -194,9 +214,9 @@ async def settings_for(options: TaskOptions) -> CoworkerSettings:
         return validate(CoworkerSettings, data, file)
 
 
-def _default_folder(task: str, settings: CoworkerSettings) -> Path:
-    """The policy is left out, so that the same task finds the same folder with or without `merge`."""
-    return default_folder("task", task, {key: value for key, value in settings.plain().items() if key != "policy"})
+def _sandbox_keys(options: TaskOptions) -> dict[str, Any]:
+    texts = without_none(setup=options.setup, image=options.image)
+    return {key: literal(text) for key, text in texts.items()} | without_none(network=options.network or None)
 
 
 def task_journals(folder: Path | None = None) -> list[Path]:
@@ -272,4 +292,5 @@ async def _log_progress(job: Job) -> None:
         status = job.doing or next(waits, "")
         if status and status != logged_status:
             logged_status = status
-            log.info("%s", status)
+            cost = job.cost()
+            announce(f"[{cost_in_words(cost)}] {status}" if cost.tokens else status)

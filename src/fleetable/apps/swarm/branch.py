@@ -2,18 +2,24 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleetable.agent.trial import workspaces_of
-from fleetable.core.errors import InputError
+from fleetable.core.errors import InputError, Stopped
 from fleetable.core.files import write_whole
 from fleetable.core.setting_names import setting_name
 from fleetable.sandbox.checkout import REPOSITORY
-from fleetable.sandbox.git import GitError, git
+from fleetable.sandbox.git import GitError, Repository, git
+from fleetable.sandbox.project.changes import diffstat, largest_commit
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
 
 log = logging.getLogger(__name__)
+
+
+class Published(NamedTuple):
+    head: str
+    diffstat: str
 
 
 async def find_repository(path: Path) -> Path:
@@ -48,8 +54,10 @@ async def starting_point(repository: Path, branch: str, folder: Path) -> dict[st
     return {"repo": str(repository), "commit": commit} if commit else {}
 
 
-async def publish(repository: Path, branch: str, folder: Path, *, even_empty: bool = True) -> str | None:
-    """Move the branch forward to what has landed, and give its head. Git refuses if the user has it checked out."""
+async def publish(
+    repository: Path, branch: str, folder: Path, *, even_empty: bool = True, allow_large: bool = False
+) -> Published | None:
+    """Move the branch forward to what has landed. Git refuses if the user has it checked out."""
     design = Design.load(folder)
     trial = design.trial_id(design.arms[CONTROL], design.items[0], 0)
     source = workspaces_of(design.folder.state, trial) / REPOSITORY
@@ -58,6 +66,11 @@ async def publish(repository: Path, branch: str, folder: Path, *, even_empty: bo
     head = await git("--git-dir", source, "rev-parse", "main")
     if not even_empty and (head == (folder / "start").read_text() or not await _commit(source, "main^")):
         return None
+    private = Repository(source)
+    start = (folder / "start").read_text() or await private.run("rev-list", "--max-parents=0", head)
+    changes = await diffstat(private, start, head)
+    if not allow_large and (size := await largest_commit(private, f"{start}..{head}")).is_absurd:
+        raise Stopped(size.refusal(changes))
     fetch = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
     try:
         if head != await _commit(repository, f"refs/heads/{branch}"):
@@ -66,7 +79,7 @@ async def publish(repository: Path, branch: str, folder: Path, *, even_empty: bo
         raise InputError(
             f"{error.detail}\nThe work is safe. Run the same command with another {setting_name('branch')}.", repository
         ) from None
-    return head
+    return Published(head, changes)
 
 
 async def _commit(repository: Path, revision: str) -> str:

@@ -10,11 +10,15 @@ from typing import Any
 
 from fleetable.apps.swarm.branch import find_repository, publish, starting_point
 from fleetable.core.errors import Stopped
+from fleetable.core.events import announcing
+from fleetable.core.folder import Folder
 from fleetable.core.templates import literal
 from fleetable.models.settings import ModelSettings
+from fleetable.sandbox.project.briefing import COMMAND_SECONDS
 from fleetable.study.io.export import ExportRow
 from fleetable.study.run.oneoff import JobLimits, default_folder, run_once, without_none
 from fleetable.study.run.runner import Progress
+from fleetable.study.spec.design import frozen_prompt_version
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +43,11 @@ class SwarmOptions:
     """With the name of a preset, such as claude-code, the workers are outside agents."""
     image: str | None = None
     setup: str | None = None
+    """This script installs the project's dependencies. By default it is worked out from the project's files."""
     network: bool = False
+    """Whether the workers and the check reach the network. The set-up always does."""
+    allow_large: bool = False
+    """Whether to publish even an absurdly large commit."""
     limits: JobLimits = JobLimits()
     ray: str | None = None
     folder: Path | None = None
@@ -56,9 +64,11 @@ class SwarmResult:
     """These are the fleet's own counts, such as `merged` and `conflicts`."""
     folder: Path
     trial: ExportRow
+    diffstat: str = ""
 
     def as_json(self) -> dict[str, Any]:
-        return {"branch": self.branch, "head": self.head, "study": str(self.folder), **self.trial, **self.figures}
+        own = {"branch": self.branch, "head": self.head, "diffstat": self.diffstat, "study": str(self.folder)}
+        return {**own, **self.trial, **self.figures}
 
 
 async def swarm(options: SwarmOptions, watch: Callable[[Progress], None] | None = None) -> SwarmResult:
@@ -69,21 +79,27 @@ async def swarm(options: SwarmOptions, watch: Callable[[Progress], None] | None 
     folder = folder.absolute()
     branch = options.branch or "swarm/" + re.sub(r"[^\w-]+", "-", folder.name)
     settings["fleet"] |= await starting_point(repository, branch, folder)
+    if frozen_prompt_version(Folder(folder)) >= 2:  # An older job must keep its settings, or it would start again.
+        settings["fleet"]["detect_setup"] = True
+        settings["sandbox"]["seconds"] = COMMAND_SECONDS
     try:
-        trial = await run_once(folder, options.goal, settings, watch, options.ray)
+        with announcing():
+            trial = await run_once(folder, options.goal, settings, watch, options.ray)
     except (Stopped, asyncio.CancelledError):
-        if await publish(repository, branch, folder, even_empty=False):
+        if await publish(repository, branch, folder, even_empty=False, allow_large=options.allow_large):
             log.info("What has landed so far is on the branch %s.", branch)
         raise
     figures = trial["fleet"]
+    published = await publish(repository, branch, folder, allow_large=options.allow_large)
     return SwarmResult(
         branch=branch,
-        head=await publish(repository, branch, folder),
+        head=published.head if published else None,
         summary=trial["output"],
         check_passes=bool(figures.get("check_passes")),
         figures=figures,
         folder=folder,
         trial=trial,
+        diffstat=published.diffstat if published else "",
     )
 
 

@@ -6,14 +6,24 @@ from msgspec import Struct
 
 from fleetable.core.errors import shorten
 from fleetable.core.prompts import clip
+from fleetable.core.setting_names import setting_name
+from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.process import ProcessResult
+from fleetable.sandbox.workspace import Workspace
 
-NAME_THE_TESTS = 'export PYTEST_ADDOPTS="$PYTEST_ADDOPTS -rpfE --continue-on-collection-errors"'
-# pytest, unittest, go test, cargo test, TAP, and any script that prints PASS or FAIL beside a name.
-_PASS, _FAIL = "PASS(?:ED)?|ok", "FAIL(?:ED)?|ERROR|not ok"
+_NAME_THE_TESTS = 'export PYTEST_ADDOPTS="$PYTEST_ADDOPTS -rpfE --continue-on-collection-errors"'
+# pytest, unittest, go test, cargo test, TAP, Mocha, Jest, Vitest, and any script that prints PASS or FAIL beside a name.
+_PASS, _FAIL = "PASS(?:ED)?|ok|[✓✔]", "FAIL(?:ED)?|ERROR|not ok|[✕✖✗]"
 _BEFORE = re.compile(rf"[\s\[-]*({_PASS}|{_FAIL})\]?:?\s+(?:\d+ (?:- )?)?(?![(\s])(.+)")
 _AFTER = re.compile(rf"(?:test )?(\S.*?)(?: \.\.\.|:)? +({_PASS}|{_FAIL})(?: +\[ *\d+%\])?")
-_DETAIL = re.compile(r" - .*|\s+\(?[\d.]+m?s\)?$|\s+\(cached\)$|: .*")
+_DETAIL = re.compile(r" - .*|\s+\(?[\d.]+m?s\)?$|\s+\(cached\)$|\s+\(\d+ tests?\b.*|: .*")
+_NO_TEST = re.compile(r"ERROR: (usage|file or directory not found|not found)")
+_TOTAL = re.compile(r"^\s*(?:(\d+) passing\b|Tests:? .*?(\d+) passed)", re.MULTILINE)
+_NOT_INSTALLED = re.compile(
+    r"command not found|^\S*sh: \d+: \S+: not found$|^\S*sh: line \d+: (/|\S*(venv|node_modules)/)\S+: No such file"
+    r"|^\S*env: .*No such file|: No module named (pytest|tox|nox|nose2?|coverage|ruff|mypy)$|Missing script",
+    re.MULTILINE,
+)
 _RAN = re.compile(r"^Ran (\d+) tests?", re.MULTILINE)
 _NOT_PASSED = re.compile(r"(?:failures|errors|skipped)=(\d+)")
 
@@ -34,12 +44,39 @@ class CheckResult(Struct):
         """Whether the check failed without naming or counting any test."""
         return bool(self.status and not (self.count or self.failed))
 
+    @property
+    def summary(self) -> str:
+        if self.is_opaque:
+            return "fails, and names no test"
+        counts = [f"{self.count:,} passed"] if self.count else []
+        if self.failed and self.status:
+            counts.append(f"{len(self.failed):,} failed")
+        return ("fails" if self.status else "passes") + (f" ({', '.join(counts)})" if counts else "")
+
+
+def refuse_if_it_cannot_run(command: str, result: CheckResult) -> None:
+    """A check may fail before the work is done. But if its program is missing, no change can mend that."""
+    if result.is_opaque and _NOT_INSTALLED.search(result.output):
+        setup, image = setting_name("sandbox.setup"), setting_name("sandbox.image")
+        raise SandboxError(
+            f"the check `{command}` can't run in the sandbox: {result.output}\n"
+            f"The sandbox has only /usr and what set-up installed. Install the rest with {setup}, as in"
+            f" `python3 -m venv .venv && .venv/bin/pip install pytest`, or give {image} an image that has it."
+        )
+
+
+async def run_check(workspace: Workspace, command: str, seconds: float | None = None) -> CheckResult:
+    """The check runs on a copy, so that nothing that one leaves behind can sway the next."""
+    async with workspace.throwaway("check", "") as (copy, _):
+        return read_check(await copy.shell(f"{_NAME_THE_TESTS}\n{command}", seconds))
+
 
 def read_check(finished: ProcessResult) -> CheckResult:
     passed: set[str] = set()
     failed: set[str] = set()
     shown = []
-    for line in re.sub(r"\x1b\[[\d;]*m", "", finished.text).splitlines():
+    text = re.sub(r"\x1b\[[\d;]*m", "", finished.text)
+    for line in text.splitlines():
         word, name = _word_and_test(line[:300].rstrip())
         if re.fullmatch(_PASS, word):
             passed.add(name)
@@ -51,12 +88,16 @@ def read_check(finished: ProcessResult) -> CheckResult:
     count = len(passed)
     if ran := sum(map(int, _RAN.findall(finished.text))):
         count = max(0, ran - sum(map(int, _NOT_PASSED.findall(finished.text))))
+    elif totals := _TOTAL.findall(text):
+        count = sum(int(mocha or jest) for mocha, jest in totals)
     output = clip("\n".join([*shown, finished.killed]).strip(), 3000)
     return CheckResult(finished.status, bool(finished.killed), sorted(passed), sorted(failed), count, output)
 
 
 def _word_and_test(line: str) -> tuple[str, str]:
     """Return the word for a test's result, such as PASS, and the test's name. Both are empty for any other line."""
+    if _NO_TEST.match(line):
+        return "", ""
     if match := _BEFORE.fullmatch(line):
         return match[1], _DETAIL.sub("", match[2])
     if match := _AFTER.fullmatch(line):
@@ -74,6 +115,17 @@ def objection(before: CheckResult, after: CheckResult) -> str:
     newly_opaque = after.is_opaque and not before.is_opaque
     if after.count < before.count or newly_killed or newly_opaque:
         return "Fewer tests pass than before"
+    return ""
+
+
+def strict_objection(before: CheckResult, after: CheckResult, *, keep_tests: bool) -> str:
+    """From prompt version 2 on, nothing lands unchecked. With `keep_tests`, nothing lands by dropping tests either."""
+    if why := objection(before, after):
+        return why
+    if after.is_opaque:
+        return "The check fails and names no test, so only a change that makes it pass can land"
+    if keep_tests and after.count < before.count:
+        return f"Fewer tests pass than before ({after.count:,}, and it was {before.count:,})"
     return ""
 
 

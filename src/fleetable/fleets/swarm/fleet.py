@@ -6,25 +6,28 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fleetable.agent.settings import AgentSettings
+from fleetable.agent.tools.builtin import coding_tools
 from fleetable.agent.trial import MAIN
 from fleetable.core.errors import InputError
+from fleetable.core.events import announce
 from fleetable.core.folder import Folder
-from fleetable.core.prompts import prompt
+from fleetable.core.prompts import prompt, prompt_version
 from fleetable.core.settings import at_key, listed
 from fleetable.core.templates import Template, render
 from fleetable.fleets.attempts import Attempt, attempt, end_if_none_finished
 from fleetable.fleets.command import Command
 from fleetable.fleets.fleet import MAX_WORKERS, Fleet, refuse_followups
+from fleetable.fleets.swarm.checks import CheckResult
 from fleetable.fleets.swarm.merger import Merger
-from fleetable.fleets.swarm.protection import protection
+from fleetable.fleets.swarm.protection import Protection
 from fleetable.fleets.swarm.queue import MergeQueue
 from fleetable.fleets.swarm.repo import SwarmRepo
 from fleetable.fleets.swarm.tools import WorkerTools
 from fleetable.fleets.team import Team
+from fleetable.sandbox.project.briefing import describe_limits, read_instructions
+from fleetable.sandbox.project.setups import Environment
 from fleetable.scoring.landings import LANDINGS
 
-TOOLS = ("bash", "read_file", "write_file", "edit_file")
-"""Workers get these tools if the arm lists none."""
 REVIEW_SHARE = 0.15
 CHIEF = "chief"
 
@@ -33,6 +36,11 @@ class _WorkerReport(NamedTuple):
     attempt: Attempt
     seconds: float
     left_changes: bool
+
+
+class _Project(NamedTuple):
+    environment: Environment
+    instructions: str
 
 
 def _as_command(value: Any) -> Any:
@@ -47,6 +55,8 @@ class Swarm(Fleet):
     check_seconds: float = Field(default=600, gt=0)
     protect: Annotated[list[str], BeforeValidator(listed)] = []
     protect_tests: bool = True
+    detect_setup: bool = False
+    """Whether to find out from the project's files how to set it up, where `sandbox` doesn't say."""
     review: bool = False
     roles: list[str] = []
     chief: bool = False
@@ -75,22 +85,24 @@ class Swarm(Fleet):
 
     async def run(self, team: Team) -> str:
         if not self.worker:
-            team.default_tools(TOOLS)
+            team.default_tools(coding_tools())
         check = render(self.check, team.item)
         repo = SwarmRepo(team, await team.repository(self.repo, self.commit))
         workers = [f"worker-{number}" for number in range(1, self.n + 1)]
         peers = [*workers, CHIEF] if self.chief else workers
-        is_protected = protection(repo.git.files, check, self.protect, tests=self.protect_tests)
-        tools = WorkerTools(repo, peers, is_protected, review=self.review, outside=bool(self.worker))
-        merger = Merger(repo, check, self.check_seconds)
+        project = await self._set_up(repo) if prompt_version() >= 2 else None
+        protection = Protection(repo.git.files, check, self.protect, tests=self.protect_tests)
+        tools = WorkerTools(repo, peers, protection, review=self.review, outside=bool(self.worker))
+        merger = Merger(repo, check, self.check_seconds, keep_tests=self.protect_tests)
         await merger.open()
+        rules = self._rules(team, project, protection, merger.standing) if project else ""
         reports: list[_WorkerReport] = []
 
         async def run_workers() -> None:
             if self.chief:
-                reports.append(await self._work(team, tools, CHIEF, prompt("fleets/swarm_chief")))
+                reports.append(await self._work(team, tools, CHIEF, rules, prompt("fleets/swarm_chief")))
             roles = cycle([f"Your role: {role}" for role in self.roles] or [""])
-            reports.extend(await team.gather(self._work(team, tools, name, next(roles)) for name in workers))
+            reports.extend(await team.gather(self._work(team, tools, name, rules, next(roles)) for name in workers))
             await repo.queue.change(MergeQueue.close)
 
         await team.gather([run_workers(), merger.run()])
@@ -102,17 +114,43 @@ class Swarm(Fleet):
         answer = f"{totals['merged']} changes landed, and the check {'fails' if merger.standing.status else 'passes'}."
         return end_if_none_finished(team, [report.attempt for report in reports], answer)
 
-    async def _work(self, team: Team, tools: WorkerTools, name: str, role: str) -> _WorkerReport:
-        started = team.clock
-        brief = f"{prompt('fleets/swarm', name=name, n=self.n, check=render(self.check, team.item))}\n\n{role}".strip()
+    async def _set_up(self, repo: SwarmRepo) -> _Project:
+        async def set_up() -> _Project:
+            return _Project(await repo.git.set_up_start(), await read_instructions(repo.git, repo.git.start))
+
+        setups = repo.git.share_setups(detect=self.detect_setup)
+        project = await repo.team.record(set_up, name="set_up")
+        setups.adopt(project.environment)
+        return project
+
+    def _rules(self, team: Team, project: _Project, protection: Protection, check: CheckResult) -> str:
+        """What each worker is told of its limits, of what can land, and of the project."""
+        settings = team.settings
+        limits = describe_limits(settings.sandbox, project.environment, settings.limits.turns, self._share(team))
+        if self.worker:  # An outside agent has limits of its own, and reads AGENTS.md itself.
+            return protection.describe()
+        landing = f"At the start, the check {check.summary}."
+        if check.is_opaque:
+            landing += " Nothing lands until it passes or names its tests."
+        elif check.status:
+            landing += " A change lands if all tests that passed still pass."
+        return "\n\n".join(filter(None, (limits, f"{landing} {protection.describe()}".strip(), project.instructions)))
+
+    def _share(self, team: Team) -> int | None:
         workers_share = 1 - REVIEW_SHARE if self.review else 1
-        tokens = team.token_share(workers_share / (self.n + 1 if self.chief else self.n))
-        agent = team.agent(name, brief=brief, offer=tools.tools, tokens=tokens, private=True)
+        return team.token_share(workers_share / (self.n + 1 if self.chief else self.n))
+
+    async def _work(self, team: Team, tools: WorkerTools, name: str, rules: str, role: str) -> _WorkerReport:
+        started = team.clock
+        opening = prompt("fleets/swarm", name=name, n=self.n, check=render(self.check, team.item))
+        brief = "\n\n".join(filter(None, (opening, rules, role))).strip()
+        agent = team.agent(name, brief=brief, offer=tools.tools, tokens=self._share(team), private=True, steerable=True)
         if self.worker:
-            made = await attempt(team, agent, team.run_program(self.worker, agent, tools.mail))
+            made = await attempt(team, agent, team.run_program(self.worker, agent, tools.mail_and_inbox))
         else:
             agent.after_turn.append(tools.deliver_mail)
             made = await attempt(team, agent, agent.ask(*team.opening))
+        announce(f"{name} stopped: {made.ending}" if made.ending else f"{name} finished: {made.text}")
         await tools.leave(agent)
         agent.history.clear()  # The journal has it, and a thousand would stay in memory until the last has ended.
         seconds = team.clock - started
@@ -124,6 +162,7 @@ async def _hand_over_for_scoring(repo: SwarmRepo, merger: Merger) -> None:
 
     async def check_out() -> None:
         final = repo.checkout(MAIN)
+        final.stands_alone = True
         await final.discard()
         await final.prepare()
 

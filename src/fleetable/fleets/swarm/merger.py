@@ -1,27 +1,27 @@
 """The one task that moves the branch. It merges a batch, checks the merged tree, and bisects on a failure."""
 
 import logging
-import re
 
-from fleetable.core.outcomes import Ended
-from fleetable.fleets.swarm.checks import NAME_THE_TESTS, CheckResult, objection, read_check
+from fleetable.core.errors import shorten
+from fleetable.core.events import announce
+from fleetable.core.prompts import prompt_version
+from fleetable.fleets.swarm.checks import CheckResult, objection, refuse_if_it_cannot_run, run_check, strict_objection
 from fleetable.fleets.swarm.queue import MergeQueue, MergeResult, Submission
 from fleetable.fleets.swarm.repo import SwarmRepo
+from fleetable.sandbox.project.changes import subject_and_body
 
 log = logging.getLogger(__name__)
 BATCH = 64
-_NOT_INSTALLED = re.compile(
-    r"command not found|^\S*sh: line \d+: /\S+: No such file|: No module named pytest$", re.MULTILINE
-)
 
 
 class Merger:
-    def __init__(self, repo: SwarmRepo, command: str, seconds: float) -> None:
+    def __init__(self, repo: SwarmRepo, command: str, seconds: float, *, keep_tests: bool) -> None:
         self._team = repo.team
         self._git = repo.git
         self._queue = repo.queue
         self._command = command
         self._seconds = seconds
+        self._keep_tests = keep_tests
         self._under_check = repo.git.start
         self._checkout = repo.git.checkout("queue", lambda: self._under_check)
         self.heads = [(0.0, repo.git.start)]
@@ -36,7 +36,8 @@ class Merger:
     async def open(self) -> None:
         """Run the check on the commit that the swarm starts from."""
         self.standing = await self._check(self._git.start)
-        if self.standing.is_opaque:
+        announce(f"At the start, the check {self.standing.summary}.")
+        if self.standing.is_opaque and prompt_version() < 2:
             self._team.flag("opaque_check")
             log.warning(
                 "The check fails at the start and names no test, so all lands until it first passes:\n%s",
@@ -76,7 +77,7 @@ class Merger:
         for submission in batch:
             tree, conflicts = await self._git.merge(tip, submission.commit)
             if not conflicts and tree != tip_tree:
-                tip = await self._git.commit(tree, [tip], submission.summary, submission.author)
+                tip = await self._git.commit(tree, [tip], self._message(submission), submission.author)
                 tip_tree = tree
                 chain.append(MergeResult(submission.number, "merged", tip))
             elif not chain:  # Otherwise it waits, since what it clashes with may not land.
@@ -91,7 +92,7 @@ class Merger:
         while good < length:
             last = chain[length - 1]
             result = await self._check(last.detail)
-            if why := objection(self.standing, result):
+            if why := self._objection(result):
                 bad = length
                 culprit = [MergeResult(last.number, "rejected", f"{why}:\n{result.output}")]
             else:
@@ -105,15 +106,26 @@ class Merger:
         return await self._team.record(self._run_check, commit, name="check")
 
     async def _run_check(self, commit: str) -> CheckResult:
-        """The check runs on a copy, so that nothing that one leaves behind can sway the next."""
         self._under_check = commit
         await self._checkout.update(None)
         await self._checkout.prepare()
-        async with self._checkout.throwaway("check", "") as (copy, _):
-            result = read_check(await copy.shell(f"{NAME_THE_TESTS}\n{self._command}", self._seconds))
-        if commit == self._git.start and result.is_opaque and _NOT_INSTALLED.search(result.output):
-            raise Ended(
-                "sandbox_error",
-                f"the check can't run in the sandbox, which has only /usr or its image: {result.output}",
-            )
+        result = await run_check(self._checkout, self._command, self._seconds)
+        if commit == self._git.start:
+            refuse_if_it_cannot_run(self._command, result)
         return result
+
+    def _objection(self, result: CheckResult) -> str:
+        if prompt_version() >= 2:
+            return strict_objection(self.standing, result, keep_tests=self._keep_tests)
+        return objection(self.standing, result)
+
+    def _message(self, submission: Submission) -> str:
+        if prompt_version() < 2:
+            return submission.summary
+        subject, body = subject_and_body(submission.summary, f"Change {', '.join(submission.paths)}")
+        trailers = f"Goal: {_one_line(self._team.task)}\nChecked-with: {_one_line(self._command)}"
+        return "\n\n".join(filter(None, (subject, body, trailers)))
+
+
+def _one_line(text: str) -> str:
+    return shorten(" ".join(text.split()), 300)

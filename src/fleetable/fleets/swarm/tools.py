@@ -1,35 +1,44 @@
 """A swarm worker's tools: those of any peer, and `submit`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fleetable.agent.loop import Agent
 from fleetable.agent.tools.function import with_traits
 from fleetable.agent.tools.tool import WITHIN_FLEET, ToolError
 from fleetable.core.errors import shorten
-from fleetable.core.prompts import clip, prompt
+from fleetable.core.events import announce
+from fleetable.core.prompts import clip, prompt, prompt_version, revises
+from fleetable.core.threads import call
 from fleetable.fleets.attempts import Undecided, ask_verdict, go_on_without
 from fleetable.fleets.peers import Peers
 from fleetable.fleets.shared import Count
+from fleetable.fleets.swarm.protection import Protection
 from fleetable.fleets.swarm.queue import MergeQueue, MergeResult, Submission
 from fleetable.fleets.swarm.repo import SwarmRepo
+from fleetable.fleets.swarm.weakening import weakening
 from fleetable.sandbox.checkout import Changeset
 from fleetable.sandbox.git import GitError
+from fleetable.sandbox.project.briefing import listed
 
 MAX_DIFF = 40_000
+_ON_THE_CHECKOUT = replace(WITHIN_FLEET, uses_workspace=True)
 
 
 class WorkerTools(Peers):
     def __init__(
-        self, repo: SwarmRepo, names: Sequence[str], is_protected: Callable[[str], bool], *, review: bool, outside: bool
+        self, repo: SwarmRepo, names: Sequence[str], protection: Protection, *, review: bool, outside: bool
     ) -> None:
         """With `outside`, the workers are programs that run in their checkouts all the time."""
         super().__init__(repo.team, names)
         self._repo = repo
-        self._is_protected = is_protected
+        self._protection = protection
         self._needs_review = review
         self._outside = outside
         self._checkouts = {name: repo.checkout(name) for name in names}
+        for checkout in self._checkouts.values():
+            checkout.is_live = outside
         self._reviews = repo.team.share("reviews", Count())
         self.queued_seconds = 0.0
         """The time that workers waited for the merge queue."""
@@ -42,8 +51,15 @@ class WorkerTools(Peers):
     async def claim(self, agent: Agent, task: str) -> str:
         """Take a task, named in a few words, so that no peer does it too. Your files are brought up to date."""
         granted = await super().claim(agent, task)
+        announce(f"{agent.name} claimed: {task}")
         async with self._checkouts[agent.name].lock:
             return granted + _conflict_notice(await self.team.record(self._refresh, agent.name, name="refresh"))
+
+    @revises(claim, version=2)
+    @with_traits(_ON_THE_CHECKOUT)
+    async def _claim_in_order(self, agent: Agent, task: str) -> str:
+        """Take a task, named in a few words, and see what others hold. Your files are brought up to date."""
+        return await self.claim(agent, task)
 
     @with_traits(WITHIN_FLEET)
     async def submit(self, agent: Agent, summary: str) -> str:
@@ -64,14 +80,32 @@ class WorkerTools(Peers):
             conflicts = await team.record(self._update, name, None if kept else work, name="update")
         if not kept:
             why = verdict.detail or "It conflicts with work that landed first."
+            announce(f"{name} was refused: {why}")
             raise ToolError(
                 f"Not merged. {why}\nYour files now hold the newest branch, with your changes.{_conflict_notice(conflicts)}"
             )
         await self.mark_delivered(agent)
         if verdict.state == "duplicate":
+            announce(f"{name} submitted what the branch already had.")
             return "The branch already had all of that."
-        await self.board.post(name, "patch", f"{summary}\n({_listed(work.paths)})")
+        announce(f"{name} landed {verdict.detail[:10]}: {summary.splitlines()[0]} ({listed(work.paths)})")
+        await self.board.post(name, "patch", f"{summary}\n({listed(work.paths)})")
         return f"Merged as {verdict.detail[:10]}."
+
+    @revises(submit, version=2)
+    @with_traits(_ON_THE_CHECKOUT)
+    async def _submit_in_order(self, agent: Agent, summary: str) -> str:
+        """Commit your files, and wait for the merge queue. Your files are then brought up to date.
+
+        Args:
+            summary: The commit message: an imperative subject that names the change, a blank line, and why.
+        """
+        return await self.submit(agent, summary)
+
+    async def mail_and_inbox(self, agent: Agent) -> str:
+        """An outside agent takes no turns here, so it hears from a person with its mail."""
+        told = await agent.inbox.take(agent.conversation.steps) if agent.inbox else ""
+        return f"{told}\n\n{await self.mail(agent)}".strip()
 
     async def unsubmitted(self, name: str) -> bool:
         """Say whether a worker left changes behind. They stay in its checkout."""
@@ -110,20 +144,29 @@ class WorkerTools(Peers):
 
     async def _commit(self, name: str, summary: str) -> tuple[Changeset | None, str]:
         """Commit a worker's files, and return the work with any reason to refuse it."""
-        checkout = self._checkouts[name]
-        if not self._outside:
-            await checkout.close(keep=True)  # Nothing of the worker's may run while the host reads its files.
         try:
-            work = await checkout.commit(summary, name)
+            work = await self._checkouts[name].commit(summary, name)
         except GitError as error:
             return None, f"Your files can't be committed: {error.detail}"
         if work is None:
             return None, ""
-        if protected := [path for path in work.paths if self._is_protected(path)]:
-            return work, f"These paths are protected, so undo your changes to them: {_listed(protected)}."
+        if refusal := await self._breach_of_protection(work):
+            return work, refusal
         if marked := await self._repo.git.changed(work.base, work.commit, "-G^<{7} [0-9a-f]{40}"):
-            return work, f"These files still hold conflict markers: {_listed(marked)}."
+            return work, f"These files still hold conflict markers: {listed(marked)}."
         return work, ""
+
+    async def _breach_of_protection(self, work: Changeset) -> str:
+        protection, git = self._protection, self._repo.git
+        covered = [path for path in work.paths if protection.covers(path)]
+        tests = [path for path in covered if protection.allows_additions(path)] if prompt_version() >= 2 else []
+        if fixed := [path for path in covered if path not in tests]:
+            return f"These paths are protected, so undo your changes to them: {listed(fixed)}."
+        for path in tests:
+            before, after = await git.file(work.base, path), await git.file(work.commit, path)
+            if how := await call(weakening, path, before, after):
+                return f"The tests in {path} are protected, so you may only add to them, but {how}."
+        return ""
 
     async def _refresh(self, name: str) -> list[str]:
         work, problem = await self._commit(name, "Not submitted")
@@ -138,8 +181,4 @@ class WorkerTools(Peers):
 
 
 def _conflict_notice(conflicts: list[str]) -> str:
-    return f" Resolve the conflicts in: {_listed(conflicts)}." if conflicts else ""
-
-
-def _listed(paths: list[str]) -> str:
-    return shorten(", ".join(paths), 1000)
+    return f" Resolve the conflicts in: {listed(conflicts)}." if conflicts else ""
