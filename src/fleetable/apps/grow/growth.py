@@ -197,7 +197,10 @@ class Growth:
             (case for case in cases if case.solved and case.result.cost), key=lambda case: -case.result.cost
         )
         costly = costly[: max(int(size * COSTLY_SHARE), size - len(failed))]
-        return [case._replace(agents=self._agents_text(case)) for case in (*failed[: size - len(costly)], *costly)]
+        return [
+            case._replace(agents=self._agents_text(case), opening=self._trials.opening(case.result, case.item))
+            for case in (*failed[: size - len(costly)], *costly)
+        ]
 
     async def _cases(self, head: Version) -> list[Case]:
         """Each train item that has a score. It is solved if that is the best of the scale, or else the best seen."""

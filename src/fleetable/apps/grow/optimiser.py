@@ -19,7 +19,6 @@ from fleetable.runtime.ask import Answer, Question, Unreadable, ask
 from fleetable.runtime.jobs import job_id, open_client
 from fleetable.runtime.runtime import Runtime
 from fleetable.study.spec.arms import CONTROL
-from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
 
 TRACE_CHARS = 8000
@@ -35,20 +34,25 @@ class Case(NamedTuple):
     solved: bool
     agents: str
     """What the model did inside `env.agent`: the decisions that could move into code."""
+    opening: Sequence[Message] = ()
+    """The messages that opened the trial, which an environment may have written."""
 
 
 def brief(design: Design, source: str, window: Sequence[Case], rejected: Sequence[Version]) -> str:
     settings = design.arms[CONTROL].settings
-    specs = [tool.spec for entry in settings.tools for tool in entry.check(design.folder, settings)]
+    specs = [tool.spec for entry in settings.tool_sources for tool in entry.check(design.folder, settings)]
+    tools = "\n".join(map(_json, specs)) or "None are known, but those in the traces."
+    if settings.environment:
+        tools += f"\n\n{prompt('grow/environment')}"
     attempts = "".join(f"- {shorten(v.reason, 300)} ({v.verdict})\n" for v in rejected[-ATTEMPTS_SHOWN:])
     return prompt(
         "grow/optimiser",
         model=settings.model.name if settings.model else "none",
         metric=f"`{design.metric.label}`, and {design.metric.better} is better",
         system=_json(settings.system_text(design.folder)),
-        tools="\n".join(map(_json, specs)) or "None are known, but those in the traces.",
+        tools=tools,
         source=source.strip(),
-        window="\n\n".join(_show(design, case) for case in window),
+        window="\n\n".join(_show(case) for case in window),
         attempts=attempts and f"\nEdits of this version that were rejected:\n{attempts}",
         editable=", ".join(f"`{name}`" for name in editable(source, entered(window))),
         limit=MAX_CHANGED,
@@ -106,11 +110,11 @@ def _with_plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _show(design: Design, case: Case) -> str:
+def _show(case: Case) -> str:
     record, result = case.result.record, case.result
     lines = [
         f"<trial {'solved, but costly' if case.solved else 'failed'}>",
-        f"task: {clip(as_task(opening(design.arms[CONTROL].settings.dataset, case.item.row)), 2000)}",
+        f"task: {clip(as_task(case.opening), 2000)}",
         f"expected: {clip(' or '.join(targets(case.item)), 500) or '(no target)'}",
         f"answered: {clip(record.output, 1000)}",
         f"score: {result.score}; {record.outcome}. {clip(record.error or result.reason, 1000)}".rstrip(),

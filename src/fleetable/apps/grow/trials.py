@@ -18,6 +18,7 @@ from fleetable.core.items import Item
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import LOST
 from fleetable.core.yamlfile import read_yaml, write_yaml
+from fleetable.fleets.episode import recorded_opening
 from fleetable.fleets.harness.fleet import TRACE, Harness, Trace
 from fleetable.journal.records import TrialRecord, read_scores, read_steps, read_trial, set_lost_aside
 from fleetable.study.run.execute import Ending
@@ -25,6 +26,7 @@ from fleetable.study.run.plan import Job
 from fleetable.study.run.trial_runner import TrialRunner
 from fleetable.study.run.upgrade import carry_over
 from fleetable.study.spec.arms import CONTROL, Arm, arm_files
+from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.settings import ArmNotes
 
@@ -91,6 +93,11 @@ class Trials:
         if unread := [job for job in jobs if job.trial not in self._results]:
             await self._runner.holding([arm], lambda _: self._complete(arm, unread))
         return [self._results[job.trial] for job in jobs]
+
+    def opening(self, result: Result, item: Item) -> list[Message]:
+        messages = opening(self._design.arms[CONTROL].settings.dataset, item.row)
+        with self._runtime.store.connect() as connection:
+            return recorded_opening(connection, result.record.id, messages)
 
     def replies(self, result: Result) -> dict[str, list[Message]]:
         """All that the model and the tools said in a trial, by agent."""
