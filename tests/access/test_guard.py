@@ -144,7 +144,7 @@ def test_no_path_or_link_leads_to_a_key(guarded, monkeypatch):
     )
     (bench.write("w/keys/k", "sk-file-key").write("w/docs/a", "open").path / "w/link").symlink_to("keys/k")
     results = bench.run().results()
-    assert (results[:5], results[-1]) == (["Denied. The policy forbids this call."] * 5, "open")
+    assert (results[:5], results[-1]) == (["Denied. The policy forbids this call."] * 5, "1\topen")
     assert "sk-" not in "".join(results)
 
 
