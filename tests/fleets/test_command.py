@@ -1,6 +1,8 @@
 """Outside agents, in a real sandbox."""
 
 import asyncio
+import json
+import re
 from pathlib import Path
 
 import pytest
@@ -95,6 +97,7 @@ PRESETS = {
     "claude-code": ("claude", "messages", call("Bash", command="echo 1 > out")),
     "codex": ("codex", "responses", call("exec_command", cmd="echo 1 > out")),
 }
+CURRENT_MODELS = {"messages": "anthropic/claude-sonnet-5-5", "responses": "openai-responses/gpt-6.1-sol"}
 
 
 @pytest.mark.real
@@ -103,6 +106,8 @@ PRESETS = {
 def test_the_real_agents_work_through_the_gateway(outside, server, preset, translated):
     program, protocol, first = PRESETS[preset]
     need(AGENTS / "bin" / program)
+    upstream = {"chat": "messages"}.get(protocol, "chat") if translated else protocol
+    model = {"name": CURRENT_MODELS[upstream], "reasoning": "low"} if upstream in CURRENT_MODELS else {}
     sandbox = {
         "mounts": {"/opt/agents": str(AGENTS)},
         "env": {"PATH": "/opt/agents/bin:/usr/local/bin:/usr/bin:/bin", "PYTHONPATH": "/opt/agents"},
@@ -110,7 +115,8 @@ def test_the_real_agents_work_through_the_gateway(outside, server, preset, trans
     trial = (
         outside(
             lambda seen: first if seen.tools and not seen.turn else "Done.",
-            protocol={"chat": "messages"}.get(protocol, "chat") if translated else protocol,
+            protocol=upstream,
+            model=model,
             fleet={"kind": "command", "preset": preset},
             system="Mind the gap.",
             sandbox=sandbox,
@@ -121,3 +127,6 @@ def test_the_real_agents_work_through_the_gateway(outside, server, preset, trans
     )
     assert (trial["outcome"], trial["error"], trial["scores"]) == ("completed", None, {"command": 1})
     assert any("Mind the gap." in str(seen.body) and "0+1" in str(seen.body) for seen in server.requests)
+    if model:
+        efforts = re.findall(r'"effort": "(\w+)"', json.dumps([seen.body for seen in server.requests]))
+        assert set(efforts) == {"low"}

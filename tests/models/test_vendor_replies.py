@@ -124,7 +124,8 @@ def test_mistral_gets_the_seed_under_its_own_name():
 def test_a_funnels_form_is_one_that_anthropic_takes(tmp_path, server):
     server.script = agents
     model = server.model("messages", name="anthropic/claude-haiku-5-5")
-    assert stage(Funnel(tmp_path, model, [TRIAGE], count=3).run(), "triage")["set_aside"] == 0
+    triage = TRIAGE | {"fields": {"promise": "number", "reason": {"type": "string", "maxLength": 160}}}
+    assert stage(Funnel(tmp_path, model, [triage], count=3).run(), "triage")["set_aside"] == 0
     assert "maxLength" in str(server.requests[0].body["output_config"])  # It is in a description.
 
 

@@ -54,6 +54,17 @@ def test_a_sound_stack_passes_and_a_weak_model_is_not_held_against_it(servers):
     assert faults(weak) == {f"{mode}: parallel calls": "model" for mode in ("native", "hint", "text", "constrained")}
 
 
+def test_a_refused_setting_does_not_end_the_probe(servers):
+    def picky(seen):
+        if "temperature" in seen.body:
+            return error(400, "Unsupported parameter: 'temperature'")
+        return error(400, "response_format is not supported") if "response_format" in seen.body else sound(seen)
+
+    (stack,) = json.loads(probe(servers, picky, status=1))["stacks"]
+    assert {name.partition(":")[0] for name in faults(stack)} == {"constrained", "JSON schema"}
+    assert stack["recommended"]["stream"]
+
+
 def test_a_careless_stack_is_blamed_and_a_way_round_it_recommended(servers):
     (stack,) = json.loads(probe(servers, careless, status=1))["stacks"]
     assert set(faults(stack).values()) == {"stack"}

@@ -30,6 +30,9 @@ _NOT_IN_THE_SDK = {
     # DeepSeek's thinking-mode guide, and OpenRouter's guide to reasoning tokens, and OpenAI's guide to function
     # calling, which sends a reply's message back whole
     "ChatCompletionAssistantMessageParam": {"reasoning_content", "reasoning", "reasoning_details", "annotations"},
+    # Codex sends these to OpenAI itself
+    "EasyInputMessageParam": {"id"},
+    "ResponseCreateParamsStreaming": {"client_metadata"},
     # Gemini's guide to thought signatures
     "ChatCompletionMessageFunctionToolCallParam": {"extra_content"},
     # OpenRouter's guide to prompt caching
