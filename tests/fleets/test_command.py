@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.server import Say, call, error, in_order
 from tests.support.studies import cli, need, sums
+from tests.support.vendors.replies import free_text_tools
 
 AGENTS = Path(__file__).parents[2] / ".tools/agents"
 AGENT = """
@@ -108,13 +109,19 @@ def test_the_real_agents_work_through_the_gateway(outside, server, preset, trans
     need(AGENTS / "bin" / program)
     upstream = {"chat": "messages"}.get(protocol, "chat") if translated else protocol
     model = {"name": CURRENT_MODELS[upstream], "reasoning": "low"} if upstream in CURRENT_MODELS else {}
+
+    def script(seen):
+        if free_text_tools(seen) and server.count == 1:
+            return Say(calls=[("exec", 'await tools.exec_command({cmd: "echo 1 > out"})')])
+        return first if seen.tools and not seen.turn else "Done."
+
     sandbox = {
         "mounts": {"/opt/agents": str(AGENTS)},
         "env": {"PATH": "/opt/agents/bin:/usr/local/bin:/usr/bin:/bin", "PYTHONPATH": "/opt/agents"},
     }
     trial = (
         outside(
-            lambda seen: first if seen.tools and not seen.turn else "Done.",
+            script,
             protocol=upstream,
             model=model,
             fleet={"kind": "command", "preset": preset},

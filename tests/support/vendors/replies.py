@@ -128,6 +128,12 @@ def _in_deltas(block):
     return {"thinking": "", "signature": ""}, [*deltas, {"type": "signature_delta", "signature": block["signature"]}]
 
 
+def free_text_tools(seen):
+    """The names of the `custom` tools that Codex declares inside its input, under a GPT-6 model's name."""
+    groups = [group for entry in seen.entries if isinstance(entry, dict) for group in entry.get("tools", ())]
+    return [tool["name"] for group in groups for tool in group.get("tools", [group]) if tool["type"] == "custom"]
+
+
 def _responses(seen, say, calls, prompt):
     items = []
     if release(seen, "gpt") >= (5, 0):
@@ -138,7 +144,9 @@ def _responses(seen, say, calls, prompt):
     if say.text:
         part = {"type": "output_text", "text": say.text, "annotations": []}
         items.append({"type": "message", "id": "m1", "role": "assistant", "status": "completed", "content": [part]})
-    items += [{"type": "function_call", "id": f"fc_{i}", "call_id": i, "name": n, "arguments": a} for i, n, a in calls]
+    for id, name, given in calls:
+        kind, field = ("custom_tool_call", "input") if name in free_text_tools(seen) else ("function_call", "arguments")
+        items.append({"type": kind, "id": f"fc_{id}", "call_id": id, "name": name, field: given})
     usage = {"input_tokens": prompt, "output_tokens": say.output, "total_tokens": prompt + say.output}
     usage["input_tokens_details"] = {"cached_tokens": say.cached, "cache_write_tokens": 0}
     usage["output_tokens_details"] = {"reasoning_tokens": 0}
@@ -158,7 +166,7 @@ def _responses(seen, say, calls, prompt):
 
 
 def _item_events(item):
-    empty = {"message": {"content": []}, "function_call": {"arguments": ""}, "reasoning": {}}[item["type"]]
+    empty = {"message": {"content": []}, "function_call": {"arguments": ""}}.get(item["type"], {})
     yield {"type": "response.output_item.added", "item": item | empty}
     if item["type"] == "message":
         (part,), at = item["content"], {"item_id": item["id"], "content_index": 0}
