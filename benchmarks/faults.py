@@ -7,6 +7,7 @@ The models are scripted, so this shows the mechanics and says nothing of any mod
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -84,9 +85,9 @@ def run_schedules(seeds, *, stop_at_first=False):
     """Gives the breaches by seed, and counts of what the other schedules did."""
     breaches, seen = {}, Counter()
     with tempfile.TemporaryDirectory() as name, running_services(Path(name)) as services:
-        for seed in seeds:
+        for number, seed in enumerate(seeds, 1):
             try:
-                seen += check(draw(seed), services, Path(name))
+                seen += check(draw(seed), services)
             except AssertionError as breach:
                 breaches[seed] = str(breach)
                 print(f"seed {seed}: {breach}", flush=True)
@@ -95,6 +96,8 @@ def run_schedules(seeds, *, stop_at_first=False):
             except Exception as error:  # One broken schedule must not cost the counts of a long run.
                 breaches[seed] = repr(error)
                 print(f"an error at seed {seed}: {error!r}", flush=True)
+            if number % 10 == 0:  # A long run that is cut short still leaves its counts.
+                print(f"{number} schedules: {json.dumps(seen)}", file=sys.stderr, flush=True)
     return breaches, seen
 
 
@@ -117,7 +120,7 @@ def without_fixes():
             done = subprocess.run(
                 [sys.executable, "-m", "benchmarks.faults", *arguments],
                 env=os.environ | {"PYTHONPATH": name},
-                stdout=subprocess.PIPE,
+                capture_output=True,
                 text=True,
                 check=False,
             )

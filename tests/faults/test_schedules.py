@@ -32,5 +32,5 @@ def services(tmp_path_factory):
 
 
 @pytest.mark.parametrize("seed", list(_covering_seeds()))
-def test_no_fault_changes_a_score_and_a_retry_reaches_the_true_result(seed, services, tmp_path):
-    check(draw(seed), services, tmp_path)
+def test_no_fault_changes_a_score_and_a_retry_reaches_the_true_result(seed, services):
+    check(draw(seed), services)

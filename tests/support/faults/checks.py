@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from statistics import fmean
 from unittest import mock
@@ -13,6 +13,7 @@ from fleetable import InputError, Stopped
 from fleetable.agent.tools import gate as tool_gate
 from fleetable.apps.driver.driver import brief
 from fleetable.core.tasks import run_blocking
+from fleetable.journal import sqlite
 from fleetable.models import model
 from fleetable.report.comparison import compare, comparison_of
 from fleetable.report.gate import gate
@@ -32,17 +33,27 @@ MARGIN = 0.99
 
 @contextmanager
 def running_services(home):
-    services = Services(home)
-    try:
-        with mock.patch.object(model, "FIRST_BACKOFF", 0.001), mock.patch.object(tool_gate, "FIRST_PAUSE", 0.001):
-            yield services
-    finally:
-        services.close()
+    engines, create_engine = {}, sqlite.create_engine
+
+    def engine_for(url, **options):
+        """An engine keeps the SQL that it has compiled, which is a third of a schedule's work."""
+        if url not in engines:
+            engines[url] = create_engine(url, **options)
+        return engines[url]
+
+    with (
+        closing(Services(home)) as services,
+        mock.patch.object(model, "FIRST_BACKOFF", 0.001),
+        mock.patch.object(tool_gate, "FIRST_PAUSE", 0.001),
+        mock.patch.object(sqlite, "create_engine", engine_for),
+    ):
+        yield services
 
 
-def check(schedule, services, home):
+def check(schedule, services):
     """Raises `AssertionError` at a breach. Otherwise it counts what happened, to show that the schedule had teeth."""
-    bench = write_study(schedule, services, home / f"study-{schedule.seed}")
+    shutil.rmtree(services.home / "work", ignore_errors=True)
+    bench = write_study(schedule, services, services.home / "work" / "study")
 
     @cache  # Loading a study takes as long as running it.
     def design_with(cap):
@@ -76,7 +87,6 @@ def check(schedule, services, home):
     assert scores == schedule.truth, f"after a retry the scores are {scores}"
     contrast = compare(design).arms["x"].vs_control
     assert (contrast.diff, contrast.threats_to_verdict) == (pytest.approx(_true_difference(schedule)), [])
-    shutil.rmtree(bench.path)
     return seen
 
 

@@ -44,6 +44,7 @@ class Services(ScriptedServer):
     def __init__(self, home):
         global current
         current = self
+        self.home = home
         self.bin = home / "bin"
         self.bin.mkdir(parents=True)
         for name, text in {"spool": _SPOOL, "bats": _RUNNER}.items():
