@@ -23,7 +23,7 @@ MEASURE = ("question", "vary", "epochs", "margin", "scorers")
 """Keys that say how arms are compared, and change no trial."""
 UNFROZEN = ("usd", "tokens", "concurrency")
 """The keys of `limits` that change no result, and that the lock therefore leaves out."""
-PROMPT_KEYS = ("input", "messages", "choices", "shots")
+PROMPT_KEYS = ("input", "messages", "images", "choices", "shots")
 """The keys of `dataset` that shape a prompt, and that an arm may therefore vary."""
 
 
