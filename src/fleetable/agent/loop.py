@@ -19,7 +19,7 @@ from fleetable.agent.tools.tool import Tool
 from fleetable.agent.trial import MAIN, TrialState
 from fleetable.core.errors import InputError
 from fleetable.core.items import Row
-from fleetable.core.messages import Message, ToolCall
+from fleetable.core.messages import Message, ToolCall, illustrated
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt
 from fleetable.journal.allowance import Allowance
@@ -102,7 +102,7 @@ class Agent(Caller):
 
     def hear(self, message: str | Message) -> None:
         """Add a message to the conversation, for the next turn to read."""
-        self.conversation.hear(message)
+        self.conversation.hear(self._illustrated(Message("user", message) if isinstance(message, str) else message))
 
     async def ask(self, *messages: str | Message, schema: dict[str, Any] | None = None) -> str:
         """Work until a reply has no tool call, and return its text. Raises `Ended` at a limit or a failure.
@@ -150,6 +150,7 @@ class Agent(Caller):
         self, messages: Sequence[Message], *, schema: dict[str, Any] | None = None, max_tokens: int | None = None
     ) -> Reply:
         """Make one model call on these messages alone, with no tools. The history is neither read nor changed."""
+        messages = list(map(self._illustrated, messages))
         for message in messages:
             self.conversation.steps.say(message)
         limit = min(filter(None, (max_tokens, self.client.model.output_limit)), default=None)
@@ -157,6 +158,11 @@ class Agent(Caller):
             reply = await self.client.call(messages, schema=schema, max_tokens=limit)
             self.conversation.spend_time(reply.seconds)
         return reply
+
+    def _illustrated(self, message: Message) -> Message:
+        """A fleet may build a prompt from the task's text, in which a marker stands for each of the item's images."""
+        images = self.trial.images
+        return illustrated(message, images) if images and message.role == "user" else message
 
     async def _take_turn(self, schema: dict[str, Any] | None) -> Reply:
         if self._turns >= self.settings.limits.turns:
