@@ -62,7 +62,7 @@ class TrialState:
         self.epoch = 0
         self.episodes = Episodes(log)
         self.environment: EnvironmentSettings | None = None
-        """The study's environment. `open_episode` sets it, with the names of its tools in `only`."""
+        """The study's environment. `run_episode` sets it, with the names of its tools in `only`."""
         self.scored_episode = MAIN
         self.user_said: list[str] = []
         """The user's own words. What one agent tells another is not among them."""

@@ -22,4 +22,4 @@ class Command(Program, Fleet):
             )
 
     async def run(self, team: Team) -> str:
-        return await team.run_program(self)
+        return await team.run_program(self, team.agent() if team.environment_tools else None)

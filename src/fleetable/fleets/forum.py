@@ -52,6 +52,7 @@ class Forum(Fleet):
                 offer=[*peers.tools, arbitration.submit],
                 tokens=team.token_share(PEERS_SHARE / self.n),
                 private=True,
+                share_environment=True,
             )
             agent.after_turn.append(peers.deliver_mail)
             made = await attempt(team, agent, agent.ask(*team.opening))

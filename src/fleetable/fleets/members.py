@@ -6,9 +6,10 @@ from typing import Any
 
 from fleetable.access.identity import Identity
 from fleetable.access.policy import load_policy
+from fleetable.agent.environments.settings import EnvironmentSettings
 from fleetable.agent.loop import Agent
 from fleetable.agent.settings import AgentSettings
-from fleetable.agent.tools.source import ToolSource
+from fleetable.agent.tools.source import Named, ToolSource
 from fleetable.agent.trial import FLEET, TrialState
 from fleetable.models.settings import ModelSettings
 
@@ -44,7 +45,9 @@ def derive_settings(
     """Apply what a fleet chose for one agent to the settings of its parent or its arm."""
     changes: dict[str, Any] = {}
     if tools is not None:
-        changes["tools"] = [ToolSource.choose(entry) for entry in tools]
+        changes["tools"] = [
+            Named(name=entry) if isinstance(entry, str) else ToolSource.choose(entry) for entry in tools
+        ]
         if any(source not in inherited.tools for source in changes["tools"]):
             raise ValueError(f"the agent `{name}` can't have a tool that its parent or arm doesn't")
     if policy or is_child:  # The parent's policy binds a child through its identity.
@@ -56,6 +59,18 @@ def derive_settings(
     if turns:
         changes["limits"] = inherited.limits.model_copy(update={"turns": turns})
     return inherited.model_copy(update=changes) if changes else inherited
+
+
+def split_tools(
+    environment: EnvironmentSettings | None, tools: Sequence[Any] | None
+) -> tuple[EnvironmentSettings | None, Sequence[Any] | None]:
+    """Take the environment's tools out of those that a fleet chose, and narrow the environment to them."""
+    if environment is None or tools is None:
+        return environment, tools
+    others = [entry for entry in tools if not isinstance(entry, EnvironmentSettings) and entry not in environment.only]
+    if any(isinstance(entry, EnvironmentSettings) for entry in tools):
+        return environment, others
+    return environment.narrowed([tool for tool in environment.only if tool in tools]), others
 
 
 def identity_above(trial: TrialState, name: str, parent: Agent | None, policy: str | None) -> Identity | None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from aiohttp import web
 from msgspec import Struct
 
+from fleetable.agent.episodes import NotRestored
 from fleetable.agent.loop import Agent
 from fleetable.agent.trial import TrialState
 from fleetable.core.messages import Message, as_task, images_in
@@ -106,6 +107,10 @@ class _Session:
         return [(agent, seq) for agent, seq in self.trial.log.recorded if agent.startswith(self.prefix)]
 
     async def _work(self) -> OutsideResult:
+        for calls in self.trial.episodes.recorded_calls().values():
+            for step, _ in calls:
+                if step.agent.startswith(self.prefix):
+                    raise NotRestored(step, "an outside agent starts afresh, and would find its own earlier work")
         if self._recorded_keys():
             self.trial.flag("restarted")
         gateway = TrialGateway(self.trial, self.prefix, self.allowance, self.tools, self._seconds)

@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from fleetable.agent.loop import Agent
 from fleetable.core.items import cell_text, cell_value, fold
+from fleetable.core.messages import as_text
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.settings import at_key
 from fleetable.core.templates import Template, render
@@ -62,7 +64,7 @@ class Parallel(Fleet):
         elif finished:
             chosen = self._vote(team, finished) if self.combine == "vote" else await self._best(team, finished)
             answer = chosen.text
-            if _has_files(team):
+            if _has_files(team) or team.environment_tools:
                 await team.adopt(chosen.agent)
         else:
             answer = ""
@@ -80,6 +82,7 @@ class Parallel(Fleet):
             offer=[findings.submit] if findings else [],
             tokens=team.token_share(workers_share / self.n),
             private=True,
+            share_environment=self.combine == "union",
         )
         return await attempt(team, agent, team.converse(agent))
 
@@ -139,7 +142,10 @@ async def _candidate(team: Team, agent: Agent) -> str:
     async def changes() -> str:
         return await call(describe_changes, agent.workspace.seed, agent.workspace.path, SHOWN)
 
+    said = agent.answer
+    if team.environment_tools:  # Its state is not shown, since that may hold the reward.
+        said = as_text(dropwhile(lambda message: message.role != "assistant", agent.history))
     if not _has_files(team):
-        return agent.answer
+        return said
     described = await team.record(changes, name="changes")
-    return f"{agent.answer}\n\n{described}".strip()
+    return f"{said}\n\n{described}".strip()

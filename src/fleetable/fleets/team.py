@@ -28,7 +28,7 @@ from fleetable.core.usage import Spend
 from fleetable.fleets.board import Board, Posts
 from fleetable.fleets.followups import Followup, user_turns
 from fleetable.fleets.imported import Result, record_result
-from fleetable.fleets.members import derive_settings, identity_above, take_name
+from fleetable.fleets.members import derive_settings, identity_above, split_tools, take_name
 from fleetable.fleets.program import Program
 from fleetable.fleets.repository import TrialRepository
 from fleetable.fleets.shared import Shared, recorded_changes
@@ -89,6 +89,11 @@ class Team:
         return self._trial.settings
 
     @property
+    def environment_tools(self) -> list[str]:
+        """The names of the tools of the study's environment, if it has one."""
+        return list(self._trial.environment.only) if self._trial.environment else []
+
+    @property
     def folder(self) -> Folder:
         """The study's folder, in which the paths in a fleet's settings start."""
         return self._trial.runtime.folder
@@ -115,6 +120,7 @@ class Team:
         private: bool = False,
         coordinates: bool = False,
         steerable: bool = False,
+        share_environment: bool = False,
     ) -> Agent:
         """Make a new agent, with the arm's settings or its parent's.
 
@@ -124,12 +130,14 @@ class Team:
             tools: These are some of its parent's or the arm's tools. Like `policy`, they can only narrow its rights.
             offer: These async functions are further tools. They are fleet code, and may use the team.
             tokens: This is its share, for itself and its children, within its parent's and the trial's.
-            private: It gets a workspace of its own.
+            private: It gets a workspace of its own, and an instance of the environment.
             coordinates: All of its tokens count as coordination.
+            share_environment: Though private, it acts on its parent's or the trial's instance of the environment.
             steerable: It hears what a person sends with `fleetable tell`.
         """
         trial = self._trial
         name = take_name(self._names, name, parent)
+        environment, tools = split_tools(parent.environment if parent else trial.environment, tools)
         settings = derive_settings(
             name,
             parent.settings if parent else trial.settings,
@@ -142,12 +150,15 @@ class Team:
         )
         allowance = parent.client.allowance if parent else trial.allowance
         shared_workspace = parent.workspace_name if parent else MAIN
+        shared_episode = parent.episode_name if parent else MAIN
         agent = Agent(
             trial,
             name,
             settings,
             allowance=allowance.scope(tokens, trial.tally.used_earlier(name)),
             workspace=name.replace("/", "+") if private else shared_workspace,
+            environment=environment,
+            episode=name if private and not share_environment else shared_episode,
             tools=[fleet_tool(function) for function in offer],
             parent=identity_above(trial, name, parent, policy),
             brief=brief,
@@ -172,7 +183,7 @@ class Team:
     async def converse(self, agent: Agent) -> str:
         """Give an agent the item, and then each of the study's follow-ups."""
         agent.will_continue = bool(self._followups)
-        ending = await _answer(agent, self.opening)
+        ending = await _answer(agent, await self._opening_for(agent))
         if self._followups:
             async for text in user_turns(self._followups, agent):
                 self._trial.user_said.append(text)
@@ -180,6 +191,16 @@ class Team:
         if ending:
             raise ending
         return agent.answer
+
+    async def _opening_for(self, agent: Agent) -> Sequence[Message]:
+        """An agent with an instance of its own hears what that one said."""
+        if not agent.environment or agent.episode_name == MAIN:
+            return self.opening
+        shared = await agent.environment.episode(self._trial, MAIN).open()
+        own = await agent.environment.episode(self._trial, agent.episode_name).open()
+        if own.opening == shared.opening:
+            return self.opening
+        return [*self.opening[:-1], Message("user", self.task.replace(shared.opening, own.opening, 1))]
 
     async def run_program(
         self, program: Program, agent: Agent | None = None, mail: Callable[[Agent], Awaitable[str]] | None = None
@@ -292,7 +313,8 @@ class Team:
         return await self.record(check, command, text, name="check")
 
     async def adopt(self, agent: Agent) -> None:
-        """Make this agent's workspace the one that is scored."""
+        """Make this agent's workspace, and its instance of the environment, the ones that are scored."""
+        self._trial.scored_episode = agent.episode_name
         await self.record(self._trial.choose_workspace, agent.workspace_name, name="choose_workspace")
 
     # Results and accounts

@@ -116,6 +116,8 @@ class _Session:
                 raise Ended("turn_limit", f"the harness had no answer after {self._calls} calls")
             self._calls += 1
             text, is_error = await requests[request.kind](request)
+            if await self._main.episode_is_over():
+                return text if request.kind == "agent" else ""
             request = await process.exchange({"text": text, "error": is_error})
 
     async def keep_trace(self) -> None:
@@ -162,6 +164,7 @@ class _Session:
     async def _agent(self, request: HarnessMessage) -> tuple[str, bool]:
         settings = self._team.settings
         named = {source.name.rpartition(":")[2]: source.name for source in settings.tools if isinstance(source, Named)}
+        named |= {name: name for name in self._team.environment_tools}
         if unknown := [name for name in request.tools or () if name not in named]:
             return f"there is no tool `{unknown[0]}` to give an agent. {suggest(unknown[0], named)}", True
         agent = self._team.agent(

@@ -144,7 +144,15 @@ class Swarm(Fleet):
         started = team.clock
         opening = prompt("fleets/swarm", name=name, n=self.n, check=render(self.check, team.item))
         brief = "\n\n".join(filter(None, (opening, rules, role))).strip()
-        agent = team.agent(name, brief=brief, offer=tools.tools, tokens=self._share(team), private=True, steerable=True)
+        agent = team.agent(
+            name,
+            brief=brief,
+            offer=tools.tools,
+            tokens=self._share(team),
+            private=True,
+            share_environment=True,
+            steerable=True,
+        )
         if self.worker:
             made = await attempt(team, agent, team.run_program(self.worker, agent, tools.mail_and_inbox))
         else:

@@ -125,6 +125,8 @@ class WorldFleet(Fleet):
     def prepare(self, folder: Folder, settings: AgentSettings) -> None:
         if settings.tools:
             raise InputError("A world's agents have its actions and no real powers. Remove `tools`.")
+        if getattr(settings, "environment", None):
+            raise InputError("A world is a setting of its own, and its agents have its actions. Remove `environment`.")
         world = self.make(folder)
         if missing := [
             name for name in ("cast", "play", "measure") if getattr(type(world), name) is getattr(World, name)

@@ -41,6 +41,8 @@ class Reward:
         with using_prompts(design.prompts):
             self._scorer.prepare(design.folder)
         self._settings = design.arms[CONTROL].settings
+        if self._settings.may_open_itself:
+            raise InputError("A reward scores one completion, so its study can have no environment or opening user.")
         self._items = {item.id: item for item in design.items}
         self._by_text: dict[str, list[Item]] = {}
         for item in design.items:

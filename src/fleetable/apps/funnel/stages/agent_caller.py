@@ -60,6 +60,8 @@ class AgentCaller:
         self._name = stage.name + role
         self._model = (role and stage.supervisor and stage.supervisor.model) or model_of(stage, settings)
         stage_tools = settings.tools if stage.tools is None else stage.tools
+        if stage.tools is None and (environment := getattr(settings, "environment", None)):
+            stage_tools = [*stage_tools, environment]
         self._tools = [] if role else stage_tools
         self._system = text_of(settings.system if stage.system is None else stage.system, recorder)
         self.at_once = stage.concurrency or settings.limits.concurrency
@@ -109,6 +111,7 @@ class AgentCaller:
                 tools=self._tools,  # pyright: ignore[reportArgumentType]
                 tokens=self._stage.run_tokens,
                 private=True,
+                share_environment=True,
                 coordinates=self._name != self._stage.name,
             )
             try:
