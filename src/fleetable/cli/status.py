@@ -1,5 +1,8 @@
 """`fleetable status` shows a study's progress and spending."""
 
+import time
+from datetime import timedelta
+
 import typer
 
 from fleetable.cli.shared import output
@@ -32,6 +35,19 @@ def status(study: StudyPath, as_json: Json = False) -> None:
     if limits["usd"]:
         cost += f" of {money(limits['usd'])}"
     output.say(f"Charged: {tokens} tokens, cost {cost}.")
+    if found["batches"]:
+        rows = [
+            [
+                batch["model"],
+                batch["id"] or "unconfirmed",
+                f"{batch['calls']:,}",
+                str(timedelta(seconds=round(time.time() - batch["submitted"]))),
+                money(batch["reserved"]["usd"]),
+            ]
+            for batch in found["batches"]
+        ]
+        output.say_table("Waiting in batches", ["model", "batch", "calls", "age", "reserved"], rows)
+        output.say("What they have reserved counts as charged until `run` collects them.")
     if found["changes"]:
         lines = ["Changed since the last freeze:", *(f"  - {change}" for change in found["changes"])]
         output.say("\n".join(lines), "yellow")

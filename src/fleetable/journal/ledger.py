@@ -91,8 +91,21 @@ class Ledger:
         """Replace a reservation with what the call really cost."""
         held = (-worst.tokens, -worst.nanos) if self.is_capped else (0, 0)
         self._writer.put(self._add, (actual.tokens, actual.nanos, *held, actual.usd is None))
+        self.count(actual)
+
+    def count(self, actual: Cost) -> None:
+        """Add a settled cost to this run's running total, and let waiters try again."""
         self.spent = self.spent.plus(actual)
         self._settled.set()
+
+    def hold_in(self, connection: Connection, worst: Cost) -> None:
+        """Reserve, whatever the caps say, for work that is already under way."""
+        self._add(connection, [(0, 0, worst.tokens, worst.nanos, 0)])
+
+    def settle_in(self, connection: Connection, holder: str, worst: Cost, actual: Cost) -> None:
+        """Settle, inside a transaction, a reservation that any run holds. A batch can outlive its run."""
+        direct(connection, _ADD, (0, 0, -worst.tokens, -worst.nanos, 0, holder))
+        self._add(connection, [(actual.tokens, actual.nanos, 0, 0, int(actual.usd is None))])
 
     def check(self) -> None:
         """Raise the reason for which the run has stopped, if it has."""

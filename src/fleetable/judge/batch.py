@@ -10,6 +10,7 @@ from fleetable.runtime.jobs import open_client
 from fleetable.runtime.runtime import Runtime
 
 AT_ONCE = 16
+AT_ONCE_IN_A_BATCH = 10_000
 _JOB = "judged-"
 
 
@@ -29,7 +30,8 @@ async def judge_all(runtime: Runtime, judge: Judge, cases: Sequence[Case]) -> li
                 runtime.ledger.stop(error)
                 raise
 
-    await gather([work() for _ in range(AT_ONCE)])
+    at_once = AT_ONCE_IN_A_BATCH if any(model.batch for model in judge.models) else AT_ONCE
+    await gather([work() for _ in range(min(at_once, len(cases)))])
     if verdicts and all(verdict.failed for verdict in verdicts.values()):
         raise Stopped(f"{next(iter(verdicts.values())).reason}\nFix that, and the same command goes on.")
     return [verdicts[id] for id in ids]

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from fleetable.core.errors import Stopped
+from fleetable.core.errors import BudgetSpent, InputError, Stopped
 from fleetable.core.interrupt import InFlight
 from fleetable.core.known_secrets import scrub_json
 from fleetable.core.outcomes import Ended
 from fleetable.core.setting_names import setting_name
+from fleetable.journal.batches import Entry
 from fleetable.journal.budget import Cost
 from fleetable.journal.ledger import Ledger
 from fleetable.models import tool_modes, vision
+from fleetable.models.batches.calls import Call, SubmitAgain
 from fleetable.models.calls import Reply, Request, WireCall
 from fleetable.models.failures import Failure
 from fleetable.models.limiter import Limiter
@@ -26,10 +28,11 @@ from fleetable.models.protocols import claude
 from fleetable.models.protocols.encoding import merged
 from fleetable.models.relay import Relay
 from fleetable.models.remedies import remedy_for
-from fleetable.models.reply_limit import ReplyLimit, lose_if_reached, steps_down
+from fleetable.models.reply_limit import TIGHTEST, ReplyLimit, lose_if_reached, steps_down
 from fleetable.models.settings import ModelSettings
 
 if TYPE_CHECKING:  # It imports aiohttp, which commands that only read never need.
+    from fleetable.models.batches.batcher import Batcher
     from fleetable.models.endpoint import Endpoint
 
 ASSUMED_OUTPUT = 4096
@@ -59,6 +62,7 @@ class Model:
     limiter: Limiter
     ledger: Ledger
     tariff: Tariff | None
+    batcher: "Batcher | None" = None
     asks_for_reasoning: bool = True
     """It is unset once the server has refused a summary of reasoning, as OpenAI does to an unverified organisation."""
     reply_limit: ReplyLimit = field(default_factory=ReplyLimit)
@@ -71,10 +75,12 @@ class Model:
         relay: Relay | None = None,
         *,
         own_tools: bool = True,
+        step: str = "",
     ) -> Reply:
         """Get a reply, or raise `Ended` for what loses this trial, and `Stopped` for what would lose them all.
 
         Without `own_tools`, the tools are one item's, so a refusal of them says nothing of other trials.
+        `step` names the call in a batch, and must be the same in every run.
         """
         settings, protocol = self.settings, self.endpoint.transport.protocol
         sent, stamp = tool_modes.wrap(request, settings.tool_mode), None
@@ -82,7 +88,13 @@ class Model:
             sent, stamp = claude.without_stale_thinking(sent)
         asked_for_reasoning = self.asks_for_reasoning and not relay
         try:
-            if sent.max_tokens is None and self.ledger.is_capped:
+            if self.batcher and relay:
+                raise InputError(
+                    f"An outside agent or SDK can't wait for a batch. Remove {setting_name('model.batch')}."
+                )
+            if self.batcher:
+                call, reply = await self._send_in_batch(self.batcher, step, sent, retries)
+            elif sent.max_tokens is None and self.ledger.is_capped:
                 call, reply = await self._send_limited(sent, retries, seconds, relay)
             else:
                 call = self._word(sent, relay)
@@ -93,7 +105,7 @@ class Model:
         except Ended as end:
             if asked_for_reasoning and end.outcome == "rejected" and _SUMMARY_REFUSED.search(end.detail):
                 self.asks_for_reasoning = False
-                return await self.complete(request, retries, seconds, own_tools=own_tools)
+                return await self.complete(request, retries, seconds, own_tools=own_tools, step=step)
             self._stop_if_a_setting_is_to_blame(end, own_tools=own_tools and not relay)
             raise
         reply.message = tool_modes.unwrap(reply.message, request, settings.tool_mode)
@@ -134,6 +146,38 @@ class Model:
             else:
                 lose_if_reached(reply, limit)
                 return call, reply
+
+    async def _send_in_batch(
+        self, batcher: "Batcher", step: str, request: Request, retries: int
+    ) -> tuple[WireCall, Reply]:
+        """Put a call in a batch, and in a later one for each retry. The batch reserves and settles its cost."""
+        limit = self.reply_limit.ceiling if request.max_tokens is None and self.ledger.is_capped else None
+        attempts = failures = 0
+        while True:
+            attempts += 1
+            call = self._word(request, None, limit)
+            worst = self.worst_case(call, limit or request.max_tokens, has_tools=bool(request.tools))
+            try:
+                # A caller that left during a retry would lose count of them.
+                answer = await batcher.complete(
+                    Call(Entry(step, worst, limit), call.payload, self.tariff), may_leave=attempts == 1
+                )
+            except SubmitAgain:
+                continue
+            except BudgetSpent:
+                if limit is None or limit <= TIGHTEST:
+                    raise
+                limit = steps_down(limit)[1]
+            except Failure as failure:
+                if limit and (lower := self.reply_limit.after_refusal(limit, failure)):
+                    limit = lower
+                    continue
+                failures += 1
+                self._give_up_if_due(failure, exhausted=failures > retries)
+            else:
+                if answer.limit:
+                    lose_if_reached(answer.reply, answer.limit)
+                return call, answer.reply
 
     async def complete_uncorrected(self, call: WireCall, retries: int) -> Reply:
         """Get a reply exactly as the server labelled it, for a probe."""

@@ -44,7 +44,15 @@ class Tariff:
 
 
 def tariff_for(model: ModelSettings) -> Tariff | None:
-    """Find a model's rates: its own `price`, zero for a local model, or the list price."""
+    """Find a model's rates. In a batch, each is half of the usual one."""
+    usual = _usual_tariff(model)
+    if usual is None or not model.batch:
+        return usual
+    return Tariff(tuple(Rates(*(rate / 2 for rate in rates)) for rates in usual.rates), usual.steps)
+
+
+def _usual_tariff(model: ModelSettings) -> Tariff | None:
+    """Find a model's own `price`, zero for a local model, or the list price."""
     if price := model.price:
         return Tariff((_rates(price.input, price.cached, price.cache_write, price.output),))
     if model.vendor == "local":

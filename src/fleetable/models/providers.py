@@ -38,6 +38,8 @@ class Provider(NamedTuple):
     """Where a server queues calls without saying so, waiting here keeps the queue out of the timeout."""
     transport: str = "fleetable.models.transports.direct:Transport"
     """The `module:Class` of a `Transport`. It is imported at the first call."""
+    batches: str | None = None
+    """The `module:Class` of its `BatchApi`, if it has a batch endpoint."""
 
 
 def _needs_chat(model: ChosenModel) -> bool:
@@ -67,22 +69,30 @@ def _azure_protocol(model: ChosenModel) -> str:
 
 
 _OPENAI = "https://api.openai.com/v1"
+_OPENAI_BATCHES = "fleetable.models.batches.openai:OpenAIBatches"
 _TRANSPORTS = "fleetable.models.transports"
 
 PROVIDERS = Registry(
     "vendor",
     "fleetable.providers",
     {
-        "openai": Provider(_openai_protocol, _OPENAI, "OPENAI_API_KEY", "openai"),
-        "openai-chat": Provider("chat", _OPENAI, "OPENAI_API_KEY", "openai"),
-        "openai-responses": Provider("responses", _OPENAI, "OPENAI_API_KEY", "openai"),
-        "anthropic": Provider("messages", "https://api.anthropic.com", "ANTHROPIC_API_KEY", "anthropic"),
+        "openai": Provider(_openai_protocol, _OPENAI, "OPENAI_API_KEY", "openai", batches=_OPENAI_BATCHES),
+        "openai-chat": Provider("chat", _OPENAI, "OPENAI_API_KEY", "openai", batches=_OPENAI_BATCHES),
+        "openai-responses": Provider("responses", _OPENAI, "OPENAI_API_KEY", "openai", batches=_OPENAI_BATCHES),
+        "anthropic": Provider(
+            "messages",
+            "https://api.anthropic.com",
+            "ANTHROPIC_API_KEY",
+            "anthropic",
+            batches="fleetable.models.batches.anthropic:AnthropicBatches",
+        ),
         "gemini": Provider(
             "gemini",
             "https://generativelanguage.googleapis.com",
             "GEMINI_API_KEY",
             "google",
             transport=f"{_TRANSPORTS}.google:Gemini",
+            batches="fleetable.models.batches.gemini:GeminiBatches",
         ),
         "vertex": Provider(_vertex_protocol, "", None, "google", transport=f"{_TRANSPORTS}.google:Vertex"),
         "bedrock": Provider("messages", "", "AWS_BEARER_TOKEN_BEDROCK", "aws", transport=f"{_TRANSPORTS}.aws:Bedrock"),

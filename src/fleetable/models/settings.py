@@ -67,6 +67,7 @@ class ModelSettings(Settings):
     stop: list[Annotated[str, Field(min_length=1)]] = []
     reasoning: Annotated[Any, PlainValidator(_effort_or_budget)] = None
     stream: bool = False
+    batch: bool = False
     tool_mode: Literal["native", "hint", "text", "constrained"] = "native"
     cache: bool = True
     timeout: float = Field(default=600, gt=0)
@@ -123,6 +124,10 @@ class ModelSettings(Settings):
             raise at_key("reasoning", f"{self.vendor}/ takes an effort, such as low or high, not a number.")
         if self.seed is not None and self.protocol not in ("chat", "gemini"):
             raise at_key("seed", f"{self.vendor}/ takes no seed. Remove it.")
+        if self.batch and not self.provider.batches:
+            raise at_key(
+                "batch", f"{self.vendor}/ has no batches here. Remove it, or use anthropic/, openai/ or gemini/."
+            )
         if self.stop and self.protocol == "responses":
             raise at_key("stop", f"{self.vendor}/ takes no stop sequences. Remove them, or use openai-chat/.")
         return self
@@ -182,6 +187,8 @@ class ModelSettings(Settings):
 
     def streams(self, max_tokens: int | None) -> bool:
         """Say whether a call is streamed. Unless `stream` is stated, it is when its reply may be long."""
+        if self.batch:
+            return False
         if "stream" in self.model_fields_set:
             return self.stream
         if max_tokens is None:

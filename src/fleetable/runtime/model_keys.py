@@ -15,7 +15,7 @@ from fleetable.journal.schema import arms
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.runtime import Runtime
 
-TERMS = ("price", "timeout")
+TERMS = ("price", "timeout", "batch")
 _MARK = "model terms"
 
 

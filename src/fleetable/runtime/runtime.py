@@ -14,6 +14,7 @@ from sqlalchemy import URL
 from fleetable.core.env_file import using_env_file
 from fleetable.core.folder import Folder
 from fleetable.core.prompts import defaulting_to_prompts
+from fleetable.core.registry import import_attribute
 from fleetable.journal import location
 from fleetable.journal.budget import Budget
 from fleetable.journal.ledger import Ledger
@@ -28,6 +29,9 @@ from fleetable.runtime.prices import check_prices
 
 if TYPE_CHECKING:
     import aiohttp
+
+    from fleetable.models.batches.batcher import Batcher
+    from fleetable.models.transports.direct import Transport
 
 T = TypeVar("T")
 
@@ -64,7 +68,21 @@ class Runtime:
         # Vendors limit each model apart.
         limited = (endpoint.transport.base_url, settings.model_id)
         limiter = self.limiters.setdefault(limited, Limiter(settings.provider.calls_at_once))
-        return Model(settings, endpoint, limiter, self.ledger, tariff_for(settings))
+        batcher = await self._batcher(endpoint.transport) if settings.batch else None
+        return Model(settings, endpoint, limiter, self.ledger, tariff_for(settings), batcher)
+
+    async def _batcher(self, transport: "Transport") -> "Batcher":
+        """All arms and epochs that use one model share its batches."""
+        from fleetable.models.batches.batcher import Batcher, route_of
+
+        async def open_batcher() -> Batcher:
+            api = import_attribute(str(transport.model.provider.batches))(transport)
+            batcher = Batcher(api, self.writer, self.ledger)
+            self.cleanup.push_async_callback(batcher.close)
+            await batcher.open()
+            return batcher
+
+        return await self.shared(("batches", route_of(transport)), open_batcher)
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ from typing import Any
 
 from fleetable.core.prompts import LATEST
 from fleetable.core.records import Record
+from fleetable.journal.batches import read_batches
 from fleetable.journal.ledger import charged
 from fleetable.study.run.plan import plan_arm
 from fleetable.study.spec import lock
@@ -21,6 +22,15 @@ class ArmStatus(Record):
     outcomes: dict[str, int]
 
 
+class BatchStatus(Record):
+    model: str
+    id: str | None
+    """The vendor's id. It is null while the batch is being submitted, or if no answer came to that."""
+    calls: int
+    submitted: float
+    reserved: dict[str, Any]
+
+
 class Status(Record):
     """What `status --json` and `freeze --json` print."""
 
@@ -32,6 +42,8 @@ class Status(Record):
     arms: dict[str, ArmStatus]
     spent: dict[str, Any]
     limits: dict[str, Any]
+    batches: list[BatchStatus]
+    """The batches whose replies have not been collected. What they have reserved is part of `spent`."""
 
 
 def status(design: Design) -> Status:
@@ -51,6 +63,7 @@ def status(design: Design) -> Status:
                 outcomes=dict(plan.outcomes),
             )
         spent = charged(connection)
+        waiting = [batch for batch in read_batches(connection) if not batch.is_collected]
     limits = design.settings.limits
     return Status(
         version=now.version,
@@ -60,4 +73,14 @@ def status(design: Design) -> Status:
         arms=arms,
         spent=spent._asdict(),
         limits={"usd": limits.usd, "tokens": limits.tokens},
+        batches=[
+            BatchStatus(
+                model=batch.model,
+                id=batch.id,
+                calls=batch.calls,
+                submitted=batch.started,
+                reserved=batch.held._asdict(),
+            )
+            for batch in waiting
+        ],
     )

@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
-from fleetable.core.errors import FleetableError, Stopped
+from fleetable.core.errors import FleetableError, InputError, Stopped
 from fleetable.core.items import Item
 from fleetable.core.outcomes import LOST
 from fleetable.core.prompts import using_prompts
 from fleetable.journal.records import read_trial, reopen, unfinished
 from fleetable.runtime.runtime import Runtime, open_runtime
+from fleetable.study.run.batched import BatchedRun, PutDown, uses_batches
 from fleetable.study.run.execute import Ending, clear_workspaces, execute
 from fleetable.study.run.plan import Job
 from fleetable.study.run.progress import Progress, Watcher
@@ -82,9 +83,22 @@ class TrialRunner:
         self.progress.total += count
         with self.runtime.store.connect() as connection:
             begun = unfinished(connection)
-        async with asyncio.TaskGroup() as group:
-            for _ in range(min(count, self.design.settings.limits.concurrency)):
-                group.create_task(self._work(jobs, begun, on_end))
+        concurrency = self.design.settings.limits.concurrency
+
+        async def run_job(job: Job, is_taken_up: bool = False) -> None:
+            await self._run_job(job, on_end, has_steps=is_taken_up or job.trial in begun)
+
+        async def work() -> None:
+            while not self._failure and (job := next(jobs, None)):
+                await run_job(job)
+
+        if uses_batches(self.design):
+            batched = BatchedRun(concurrency, count, self.progress.live, self.runtime.writer.commit)
+            await batched.run(jobs, run_job, lambda: self._failure is not None)
+        else:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(count, concurrency)):
+                    group.create_task(work())
         if self._failure:
             raise self._failure
 
@@ -98,22 +112,23 @@ class TrialRunner:
             self._last_item = item
             self._seen_items.queue(self.runtime.writer, item)
 
-    async def _work(self, jobs: Iterator[Job], begun: set[str], on_end: Callable[[Job, Ending], None]) -> None:
+    async def _run_job(self, job: Job, on_end: Callable[[Job, Ending], None], *, has_steps: bool) -> None:
         run = self._cluster.execute if self._cluster else execute
-        while not self._failure and (job := next(jobs, None)):
-            if not self.design.holdout:
-                self._note_as_seen(job.item)
-            try:
-                ending = await run(self.runtime, self.design, job, self.progress.live, has_steps=job.trial in begun)
-                self.progress.done += 1
-                if ending.outcome in LOST:
-                    self.progress.lost += 1
-                on_end(job, ending)
-            except FleetableError as error:
-                self._failure = self._failure or error
-                self.runtime.ledger.stop(error if isinstance(error, Stopped) else Stopped(str(error)))
-            if job.outcome:
-                await asyncio.sleep(0)  # scoring alone may never wait, and the writer needs its turn
+        if not self.design.holdout:
+            self._note_as_seen(job.item)
+        try:
+            ending = await run(self.runtime, self.design, job, self.progress.live, has_steps=has_steps)
+            self.progress.done += 1
+            if ending.outcome in LOST:
+                self.progress.lost += 1
+            on_end(job, ending)
+        except PutDown:
+            raise
+        except FleetableError as error:
+            self._failure = self._failure or error
+            self.runtime.ledger.stop(error if isinstance(error, Stopped) else Stopped(str(error)))
+        if job.outcome:
+            await asyncio.sleep(0)  # scoring alone may never wait, and the writer needs its turn
 
 
 @asynccontextmanager
@@ -121,6 +136,8 @@ async def open_runner(
     design: Design, watch: Watcher | None = None, ray: str | None = None
 ) -> AsyncIterator[TrialRunner]:
     """Open the study's runtime, under its budget and its prompt version. `ray` is the address of a cluster."""
+    if ray and uses_batches(design):
+        raise InputError("A batch gathers the calls of one process. Remove `model.batch`, or run without --ray.")
     with using_prompts(design.prompts):
         async with open_runtime(design.folder, design.budget) as runtime:
             await runtime.writer.call(design.remembering())
