@@ -152,9 +152,12 @@ class ScriptedServer:
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
 
+    def routes(self):
+        return [web.post(path, partial(self._handle, protocol)) for path, protocol in clouds.ROUTES.items()]
+
     async def _start(self):
         app = web.Application(client_max_size=2**28)
-        app.add_routes([web.post(path, partial(self._handle, protocol)) for path, protocol in clouds.ROUTES.items()])
+        app.add_routes(self.routes())
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()

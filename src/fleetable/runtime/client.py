@@ -86,8 +86,10 @@ class ModelClient:
 
     async def send(self, request: Request, kind: str = "model", relay: Relay | None = None) -> Reply:
         has_schema = request.schema is not None and relay is None
-        reply = await self.steps.run(
-            kind, self._digest(request), lambda: self._call(kind, request, relay), Reply, may_be_rejected=has_schema
+        steps, asked = self.steps, self._digest(request)
+        name = digest(steps.log.trial, steps.agent, steps.last + 1, str(asked)) if self.model.batch else ""
+        reply = await steps.run(
+            kind, asked, lambda: self._call(kind, request, relay, name), Reply, may_be_rejected=has_schema
         )
         # Other servers may only count oddly, so theirs is a warning. Ollama is known to drop text.
         if reply.prompt_cut and not relay and (self.model.vendor == "ollama" or "ollama" in reply.stack.server):
@@ -97,13 +99,15 @@ class ModelClient:
             raise loss
         return reply
 
-    async def _call(self, kind: str, request: Request, relay: Relay | None) -> Reply:
+    async def _call(self, kind: str, request: Request, relay: Relay | None, step: str) -> Reply:
         model = await self.runtime.model(self.model.for_epoch(EPOCH.get()))
         tools_key = await self._stored(request.tools) if request.tools else ""
 
         async def complete(request: Request) -> Reply:
             try:
-                return await model.complete(request, self.retries, self.seconds, relay, own_tools=self.own_tools)
+                return await model.complete(
+                    request, self.retries, self.seconds, relay, own_tools=self.own_tools, step=step
+                )
             except Stopped as stop:
                 if self.outage_stops or not isinstance(stop.__cause__, Failure):
                     raise

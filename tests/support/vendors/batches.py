@@ -9,6 +9,7 @@ import re
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pkgutil import resolve_name
 
 from aiohttp import web
 
@@ -49,7 +50,8 @@ class BatchServer(ScriptedServer):
         return [len(batch.calls) for batch in self.batches.values()]
 
     def routes(self):
-        return super().routes() + [
+        return [
+            *super().routes(),
             web.post("/v1/messages/batches", self._anthropic_create),
             web.get("/v1/messages/batches", self._anthropic_list),
             web.get("/v1/messages/batches/{id}", self._polled(self._anthropic_batch)),
@@ -115,15 +117,17 @@ class BatchServer(ScriptedServer):
         """Pass a reply through the SDK's type of this name."""
         if not self.strict:
             return data
-        built = sdk_types.named(name).model_validate_json(json.dumps(data))
+        built = resolve_name(name).model_validate_json(json.dumps(data))
         return built.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
     def _problem(self, name, body):
-        return self.strict and sdk_types.mismatch(body, name)
+        return self.strict and sdk_types._check(body, resolve_name(name))
 
     async def _anthropic_create(self, request):
         body = await request.json()
-        if words := self._problem("anthropic.types.messages:BatchCreateParams", body):
+        least = {"params": {"model": "m", "max_tokens": 1, "messages": []}}  # `_create` checks each call itself.
+        envelope = body | {"requests": [call | least for call in body["requests"]]}
+        if words := self._problem("anthropic.types.messages:BatchCreateParams", envelope):
             return self._refuse(words)
         calls = [(call["custom_id"], call["params"]) for call in body["requests"]]
         return self._create(request, "messages", calls, self._anthropic_batch)
