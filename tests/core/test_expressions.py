@@ -1,5 +1,6 @@
 import pytest
 
+from fleetable import InputError
 from fleetable.core.expressions import evaluate
 from fleetable.core.items import Row, cell_text
 
@@ -21,3 +22,9 @@ ROW = Row({"Level": 10, "hard": False, "tags": ["a", "b"], "meta": {"year": 2020
 def test_an_expression_reads_text_cells_as_it_reads_json(expression, holds):
     as_csv = Row((column, cell_text(cell)) for column, cell in ROW.items())
     assert bool(evaluate(expression, ROW)) == bool(evaluate(expression, as_csv)) == holds
+
+
+@pytest.mark.parametrize(("cell", "expression"), [("1,200", "n == 1200"), ("2,5", "n > 2"), ("Level 3", "n > 2")])
+def test_a_cell_that_is_no_plain_number_is_refused_rather_than_left_out(cell, expression):
+    with pytest.raises(InputError, match="is no plain number"):
+        evaluate(expression, Row(n=cell))

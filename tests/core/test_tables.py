@@ -133,6 +133,8 @@ def test_another_encoding_is_named_and_not_guessed(tmp_path):
         ("t.jsonl", '{"a":' + "[" * 100_000 + "]" * 100_000 + "}", "nested deeper"),
         ("t.json", '\n\n[{"id": 1},\n{"id": }]', "t.json:4:"),
         ("t.json", '{"a": [{"id": 1}], "b": [{"id": 2}]}', "Set `dataset.rows` to one of: a, b"),
+        ("t.jsonl", '{"id": NaN}', "t.jsonl:1: .* Write null"),
+        ("t.json", "[\n{'id': 1}]", "t.json:2: .* Python's notation"),
         ("t.doc", "", "unknown kind of table"),
         ("t.xlsx", "not a workbook", "not a readable workbook"),
         ("t.csv.gz", "id,question", "can't be unpacked"),

@@ -43,6 +43,12 @@ def test_a_corrected_target_costs_nothing_unless_a_users_code_may_have_read_it(n
         assert (arm["run"], arm["rescore"]) == ((arm["planned"], 0) if runs_again else (0, arm["planned"]))
 
 
+def test_a_funnel_runs_again_at_a_new_price_since_its_stages_may_have_budgets(tmp_path, server):
+    opened("funnel_fleet", "finished", tmp_path, server)
+    Path("study.yaml").write_text(Path("study.yaml").read_text().replace('"input": 1,', '"input": 5,'))
+    assert command("freeze", ".", "--json").json["arms"]["control"]["run"] == 1
+
+
 def test_an_edited_question_runs_again(tmp_path, server):
     opened("lead", "finished", tmp_path, server)
     edit_rows(lambda row: row | {"question": row["question"] + "?"})

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -10,10 +11,19 @@ from fleetable.core.errors import InputError, describe, shorten, suggest
 from fleetable.core.items import Row, cell_value, fold
 from fleetable.core.templates import columns, environment
 
+_FORMATTED_NUMBER = re.compile(r"[-+]?\d[\d.,\s]*%?")
+
 
 def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[["_Text", object], bool]:
     def method(self: "_Text", other: object) -> bool:
-        return compare(self.as_number() if isinstance(other, int | float) else str(self), other)
+        if not isinstance(other, int | float):
+            return compare(str(self), other)
+        number = self.as_number()
+        # A word is simply not equal to a number. But it has no place in their order, and `1,200` could be either.
+        is_equality = compare in (operator.eq, operator.ne) and not _FORMATTED_NUMBER.fullmatch(self.strip())
+        if math.isnan(number) and self.strip() and not is_equality:
+            raise ValueError(f"the cell {shorten(str(self), 40)!r} is no plain number. Write it as in 1200.5")
+        return compare(number, other)
 
     return method
 

@@ -27,6 +27,7 @@ class Funnel(Fleet):
 
     needs_model: ClassVar = False
     keeps_files: ClassVar = True
+    depends_on_terms: ClassVar = True  # a stage may have a budget in money, and its agents are named by their settings
 
     file: str = FILE
     uses: Annotated[list[str], BeforeValidator(listed)] = Field(default=[], alias="files")

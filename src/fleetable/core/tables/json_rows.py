@@ -11,6 +11,14 @@ from fleetable.core.errors import InputError, suggest
 from fleetable.core.items import Row, cell_value
 from fleetable.core.tables.rows import MAX_DEPTH, Rows, absent_columns, as_row, limited_lines
 
+_REMEDIES = {
+    (b"NaN", b"Infinity"): "JSON has no NaN or Infinity. Write null.",
+    (b"True", b"False", b"None", b"'"): "This is Python's notation. Write the file with `json.dumps`.",
+    (b"#", b"//", b"/*"): "JSON has no comments. Remove this one.",
+    (b"```",): "Remove the Markdown fence.",
+}
+"""What to do about broken JSON, by the text at which it breaks."""
+
 
 def read_json(file: IO[str], path: Path, columns: Collection[str], key: str | None) -> Rows:
     text = file.read()
@@ -32,7 +40,8 @@ def read_json_lines(file: IO[str], path: Path, key: str | None) -> Rows:
     for line, text in enumerate(limited_lines(file, path), 1):
         if not text.strip():
             continue
-        row = as_row(_decode(text, path, line, "Each line should be one whole JSON object."), path, line)
+        remedy = "Each line should be one whole JSON object. If the file is one list, set `format: json`."
+        row = as_row(_decode(text, path, line, remedy), path, line)
         if key:
             yield from ((line, Row(inner)) for inner in _under([row], key.split("."), path, line))
         else:
@@ -45,8 +54,11 @@ def _decode(text: str, path: Path, line: int | None, remedy: str) -> Any:
     except RecursionError:
         raise InputError(f"values are nested deeper than the limit of {MAX_DEPTH}.", path, line) from None
     except msgspec.DecodeError as error:
-        if line is None and (byte := str(error).rpartition("(byte ")[2].rstrip(")")).isdigit():
-            line = text.encode()[: int(byte)].count(b"\n") + 1
+        byte = str(error).rpartition("(byte ")[2].rstrip(")")
+        if byte.isdigit():
+            before, after = text.encode()[: int(byte)], text.encode()[int(byte) :]
+            line = line or before.count(b"\n") + 1
+            remedy = next((own for starts, own in _REMEDIES.items() if after.startswith(starts)), remedy)
         raise InputError(f"{error}. {remedy}", path, line) from None
 
 

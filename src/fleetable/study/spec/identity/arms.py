@@ -8,8 +8,8 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from fleetable.core.hashing import digest
-from fleetable.journal import schema
 from fleetable.journal.marks import put_marks, read_marks
+from fleetable.journal.schema import arms
 from fleetable.runtime.model_keys import TERMS, models_in
 from fleetable.study.spec.arms import Arm
 
@@ -29,7 +29,7 @@ class KnownArms:
         self._known: list[_KnownArm] = []
         self._repriced: Collection[str] = ()
         if connection:
-            query = select(*schema.arms.c["id", "name", "settings"]).order_by(schema.arms.c.started.desc())
+            query = select(arms.c.id, arms.c.name, arms.c.settings).order_by(arms.c.started.desc())
             self._known = [
                 _KnownArm(id, name, msgspec.json.decode(text)) for id, name, text in connection.execute(query)
             ]
@@ -38,6 +38,8 @@ class KnownArms:
 
     def recognise(self, arm: Arm) -> Arm:
         """The arm under the id of a known one that differs only in its terms, if there is one."""
+        if arm.settings.fleet.depends_on_terms:
+            return arm
         models = frozenset(model.name for model in arm.settings.models())
         essences = self._essences.setdefault(models, [])
         essences += [_essence(known.identity, models) for known in self._known[len(essences) :]]
@@ -53,9 +55,9 @@ class KnownArms:
         return replace(arm, known_as=id, repriced=repriced)
 
 
-def record_repriced(connection: Connection, arms: Iterable[Arm]) -> None:
+def record_repriced(connection: Connection, todays: Iterable[Arm]) -> None:
     """Remember the arms whose trials may have been recorded at different prices."""
-    if repriced := {arm.id: True for arm in arms if arm.repriced}:
+    if repriced := {arm.id: True for arm in todays if arm.repriced}:
         put_marks(connection, _REPRICED, repriced)
 
 

@@ -78,14 +78,14 @@ class Reads:
 
     def row_key(self, arm: Arm, item: Item) -> str:
         """The key of this arm's trials on the row: the same as before, unless something that they read has changed."""
-        is_unwatched = arm.id in self._unwatched_arms and may_have_read_all(arm)
-        fitting = (
-            version.digest
-            for version in item.earlier
-            if version.changed.isdisjoint(arm.columns) and not (is_unwatched and version.may_be_stale)
-        )
-        key = next(fitting, item.digest)
-        while self._has_changed(trial_reader(arm, key), item):
+        key = item.digest
+        for version in item.earlier:
+            if version.may_be_stale and arm.id in self._unwatched_arms and may_have_read_all(arm):
+                continue
+            if version.changed.isdisjoint(arm.columns):
+                key = version.digest
+                break
+        while self._cells and self._has_changed(trial_reader(arm, key), item):
             key = digest(key)
         return key
 
@@ -96,7 +96,7 @@ class Reads:
             key = digest(key, _found(item.row, EVERY_COLUMN))
         elif not first.changed.isdisjoint(declared):
             key = digest(key, [_found(item.row, column) for column in sorted(declared)])
-        while self._has_changed(score_reader(key, item), item):
+        while self._cells and self._has_changed(score_reader(key, item), item):
             key = digest(key)
         return key
 

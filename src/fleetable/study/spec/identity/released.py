@@ -142,8 +142,9 @@ class ReleasedRows:
     ) -> Iterator[tuple[Item, RowVersion]]:
         """Know a row whose cells were edited by the messages that opened its trial. Its other cells stay unknown."""
         arms = {arm.id: arm for arm in self._arms if not arm.item_files}
-        query = select(*trials.c["id", "arm", "item_key", "item"]).where(trials.c.arm.in_(arms), trials.c.epoch == 0)
-        orphans = [row for row in connection.execute(query.order_by(trials.c.finished.desc())) if row[2] not in taken]
+        query = select(trials.c.id, trials.c.arm, trials.c.item_key, trials.c.item).order_by(trials.c.finished.desc())
+        query = query.where(trials.c.arm.in_(arms), trials.c.epoch == 0)
+        orphans = [row for row in connection.execute(query) if row.item_key not in taken]
         waiting = {id: self._by_messages(arms[id], items) for id in {row.arm for row in orphans}}
         owners: dict[str, tuple[Item, str]] = {}
         proven: defaultdict[str, set[str]] = defaultdict(lambda: set(self._dataset.id_columns))

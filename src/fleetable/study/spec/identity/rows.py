@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 
 import msgspec
 from sqlalchemy import Connection, select
@@ -73,7 +74,8 @@ class RowHistory:
                 item.id = history[0].id
             if len(history) > 1 or origin != item.digest:
                 cells = by_digest[item.digest].cells if item.digest in by_digest else cells_of(item.row)
-                item.earlier = tuple(_compared(version, cells) for version in history)
+                earlier = history[:-1] if history[-1].digest == item.digest else history
+                item.earlier = tuple([_compared(version, cells) for version in earlier])
 
     def record(self, connection: Connection) -> None:
         """Remember today's rows. This must come before any trial runs on them."""
@@ -144,10 +146,14 @@ def _picked(cells: Cells, columns: Sequence[str]) -> tuple[str, ...]:
 
 
 def _compared(version: RowVersion, cells: Cells) -> EarlierRow:
-    before = version.cells
-    changed = {column for column in before.keys() | cells.keys() if before.get(column, "") != cells.get(column, "")}
-    may_be_stale = version.unwatched and not changed.isdisjoint(before)
-    return EarlierRow(version.digest, frozenset(changed | {EVERY_COLUMN} if changed else ()), may_be_stale)
+    changed = _with_whole_row(frozenset([column for column, cell in version.cells.items() ^ cells.items() if cell]))
+    return EarlierRow(version.digest, changed, version.unwatched and not changed.isdisjoint(version.cells))
+
+
+@lru_cache(maxsize=256)
+def _with_whole_row(changed: frozenset[str]) -> frozenset[str]:
+    """Most rows change in the same columns, so they share one set."""
+    return changed | {EVERY_COLUMN} if changed else changed
 
 
 def _tables(connection: Connection) -> list[str]:
