@@ -178,7 +178,10 @@ class Episode:
             try:
                 await self._restore(first_step, start)
             except (NotRestored, FleetableError) as error:
-                self._log.interruption = self._log.interruption or error
+                self._log.interrupt(error)
+                raise
+            except Ended as end:
+                self._log.lose(end)
                 raise
         return start
 
