@@ -10,7 +10,8 @@ import pytest
 from fleetable import Stopped
 from tests.support.ordeal import Ordeal
 from tests.support.postgres import NOBODY
-from tests.support.server import error, sse
+from tests.support.server import call, error, sse
+from tests.support.studies import sums
 
 
 def test_the_driver_is_killed_twice(study, server, store):
@@ -87,3 +88,15 @@ def test_the_disk_fills_up(study, server, store, request, monkeypatch):
         if postgres:
             postgres.execute(f"DROP SCHEMA {name} CASCADE")
             postgres.execute("CHECKPOINT")
+
+
+def test_a_command_fills_the_disk_and_removes_its_partial_file(study, monkeypatch):
+    monkeypatch.setenv("FLEETABLE_STORE", "sqlite")
+    write = call("bash", command="head -c 8M /dev/zero > data && echo 1; rm data")
+    bench = study(lambda seen: seen.last if seen.turn else write, items=sums(1), tools=["bash"])
+    with small_disk(bench.path / ".fleetable") as disk:
+        (disk / "filler").write_bytes(bytes(15 << 20))
+        with pytest.raises(Stopped, match="is full"):
+            bench.run()
+        (disk / "filler").unlink()
+        assert bench.run().only()["scores"] == {"numeric": 1}

@@ -36,7 +36,7 @@ def running_services(home):
     engines, create_engine = {}, sqlite.create_engine
 
     def engine_for(url, **options):
-        """An engine keeps the SQL that it has compiled, which is a third of a schedule's work."""
+        """An engine keeps the SQL that it has compiled, so all schedules share one."""
         if url not in engines:
             engines[url] = create_engine(url, **options)
         return engines[url]
