@@ -26,6 +26,7 @@ KINDS = {
     "search": {"passing": ("500", "429", "dropped"), "lasting": ("403",)},
     "tool": {"passing": ("unavailable",), "lasting": ("lasting",)},
     "cart": {"passing": ("unavailable",), "lasting": ("lasting",)},
+    "environment": {"passing": ("unavailable",), "lasting": ("lasting",)},
     "image": {"passing": ("dropped",), "lasting": ("lasting",)},
     "remote": {"passing": ("dropped",), "lasting": ("lasting",)},
     "disk": {"lasting": ("full",)},
@@ -91,7 +92,9 @@ def draw(seed):
         if fleet == "solo":
             tools["remote"] = 5
         (tool,) = chance.choices(list(tools), list(tools.values()))
-    has_guard = tool in ("tool", "cart", "mcp") and chance.random() < 0.4
+    if tool == "cart" and seed % 2:  # The same cart, in a form that a resume can rebuild.
+        tool = "environment"
+    has_guard = tool in ("tool", "cart", "environment", "mcp") and chance.random() < 0.4
     (scorer,) = chance.choices(["regex", "judge", "runner"], [6, 3, 1])
     if fleet == "swarm":
         scorer = "runner"

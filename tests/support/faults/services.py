@@ -208,6 +208,7 @@ class Services(ScriptedServer):
             "mcp": [call("look", who=who)],
             "search": [call("web_search", query=who)],
             "cart": [call("put", who=who), call("look_in_cart", who=who)],
+            "environment": [call("put", who=who), call("look_in_cart", who=who)],
             "disk": [call("bash", command="spool")],
             "remote": [call("bash", command=f"echo {FINE} # {who}")],
         }[self.schedule.tool]

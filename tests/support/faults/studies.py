@@ -29,6 +29,22 @@ async def look_in_cart(who: str) -> str:
     """Say what is in the cart."""
     return services.current.memory.get(who, "nothing")
 
+class Shop(fleetable.Environment):
+    def start(self, item):
+        self.cart = {{}}
+
+    @fleetable.tool()
+    def put(self, who: str) -> str:
+        """Put something in the cart."""
+        services.current.use("environment", who)
+        self.cart[who] = "{FINE}"
+        return "{FINE}"
+
+    @fleetable.tool(read_only=True)
+    def look_in_cart(self, who: str) -> str:
+        """Say what is in the cart."""
+        return self.cart.get(who, "nothing")
+
 async def forgiving(team):
     try:
         return await team.agent("helper", model=services.current.role("worker")).ask(team.task)
@@ -150,7 +166,9 @@ def _add_tool(bench, tool, services):
         "disk": ["bash"],
         "remote": ["bash"],
     }
-    if tool:
+    if tool == "environment":
+        bench.set(environment="own.py:Shop")
+    elif tool:
         bench.set(tools=tools[tool])
     if tool == "remote":
         machines = Machines(bench.path.with_name(f"{bench.path.name}-machines"))
