@@ -7,6 +7,7 @@ from fleetable.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fleetable.agent.context.policy import ContextPolicy
+    from fleetable.agent.environments.browser import Browser
     from fleetable.agent.environments.environment import Environment
     from fleetable.agent.loop import Agent
     from fleetable.agent.tools.function import tool
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "Backend",
+    "Browser",
     "ContextPolicy",
     "Ended",
     "Environment",
@@ -78,6 +80,7 @@ _HOMES = {
     "core.templates": ["Template"],
     "sandbox.settings": ["SandboxPath"],
     "models.providers": ["Provider"],
+    "agent.environments.browser": ["Browser"],
     "agent.environments.environment": ["Environment"],
     "agent.loop": ["Agent"],
     "agent.tools.function": ["tool"],

@@ -21,7 +21,12 @@ from fleetable.core.plugin import with_options
 from fleetable.core.registry import Registry, source_of
 from fleetable.core.settings import at_key, key_at_fault
 
-ENVIRONMENTS = Registry("environment", "fleetable.environments", {}, "Your own is file.py:Class.")
+ENVIRONMENTS = Registry(
+    "environment",
+    "fleetable.environments",
+    {"browser": "fleetable.agent.environments.browser:Browser"},
+    "Your own is file.py:Class.",
+)
 
 
 class EnvironmentSettings(ToolSource):
