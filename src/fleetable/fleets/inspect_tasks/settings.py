@@ -1,0 +1,74 @@
+"""The `task` section of a study."""
+
+import os
+from collections.abc import Iterator
+from importlib import metadata
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from fleetable.core.extras import require
+from fleetable.core.folder import Folder
+from fleetable.core.hashing import digest
+from fleetable.core.settings import Settings, listed
+from fleetable.models.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from fleetable.fleets.inspect_tasks.loading import LoadedTask
+
+DEFAULT_ROLE = "default"
+"""The entry of `task.models` that plays each role which has no model of its own."""
+
+
+class InspectTask(Settings):
+    inspect: str = Field(min_length=1)
+    """A file, `file.py@name`, or a registered name such as `inspect_evals/gsm8k`."""
+    args: dict[str, Any] = {}
+    models: dict[str, ModelSettings] = {}
+    """The model for each role, such as `grader` or `user`, and for each model that the task calls by name."""
+    solver: Literal["own", "none"] = "own"
+    """With `none`, the arm's fleet gets the sample's input and the arm's tools, and its answer is scored."""
+    sandbox: Literal["auto", "study", "own"] = "auto"
+    """Whether commands run in the arm's sandbox, or in Inspect's. With `auto`, they use Inspect's if the task configures it."""
+    ignore: Annotated[list[str], BeforeValidator(listed)] = []
+    """The task's settings for generation that are not passed on, such as `temperature`."""
+
+    @property
+    def file(self) -> str:
+        """The task's file, or nothing for a registered task."""
+        path = self.inspect if self.inspect.endswith(".py") else self.inspect.rpartition("@")[0]
+        return path if path.endswith(".py") else ""
+
+    def files(self) -> Iterator[str]:
+        if self.file:
+            yield self.file
+        for model in self.models.values():
+            yield from model.files()
+
+    def parts(self) -> Iterator[Settings]:
+        yield self
+        for model in self.models.values():
+            yield from model.parts()
+
+    @property
+    def needs_sandbox(self) -> bool:
+        return self.sandbox == "study"
+
+    def versions(self) -> dict[str, str]:
+        """The installed version of Inspect, and of the package that the task comes from."""
+        packages = ["inspect_ai"] if self.file else ["inspect_ai", self.inspect.partition("/")[0]]
+        found = (distribution for name in packages for distribution in metadata.distributions(name=name))
+        return {distribution.name: distribution.version for distribution in found}
+
+    def load(self, folder: Folder) -> "LoadedTask":
+        """Run the task's function, once for all arms that give it the same arguments."""
+
+        def load() -> "LoadedTask":
+            os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+            os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+            require("inspect_ai", "inspect")
+            from fleetable.fleets.inspect_tasks.loading import load_task
+
+            return load_task(self.inspect, self.file, self.args, folder)
+
+        return folder.once(("inspect task", self.inspect, digest(self.args)), load)
