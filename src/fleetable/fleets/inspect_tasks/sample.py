@@ -25,6 +25,7 @@ from inspect_ai.model._model import init_sample_model_data
 from inspect_ai.scorer import Target
 from inspect_ai.scorer._score import init_scoring_context
 from inspect_ai.solver import Generate, Solver, TaskState, solver
+from inspect_ai.solver._fork import set_task_generate
 from inspect_ai.solver._task_state import sample_state, set_sample_state
 from inspect_ai.util import LimitExceededError, turn_limit
 from inspect_ai.util._anyio import inner_exception
@@ -116,6 +117,7 @@ class _SampleRun:
         reset_sample_limit_data()
         init_sample_model_data()
         init_sample_assistant_internal()
+        set_task_generate(self._generate)
         set_sample_state(state)
         init_subtask_store(state.store)
         if task.scorer:

@@ -1,10 +1,10 @@
 """Where a task's commands run: in the arm's sandbox, or in the one that the task configures for Inspect."""
 
-import os
 import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from inspect_ai._eval.loader import resolve_task_sandbox
@@ -144,7 +144,7 @@ async def _inspects_sandbox(
         except Exception as error:
             remedy = "With `task.sandbox: study`, commands run in the arm's sandbox."
             raise SandboxError(f"Inspect's {spec.type} sandbox can't start: {describe(error)} {remedy}") from None
-        async with sandboxenv_context(task.name, spec, None, True, sample, folder, manager.bindings.apply):
+        async with sandboxenv_context(task.name, spec, None, True, sample, folder, partial(manager.bindings.apply, task_dir=folder)):
             yield
     finally:
         await manager.shutdown()
