@@ -3,9 +3,8 @@
 import contextvars
 import os
 import random
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,10 +27,8 @@ from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest, digest_path
 from fleetable.core.items import Row
 from fleetable.core.user_code import describe_with_place
+from fleetable.fleets.benchmark import SAMPLE_COLUMN
 from fleetable.fleets.inspect_tasks.hosting import Call, Roles, host, hosted_model
-
-SAMPLE_COLUMN = "sample"
-"""This column holds the digest of all that is in a sample."""
 
 _UNSUPPORTED = {
     "sample_source": "makes its samples as it runs, but a study's items are fixed beforehand",
@@ -48,15 +45,15 @@ class LoadedTask:
     samples: dict[str, Sample]
     scorer_names: list[str]
 
-    def rows(self) -> Iterator[tuple[int, Row]]:
-        return ((number, _row(sample)) for number, sample in enumerate(self.samples.values(), 1))
+    def rows(self) -> Iterator[Row]:
+        return map(_row, self.samples.values())
 
 
 def load_task(spec: str, file: str, args: dict[str, Any], folder: Folder) -> LoadedTask:
     if file:
         spec = str(folder.path(file)) + spec.removeprefix(file)
     try:
-        with redirect_stdout(sys.stderr), _seeded():
+        with _seeded():
             return contextvars.copy_context().run(_load, spec, bool(file), args)
     except FleetableError:
         raise

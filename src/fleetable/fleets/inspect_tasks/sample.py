@@ -1,9 +1,8 @@
 """One sample of an Inspect task as a trial: its set-up, solver, scorers and clean-up, in Inspect's order."""
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, ExitStack, contextmanager, redirect_stdout
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -39,26 +38,31 @@ from fleetable.core.user_code import describe_with_place
 from fleetable.fleets.fleet import Fleet
 from fleetable.fleets.inspect_tasks.calls import SampleCalls
 from fleetable.fleets.inspect_tasks.hosting import UNLIMITED, Call, Roles, host, hosted_model
-from fleetable.fleets.inspect_tasks.loading import SAMPLE_COLUMN
+from fleetable.fleets.benchmark import SAMPLE_COLUMN
 from fleetable.fleets.inspect_tasks.sandbox import open_sandbox
 from fleetable.fleets.inspect_tasks.scores import as_task_score
 from fleetable.fleets.inspect_tasks.settings import DEFAULT_ROLE, InspectTask
 from fleetable.fleets.team import Team
-from fleetable.journal.branch import current
-from fleetable.scoring.inspect_scores import STEP_KIND, TaskScore
+from fleetable.journal.branch import Branch, current
+from fleetable.scoring.task_scores import STEP_KIND, TaskScore
 
 _OUTCOME_OF_LIMIT = {"message": "turn_limit", "turn": "turn_limit", "token": "token_limit", "time": "time_limit"}
 
 
 async def run_sample(settings: InspectTask, fleet: Fleet, trial: TrialState, team: Team) -> str:
     """Run the trial's sample, record the task's scores, and return the answer."""
+    parent = current()
+    branch = Branch(parent.steps.branch(), parent.clock)
 
-    async def keep_prints_off_the_results() -> None:
-        trial.runtime.cleanup.enter_context(redirect_stdout(sys.stderr))
+    async def run() -> str:
+        with branch.entered():
+            return await _SampleRun(settings, fleet, trial, team).run()
 
-    await team.cached("inspect prints", keep_prints_off_the_results)
-    # Inspect keeps a sample's state in context variables, which must end with the sample.
-    return await asyncio.create_task(_SampleRun(settings, fleet, trial, team).run())
+    try:
+        # Inspect keeps a sample's state in context variables, which must end with the sample.
+        return await asyncio.create_task(run())
+    finally:
+        parent.clock = branch.clock
 
 
 class _SampleRun:

@@ -1,4 +1,4 @@
-"""The `task` section of a study."""
+"""The `task` section of a study on an Inspect task."""
 
 import os
 from collections.abc import Iterator
@@ -11,6 +11,9 @@ from fleetable.core.extras import require
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.settings import Settings, listed
+from fleetable.agent.settings import AgentSettings
+from fleetable.core.items import Row
+from fleetable.fleets.benchmark import Benchmark
 from fleetable.models.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -20,7 +23,7 @@ DEFAULT_ROLE = "default"
 """The entry of `task.models` that plays each role which has no model of its own."""
 
 
-class InspectTask(Settings):
+class InspectTask(Benchmark):
     inspect: str = Field(min_length=1)
     """A file, `file.py@name`, or a registered name such as `inspect_evals/gsm8k`."""
     args: dict[str, Any] = {}
@@ -53,6 +56,15 @@ class InspectTask(Settings):
     @property
     def needs_sandbox(self) -> bool:
         return self.sandbox == "study"
+
+    def rows(self, folder: Folder, study: AgentSettings) -> Iterator[Row]:
+        return self.load(folder).rows()
+
+    def scorer_names(self, folder: Folder) -> list[str]:
+        return self.load(folder).scorer_names
+
+    def epochs(self, folder: Folder) -> int:
+        return self.load(folder).task.epochs or 1
 
     def versions(self) -> dict[str, str]:
         """The installed version of Inspect, and of the package that the task comes from."""

@@ -1,4 +1,4 @@
-"""The scores that an Inspect task's own scorers gave. They need the solver's live state, so they ran with the trial."""
+"""The scores that a `task` gave itself. Its scorers need the solver's state or the live sandbox, so they ran with the trial."""
 
 from typing import ClassVar
 
@@ -9,7 +9,7 @@ from fleetable.journal.records import ScoreRecord
 from fleetable.scoring.scorer import MAX_PARTS, Scorer, ScorerResult
 from fleetable.scoring.trial import Score, Trial
 
-STEP_KIND = "inspect_scores"
+STEP_KIND = "task_scores"
 
 
 class TaskScore(msgspec.Struct, omit_defaults=True):
@@ -20,7 +20,7 @@ class TaskScore(msgspec.Struct, omit_defaults=True):
     usd: float | None = None
 
 
-class InspectScore(Scorer):
+class TaskScorer(Scorer):
     natural_range: ClassVar = None
 
     scorer: str = ""
@@ -53,4 +53,4 @@ class InspectScore(Scorer):
             steps = [step for step in read_steps_like(connection, state.log.trial, STEP_KIND) if step.state == "done"]
         scores = msgspec.json.decode(steps[-1].result, type=dict[str, TaskScore]) if steps else {}
         name = self.scorer or next(iter(scores), "")
-        return scores.get(name) or TaskScore(None, f"no scorer `{name}` of an Inspect task ran on this trial")
+        return scores.get(name) or TaskScore(None, f"no scorer `{name}` of a `task` ran on this trial")

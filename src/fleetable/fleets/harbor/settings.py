@@ -1,0 +1,57 @@
+"""The `task` section of a study on Harbor's tasks."""
+
+import logging
+from collections.abc import Iterator, Mapping
+
+import msgspec
+from pydantic import Field
+
+from fleetable.agent.settings import AgentSettings
+from fleetable.core.errors import InputError
+from fleetable.core.folder import Folder
+from fleetable.core.hashing import digest, digest_path
+from fleetable.core.items import Row
+from fleetable.fleets.benchmark import SAMPLE_COLUMN, Benchmark
+from fleetable.sandbox.harbor.config import CannotRun
+from fleetable.sandbox.harbor.task import HarborTask, read_task, task_folders
+
+log = logging.getLogger(__name__)
+
+REWARD = "reward"
+_CAN_CHANGE_A_TRIAL = ("task.toml", "instruction.md", "environment", "tests", "steps")
+
+
+class HarborTasks(Benchmark):
+    harbor: str = Field(min_length=1)
+    """A task's folder, or a folder of them."""
+
+    def read(self, folder: Folder, variables: Mapping[str, str]) -> tuple[dict[str, HarborTask], dict[str, str]]:
+        """The tasks that can run, and why each other one is set aside."""
+
+        def read() -> tuple[dict[str, HarborTask], dict[str, str]]:
+            tasks, set_aside = {}, {}
+            for name, path in task_folders(folder.path(self.harbor)).items():
+                try:
+                    tasks[name] = read_task(path, variables)
+                except CannotRun as reason:
+                    set_aside[name] = str(reason).rstrip(".")
+            return tasks, set_aside
+
+        return folder.once(("harbor tasks", self.harbor, digest(variables)), read)
+
+    def rows(self, folder: Folder, study: AgentSettings) -> Iterator[Row]:
+        tasks, set_aside = self.read(folder, study.sandbox.env)
+        for name, reason in set_aside.items():
+            log.warning("The task %s is set aside: %s.", name, reason)
+        if not tasks:
+            name, reason = next(iter(set_aside.items()))
+            raise InputError(f"none of these tasks can run. Of {name}: {reason}.", folder.path(self.harbor))
+        for name, task in tasks.items():
+            metadata = msgspec.to_builtins(task.config.metadata)
+            row = Row({key: metadata[key] for key in ("category", "difficulty", "tags") if key in metadata})
+            paths = [task.folder / part for part in _CAN_CHANGE_A_TRIAL]
+            row[SAMPLE_COLUMN] = digest([digest_path(path) for path in paths if path.exists()])
+            yield Row(row, id=name, input=task.steps[0].instruction, target="")
+
+    def scorer_names(self, folder: Folder) -> list[str]:
+        return [REWARD]

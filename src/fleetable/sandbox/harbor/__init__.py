@@ -1,0 +1,1 @@
+"""Harbor's tasks on disk, and their containers."""
