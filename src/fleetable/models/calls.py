@@ -20,6 +20,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """A JSON schema that the reply must follow."""
     continues: bool = False
     """Whether a later request will extend this one, which makes it worth a cache write."""
+    must_call: bool = False
+    """Whether the reply must call one of the tools."""
 
 
 class WireCall(NamedTuple):

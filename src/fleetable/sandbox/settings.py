@@ -18,6 +18,8 @@ SANDBOXES = Registry(
         "bubblewrap": "fleetable.sandbox.bubblewrap:Bubblewrap",
         "docker": "fleetable.sandbox.container:Docker",
         "podman": "fleetable.sandbox.container:Podman",
+        "harbor-docker": "fleetable.sandbox.harbor.containers:DockerTask",
+        "harbor-podman": "fleetable.sandbox.harbor.containers:PodmanTask",
         "none": "fleetable.sandbox.host:Host",
     },
     "Your own is file.py:Class.",

@@ -43,6 +43,7 @@ SCORERS = Registry(
         "findings": "fleetable.scoring.findings:Findings",
         "detector": "fleetable.scoring.detectors.scorer:Detector",
         "account": "fleetable.scoring.account:Account",
+        "task": "fleetable.scoring.task_scores:TaskScorer",
         "recorded": "fleetable.scoring.recorded:Recorded",
     },
 )

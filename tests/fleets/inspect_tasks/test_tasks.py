@@ -1,6 +1,7 @@
 """Inspect's tasks as studies. Inspect itself is the oracle, on the same scripted server."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -51,7 +52,8 @@ COUNTING = in_order(call("count", by=-1), call("count", by=1), "Hm.", call("coun
 def requests(server):
     seen = [(r.turns, r.body.get("tools"), r.body.get("tool_choice") == "required") for r in server.requests]
     server.requests.clear()
-    return sorted(json.dumps(entry, sort_keys=True) for entry in seen)
+    texts = (json.dumps(entry, sort_keys=True).replace('"developer"', '"system"') for entry in seen)
+    return sorted(re.sub(r"\([0-9a-f]{8}\)", "(a grader's random code)", text) for text in texts)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +114,7 @@ def test_arms_vary_the_model_the_system_prompt_and_the_arguments(task_study, ser
 
 def test_a_context_policy_shortens_what_the_tasks_agent_sees(task_study, server):
     script = lambda seen: call("submit", answer="") if seen.last == "6" else call("count", by=1)  # noqa: E731
-    context = {"kind": "window", "keep_recent": 1}
+    context = {"kind": "window", "keep_recent": 1, "threshold": 100}
     trial = task_study("agent", script, task={"args": {"count_samples": 1}}, context=context).run().only()
     assert trial["scores"] == {"counter": 1, "counter.reached": 1, "counter.total": 6}
     assert max(len(seen.texts("tool")) for seen in server.requests) < 6
@@ -169,6 +171,14 @@ def test_a_failure_that_the_solver_swallows_loses_the_trial_and_a_retry_pays_for
     server.script, before = converse, server.count
     assert bench.run(retry=True).only()["outcome"] == "completed"
     assert server.count - before == 3
+
+
+def test_a_grader_is_asked_the_same_when_its_trial_resumes(task_study, server):
+    bench = task_study("graded", lambda seen: error(422) if "GRADE" in seen.task else "1", dataset={"limit": 1}).run()
+    assert bench.only()["outcome"] == "rejected"
+    server.script = grade
+    assert bench.run(retry=True).only()["scores"] == {"model_graded_qa": 1}
+    assert [seen.task for seen in server.requests[1:]] == [server.requests[1].task] * 2
 
 
 def test_concurrent_calls_of_one_sample_replay(task_study, server):

@@ -17,12 +17,18 @@ from fleetable.sandbox.harbor.task import Step
 from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.workspace import Workspace
 
-_INSTALLS = re.compile(r"^[^#\n]*\b(apt(-get)? .*install|apk add|pip3? install|npm (install|ci)|uvx|uv (add|sync)|curl .*\| *(ba)?sh)\b", re.MULTILINE)
+_INSTALLS = re.compile(
+    r"^[^#\n]*\b(apt(-get)? .*install|apk add|pip3? install|"
+    r"npm (install|ci)|uvx|uv (add|sync)|curl .*\| *(ba)?sh)\b",
+    re.MULTILINE,
+)
 _NO_DOWNLOAD = re.compile(
     r"Temporary failure (resolving|in name resolution)|Could not resolve host|Failed to (fetch|download)"
     r"|No matching distribution found|Unable to locate package"
 )
-_NO_RUNNER = re.compile(r"\b(uvx?|pytest|npx): (command )?not found|No module named '?pytest|^error: Failed to", re.MULTILINE)
+_NO_RUNNER = re.compile(
+    r"\b(uvx?|pytest|npx): (command )?not found|No module named '?pytest|^error: Failed to", re.MULTILINE
+)
 
 
 class Verdict(msgspec.Struct):
@@ -42,7 +48,9 @@ async def containers_of(workspace: Workspace) -> DockerTask:
     return workspace.backend
 
 
-async def run_script(containers: DockerTask, path: str, user: str, env: dict[str, str], seconds: float) -> ProcessResult:
+async def run_script(
+    containers: DockerTask, path: str, user: str, env: dict[str, str], seconds: float
+) -> ProcessResult:
     """Run one of the task's scripts, with its output in a file: a service that it starts would hold a pipe open."""
     log = "/logs/verifier/test-stdout.txt" if path.startswith("/tests") else "/logs/agent/oracle.txt"
     await containers.must(f"chmod +x {path}")
@@ -61,13 +69,19 @@ async def verify(trial: TrialState, step: Step) -> Verdict:
         await containers.must("rm -rf /logs/verifier && mkdir -p /logs/verifier && chmod 777 /logs/verifier")
         for folder in step.tests:
             await containers.upload(folder, "/tests")
-        finished = await run_script(containers, "/tests/test.sh", step.verifier_user, step.verifier_env, step.verifier_seconds)
+        finished = await run_script(
+            containers, "/tests/test.sh", step.verifier_user, step.verifier_env, step.verifier_seconds
+        )
         if finished.killed:
             return Verdict({REWARD: 0}, f"the tests {finished.killed}")
         verdict = await _read_rewards(containers, finished.summary)
-    could_not_install = installs_packages(step) and _NO_DOWNLOAD.search(finished.text) and _NO_RUNNER.search(finished.text)
+    could_not_install = (
+        installs_packages(step) and _NO_DOWNLOAD.search(finished.text) and _NO_RUNNER.search(finished.text)
+    )
     if could_not_install and not any((verdict.rewards or {}).values()):
-        return Verdict(None, f"the tests could not install what they need. They may need `sandbox.network`: {finished.summary}")
+        return Verdict(
+            None, f"the tests could not install what they need. They may need `sandbox.network`: {finished.summary}"
+        )
     return verdict
 
 

@@ -28,7 +28,13 @@ from fleetable.runtime.tally import Tally
 
 log = logging.getLogger(__name__)
 
-_VENDORS = {"openai": "openai", "anthropic": "anthropic", "google": "gemini", "openrouter": "openrouter", "ollama": "ollama"}
+_VENDORS = {
+    "openai": "openai",
+    "anthropic": "anthropic",
+    "google": "gemini",
+    "openrouter": "openrouter",
+    "ollama": "ollama",
+}
 """Inspect's providers that need no settings here, each with its name here."""
 
 StandIn = Callable[[list[Message]], Awaitable[str]]

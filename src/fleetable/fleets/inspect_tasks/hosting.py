@@ -5,15 +5,19 @@ notebook can use both.
 """
 
 import inspect
+import random
+import secrets
 import sys
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import cache, partial, wraps
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from inspect_ai._util.registry import RegistryInfo, registry_unqualified_name, set_registry_info
 from inspect_ai.hooks import _hooks, _legacy, _startup
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelOutput, _model
+from inspect_ai.scorer import _model as graders
 from inspect_ai.tool import ToolChoice, ToolInfo
 
 from fleetable.core.errors import InputError
@@ -43,11 +47,16 @@ class Call(NamedTuple):
 Answer = Callable[[Call], Awaitable[ModelOutput]]
 
 _ANSWER: ContextVar[Answer | None] = ContextVar("answer", default=None)
+_CODES: ContextVar[random.Random] = ContextVar("codes")
 
 
-def host(answer: Answer) -> None:
-    """Have `answer` take all model calls of the current context, which should be a copy that is thrown away."""
+def host(answer: Answer, seed: str = "") -> None:
+    """Have `answer` take all model calls of the current context, which should be a copy that is thrown away.
+
+    Inspect puts a random code in each grader's prompt. Here it comes from `seed`, so a resumed trial asks the same.
+    """
     _wrap_inspect()
+    _CODES.set(random.Random(seed))
     _ANSWER.set(answer)
 
 
@@ -136,6 +145,9 @@ def _wrap_inspect() -> None:
     # A reply from Inspect's cache would be in no journal, and could be another arm's.
     _while_hosted(_model, "cache_fetch", _nothing)
     _while_hosted(_model, "cache_store", _nothing)
+    codes = SimpleNamespace(token_hex=secrets.token_hex)
+    _while_hosted(codes, "token_hex", lambda size: _CODES.get().randbytes(size).hex())
+    vars(graders)["secrets"] = codes
     # These start hooks and telemetry, and in a notebook they patch the event loop.
     _while_hosted(_model, "platform_init", _nothing)
     _while_hosted(_startup, "init_hooks", _nothing)

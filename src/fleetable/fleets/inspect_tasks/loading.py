@@ -136,7 +136,11 @@ def _row(sample: Sample) -> Row:
 
 def _contents(text_or_path: str) -> str:
     """A file counts by what it holds, since its path differs from machine to machine."""
-    return digest_path(Path(text_or_path)) if os.path.isabs(text_or_path) and os.path.exists(text_or_path) else text_or_path
+    return (
+        digest_path(Path(text_or_path))
+        if os.path.isabs(text_or_path) and os.path.exists(text_or_path)
+        else text_or_path
+    )
 
 
 def _as_data(value: Any) -> Any:

@@ -35,10 +35,10 @@ from fleetable.agent.trial import TrialState
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.user_code import describe_with_place
+from fleetable.fleets.benchmark import SAMPLE_COLUMN
 from fleetable.fleets.fleet import Fleet
 from fleetable.fleets.inspect_tasks.calls import SampleCalls
 from fleetable.fleets.inspect_tasks.hosting import UNLIMITED, Call, Roles, host, hosted_model
-from fleetable.fleets.benchmark import SAMPLE_COLUMN
 from fleetable.fleets.inspect_tasks.sandbox import open_sandbox
 from fleetable.fleets.inspect_tasks.scores import as_task_score
 from fleetable.fleets.inspect_tasks.settings import DEFAULT_ROLE, InspectTask
@@ -82,7 +82,7 @@ class _SampleRun:
 
     async def run(self) -> str:
         self._team.item.get(SAMPLE_COLUMN)  # The journal learns that this trial depends on the whole sample.
-        host(self._answer)
+        host(self._answer, self._trial.log.trial)
         sample = deepcopy(self._loaded.samples[self._team.item_id])
         sample = await materialize_sample_input(sample, capture_task_input_media([sample]))
         state = self._begin(sample)

@@ -135,7 +135,7 @@ async def _inspects_sandbox(
     loaded: LoadedTask, sample: Sample, spec: SandboxEnvironmentSpec, folder: str
 ) -> AsyncIterator[None]:
     task = loaded.task
-    manager = SandboxManager(EvalConfig(), True, os.getcwd())
+    manager = SandboxManager(EvalConfig(), True, folder)
     manager.open()
     try:
         try:
@@ -144,7 +144,9 @@ async def _inspects_sandbox(
         except Exception as error:
             remedy = "With `task.sandbox: study`, commands run in the arm's sandbox."
             raise SandboxError(f"Inspect's {spec.type} sandbox can't start: {describe(error)} {remedy}") from None
-        async with sandboxenv_context(task.name, spec, None, True, sample, folder, partial(manager.bindings.apply, task_dir=folder)):
+        async with sandboxenv_context(
+            task.name, spec, None, True, sample, folder, partial(manager.bindings.apply, task_dir=folder)
+        ):
             yield
     finally:
         await manager.shutdown()

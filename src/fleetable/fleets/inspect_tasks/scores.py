@@ -7,8 +7,8 @@ from typing import Any
 from inspect_ai.scorer import CORRECT, INCORRECT, NOANSWER, PARTIAL, Score
 
 from fleetable.core.errors import shorten
-from fleetable.scoring.task_scores import TaskScore
 from fleetable.scoring.scorer import MAX_REASON
+from fleetable.scoring.task_scores import TaskScore
 
 _GRADES = {CORRECT: 1.0, PARTIAL: 0.5, INCORRECT: 0.0, NOANSWER: 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}

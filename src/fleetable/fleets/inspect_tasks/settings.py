@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from fleetable.agent.settings import AgentSettings
 from fleetable.core.extras import require
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
-from fleetable.core.settings import Settings, listed
-from fleetable.agent.settings import AgentSettings
 from fleetable.core.items import Row
+from fleetable.core.settings import Settings, listed
 from fleetable.fleets.benchmark import Benchmark
 from fleetable.models.settings import ModelSettings
 

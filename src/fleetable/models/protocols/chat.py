@@ -50,6 +50,8 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
             }
             for t in request.tools
         ]
+        if request.must_call:
+            body["tool_choice"] = "required"
         if _is_deepseek(model):
             _add_reasoning_to_every_turn(messages, conversation)
     if request.schema:

@@ -52,6 +52,7 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "model": model.model_id,
         "stream": model.streams(request.max_tokens) or None,
         "systemInstruction": {"parts": system} if system else None,
+        "toolConfig": {"functionCallingConfig": {"mode": "ANY"}} if functions and request.must_call else None,
         "contents": _contents(with_images_after_results(turns) if results_hold_only_text else turns),
         "tools": [{"functionDeclarations": functions}] if functions else None,
         "generationConfig": without_none(config),

@@ -46,6 +46,8 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "tools": [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools]
         or None,
     }
+    if request.tools and request.must_call and model.reasoning in (None, "none"):  # Thinking allows no forced call.
+        body["tool_choice"] = {"type": "any"}
     output: dict[str, Any] = {}
     if request.schema:
         schema = narrowed(request.schema) if prompt_version() >= 2 else request.schema

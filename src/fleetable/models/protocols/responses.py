@@ -47,6 +47,8 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
             }
             for t in request.tools
         ]
+        if request.must_call:
+            body["tool_choice"] = "required"
     if request.schema:
         body["text"] = {"format": {"type": "json_schema", "name": "reply", "schema": request.schema, "strict": False}}
     if model.reasoning:

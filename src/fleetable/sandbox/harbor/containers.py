@@ -129,7 +129,10 @@ class DockerTask(Docker):
         line = [f"--name={self.container(name)}", "--label=fleetable", "--ulimit=nofile=8192", "--ulimit=nproc=16384"]
         line.append(f"--pids-limit={max(settings.processes, _LEAST_PROCESSES)}")
         if len(self.containers.services) > 1:
-            line += [f"--network={self.name}", *(f"--network-alias={alias}" for alias in {name, service.hostname or name})]
+            line += [
+                f"--network={self.name}",
+                *(f"--network-alias={alias}" for alias in {name, service.hostname or name}),
+            ]
         elif not self._has_internet:
             line.append("--network=none")
         variables, workdir, command = self._no_proxy() | service.variables, service.working_dir, words(service.command)

@@ -26,6 +26,7 @@ from fleetable.scoring.trial import Trial
 from fleetable.study.run.plan import Job
 from fleetable.study.run.real_work import is_real_work
 from fleetable.study.run.stop_on import watched
+from fleetable.study.run.tasks import fleet_of
 from fleetable.study.spec.arms import CONTROL, Arm
 from fleetable.study.spec.data.examples import shots
 from fleetable.study.spec.data.prompts import opening
@@ -61,7 +62,7 @@ async def play(state: TrialState, job: Job) -> Ending:
     state.arm = job.arm.name
     state.epoch = job.epoch
     messages = [*shots(settings.dataset, job.item), *opening(settings.dataset, job.item.row)]
-    fleet = watched(settings.fleet.run, settings.stop_on, state)
+    fleet = watched(fleet_of(settings, state), settings.stop_on, state)
     try:
         with in_epoch(job.epoch):
             output = await run_episode(fleet, state, messages, settings.environment, settings.followups)

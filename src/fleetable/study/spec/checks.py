@@ -22,6 +22,7 @@ from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.data.settings import DatasetSettings
 from fleetable.study.spec.data.sources import data_paths
 from fleetable.study.spec.settings import StudySettings
+from fleetable.study.spec.tasks import check_task
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +34,14 @@ def check_study(study: StudySettings, folder: Folder, arms: Sequence[Arm], items
         scorer.prepare(folder)
     settings = [arm.settings for arm in arms]
     for one in settings:
+        check_task(one, folder, items)
         _check_arm(one, folder)
     _check_policies(settings, folder)
     _check_items(study, folder, settings, items)
 
 
 def _check_arm(arm: StudySettings, folder: Folder) -> None:
-    by_name([tool for source in arm.tools for tool in source.check(folder, arm)])
+    by_name([tool for source in arm.tool_sources for tool in source.check(folder, arm)])
     arm.context.check(folder)
     if arm.auto:
         arm.auto.prepare(folder)
@@ -52,7 +54,7 @@ def _check_policies(arms: Sequence[StudySettings], folder: Folder) -> None:
     policies = {arm.policy for arm in arms} - {"", *PRESETS}
     if not policies:
         return
-    tools_by_source = [source.check(folder, arm) for arm in arms for source in arm.tools]
+    tools_by_source = [source.check(folder, arm) for arm in arms for source in arm.tool_sources]
     if not all(tools_by_source):  # a server's tools are not known yet
         return
     names = {tool.spec.name for tools in tools_by_source for tool in tools}

@@ -41,6 +41,7 @@ from fleetable.study.spec.identity.released import ReleasedRows, record_unwatche
 from fleetable.study.spec.identity.rows import RowHistory
 from fleetable.study.spec.lock_file import read_lock
 from fleetable.study.spec.settings import StudySettings, without_key_names
+from fleetable.study.spec.tasks import fill_in_from_task
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +122,7 @@ class Design:
         folder = Folder(file.path.parent.absolute(), reads_env=True)
         prompts = prompts or frozen_prompt_version(folder)
         with using_prompts(prompts), folder.as_current():
-            settings = validate(StudySettings, file.data, file)
+            settings = fill_in_from_task(validate(StudySettings, file.data, file), file, folder)
             check_vary(settings, file)
             if holdout and not settings.dataset.holdout:
                 raise InputError("the study has no holdout. Set `dataset.holdout`, such as 0.3.", file.path)
@@ -163,7 +164,8 @@ class Design:
 
     def _recall_rows(self) -> RowHistory:
         dataset = self.settings.dataset
-        items = read_items(dataset, self.folder)
+        task = self.settings.task
+        items = read_items(dataset, self.folder, task.rows(self.folder, self.settings) if task else None)
         rows = RowHistory(
             dataset, items, ReleasedRows(dataset, list(self.arms.values()), items, self._stored_key).versions
         )
@@ -247,7 +249,10 @@ class Design:
 
         def find() -> Provenance:
             plugins = installed_plugins(*(arm.settings for arm in arms))
-            return Provenance.of(__version__, self.prompts, {plugin.distribution: plugin.version for plugin in plugins})
+            versions = {plugin.distribution: plugin.version for plugin in plugins}
+            for task in filter(None, (arm.settings.task for arm in arms)):
+                versions |= task.versions()
+            return Provenance.of(__version__, self.prompts, versions)
 
         return self.folder.once(("provenance", *(arm.id for arm in arms)), find)
 

@@ -11,12 +11,14 @@ from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.source import ToolSource
 from fleetable.core.folder import current_folder
 from fleetable.core.settings import Settings, at_key, listed
+from fleetable.fleets.benchmark import Benchmark
 from fleetable.fleets.fleet import Fleet, Solo
 from fleetable.fleets.followups import Followup, first_speaker
 from fleetable.models.settings import ModelSettings
 from fleetable.scoring.detectors.scorer import Detector
 from fleetable.scoring.scorer import Scorer
-from fleetable.study.spec.data.settings import DatasetSettings
+from fleetable.study.spec.benchmarks import choose_benchmark
+from fleetable.study.spec.data.settings import TASK, DatasetSettings
 from fleetable.study.spec.listed_files import matching
 
 MEASURE = ("question", "vary", "epochs", "margin", "scorers")
@@ -25,10 +27,14 @@ UNFROZEN = ("usd", "tokens", "concurrency")
 """The keys of `limits` that change no result, and that the lock therefore leaves out."""
 PROMPT_KEYS = ("input", "messages", "images", "choices", "shots")
 """The keys of `dataset` that shape a prompt, and that an arm may therefore vary."""
+SAMPLE_KEYS = ("limit", "seed", "holdout", "cluster", "where")
+"""The keys of `dataset` that apply to the samples of a task."""
+TASK_TURNS = 1000
 
 
 class StudySettings(AgentSettings):
     question: str = ""
+    task: Annotated[SerializeAsAny[Benchmark] | None, BeforeValidator(choose_benchmark)] = None
     dataset: DatasetSettings
     vary: Annotated[list[str], BeforeValidator(listed)] = []
     epochs: int = Field(default=1, ge=1, le=10_000)
@@ -45,6 +51,25 @@ class StudySettings(AgentSettings):
     file_patterns: Annotated[list[str], BeforeValidator(listed)] = Field(default=[], alias="files")
     """Patterns of more files to freeze, such as those that a tool reads."""
     _listed_files: list[str] = PrivateAttr(default=[])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_task(cls, data: Any) -> Any:
+        """A task stands in place of the data set and the scorers, and has its own limits on turns."""
+        if not isinstance(data, dict) or not data.get("task"):
+            return data
+        dataset, limits = data.get("dataset") or {}, data.get("limits") or {}
+        if not isinstance(dataset, dict) or not isinstance(limits, dict):
+            return data
+        if own := next((key for key in dataset if key not in SAMPLE_KEYS), None):
+            raise at_key(
+                "dataset", f"the task has its own samples. Remove `{own}`, and keep to: {', '.join(SAMPLE_KEYS)}."
+            )
+        return data | {
+            "dataset": dataset | {"path": TASK, "id": "id", "input": "input", "target": "target"},
+            "scorers": data.get("scorers") or ["task"],
+            "limits": {"turns": TASK_TURNS} | limits,
+        }
 
     @model_validator(mode="after")
     def _find_listed_files(self) -> Self:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from copy import deepcopy
 
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.folder import Folder
@@ -32,7 +33,7 @@ def fill_in_from_task(settings: StudySettings, file: YamlFile, folder: Folder) -
         data["epochs"] = task.epochs(folder)
     if isinstance(task, InspectTask) and data.get("model"):
         # A grader or a simulated user stays the same when an arm changes the model.
-        data["task"] = data["task"] | {"models": {DEFAULT_ROLE: data["model"]} | (data["task"].get("models") or {})}
+        data["task"] = data["task"] | {"models": {DEFAULT_ROLE: deepcopy(data["model"])} | (data["task"].get("models") or {})}
     return validate(StudySettings, data, file)
 
 
@@ -74,19 +75,29 @@ def _check_harbor(harbor: HarborTasks, arm: StudySettings, folder: Folder, items
 
     sandbox = arm.sandbox
     if sandbox.kind not in (AUTO, "docker", "podman"):
-        raise InputError(f"Harbor's tasks need containers, not `{sandbox.kind}`. Set `sandbox.kind` to docker or podman.")
-    for key, value in {"sandbox.image": sandbox.image, "sandbox.snapshots": sandbox.snapshots, "workspace": arm.workspace}.items():
+        raise InputError(
+            f"Harbor's tasks need containers, not `{sandbox.kind}`. Set `sandbox.kind` to docker or podman."
+        )
+    for key, value in {
+        "sandbox.image": sandbox.image,
+        "sandbox.snapshots": sandbox.snapshots,
+        "workspace": arm.workspace,
+    }.items():
         if value:
             raise InputError(f"`{key}` doesn't work with Harbor's tasks, which bring their own containers. Remove it.")
     tasks, set_aside = harbor.read(folder, sandbox.env)
     for item in items:
         if item.id not in tasks:
-            raise InputError(f"One arm can't run the task {item.id}: {set_aside.get(item.id, 'it is not in its folder')}.")
+            raise InputError(
+                f"One arm can't run the task {item.id}: {set_aside.get(item.id, 'it is not in its folder')}."
+            )
         if len(tasks[item.id].steps) > 1 and not arm.fleet.is_one_agent:
             raise InputError(
                 f"The task {item.id} has several steps, which a `{arm.fleet.kind}` fleet can't take. Leave it out with `dataset.where`."
             )
     installing = [item.id for item in items if any(map(installs_packages, tasks[item.id].steps))]
     if installing and not sandbox.network:
-        problem = "The tests of %d tasks, such as %s, install packages. Without `sandbox.network` they can give no score."
+        problem = (
+            "The tests of %d tasks, such as %s, install packages. Without `sandbox.network` they can give no score."
+        )
         folder.once("harbor installs", lambda: log.warning(problem, len(installing), installing[0]))

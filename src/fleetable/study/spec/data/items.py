@@ -18,10 +18,10 @@ from fleetable.study.spec.data.sources import read_rows
 log = logging.getLogger(__name__)
 
 
-def read_items(dataset: DatasetSettings, folder: Folder) -> list[Item]:
-    """An item for each row that `where` admits, in the order of the files."""
+def read_items(dataset: DatasetSettings, folder: Folder, rows: Iterable[Row] | None = None) -> list[Item]:
+    """An item for each row that `where` admits, in the order of the files. `rows` stand in for those of the files."""
     name = dataset.path if dataset.path.startswith(HUB) else str(folder.root / dataset.path)
-    items, repeats = _distinct_items(dataset, folder)
+    items, repeats = _distinct_items(dataset, folder, rows)
     if not items and dataset.where:
         raise InputError(f"no row meets `dataset.where`, {dataset.where}. Change it.", name)
     if not items:
@@ -35,12 +35,13 @@ def read_items(dataset: DatasetSettings, folder: Folder) -> list[Item]:
     return items
 
 
-def _distinct_items(dataset: DatasetSettings, folder: Folder) -> tuple[list[Item], int]:
+def _distinct_items(dataset: DatasetSettings, folder: Folder, rows: Iterable[Row] | None) -> tuple[list[Item], int]:
     """The items, each with an id of its own, and how many of their rows repeat an earlier one."""
     needed = dataset.columns()
     items: dict[str, Item] = {}
     copies: Counter[str] = Counter()
-    for source, line, row in read_rows(dataset, folder):
+    placed = read_rows(dataset, folder) if rows is None else ((dataset.path, n, row) for n, row in enumerate(rows, 1))
+    for source, line, row in placed:
         if not (cells := _filled_cells(row)):
             continue
         try:

@@ -16,6 +16,7 @@ from fleetable.core.templates import Template, columns, columns_read, is_templat
 
 HUB = "hf://"
 SEEDS = "(seeds)"
+TASK = "(task)"
 
 
 class ExampleSettings(Settings):
@@ -122,8 +123,6 @@ class DatasetSettings(Settings):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if not (self.input or self.messages or self.images):
-            raise at_key("input", "is required. Name the column that holds the prompt, or set `messages`.")
         if self.join and (not self.id or is_template(self.id)):
             raise at_key("join", "needs `id`, the column that both tables have.")
         for key in ("config", "split", "revision"):
