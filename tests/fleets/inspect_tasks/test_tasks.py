@@ -6,14 +6,14 @@ import shutil
 import sys
 from pathlib import Path
 
-import inspect_ai
 import pytest
-from inspect_ai.scorer import value_to_float
 
 from fleetable.core.errors import InputError, Stopped
 from fleetable.study.spec.design import Design
 from tests.support.server import Say, call, error, in_order
 from tests.support.studies import Bench, add, replays
+
+inspect_ai = pytest.importorskip("inspect_ai")
 
 TASKS = Path(__file__).with_name("tasks.py")
 
@@ -84,7 +84,9 @@ def test_the_requests_and_scores_are_those_of_inspect_eval(task_study, server, m
     theirs = {}
     for sample in log.samples:
         value = next(iter(sample.scores.values())).value
-        theirs[str(sample.id), sample.epoch] = value_to_float()(value["reached"] if isinstance(value, dict) else value)
+        theirs[str(sample.id), sample.epoch] = inspect_ai.scorer.value_to_float()(
+            value["reached"] if isinstance(value, dict) else value
+        )
 
     assert ours == theirs
     assert set(ours.values()) == {0, 1}

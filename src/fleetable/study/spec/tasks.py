@@ -33,7 +33,9 @@ def fill_in_from_task(settings: StudySettings, file: YamlFile, folder: Folder) -
         data["epochs"] = task.epochs(folder)
     if isinstance(task, InspectTask) and data.get("model"):
         # A grader or a simulated user stays the same when an arm changes the model.
-        data["task"] = data["task"] | {"models": {DEFAULT_ROLE: deepcopy(data["model"])} | (data["task"].get("models") or {})}
+        data["task"] = data["task"] | {
+            "models": {DEFAULT_ROLE: deepcopy(data["model"])} | (data["task"].get("models") or {})
+        }
     return validate(StudySettings, data, file)
 
 
