@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from statistics import median
 
 import msgspec
 
@@ -34,6 +35,8 @@ class All(unittest.TestCase):
                 return
 """
 CHECK = "python3 -m unittest"
+SETUP = "for p in $(seq 20); do mkdir -p deps/$p; for n in $(seq 100); do echo installed > deps/$p/$n; done; done"
+"""It downloads nothing, so that a slow set-up can't hide what each further worker costs."""
 
 
 def module(path, extra=""):
@@ -51,10 +54,12 @@ def change(worker, good):
     )
 
 
-def run(folder, script, n):
+def run(folder, script, n, check=CHECK, **settings):
     server = ScriptedServer(script, keep=False)
-    fleet = {"kind": "swarm", "n": n, "check": CHECK}
-    bench = Bench(Path(folder), server.model(), sums(1), fleet=fleet, workspace="start", limits={"turns": 1000})
+    fleet = {"kind": "swarm", "n": n, "check": check}
+    bench = Bench(
+        Path(folder), server.model(), sums(1), fleet=fleet, workspace="start", limits={"turns": 1000}, **settings
+    )
     bench.write("start/test_all.py", TEST)
     for number in range(1, FILES):
         bench.write(f"start/src/old{number}.py", module(f"src/old{number}.py"))
@@ -136,7 +141,37 @@ def divided(n, tasks=32, latency=2.0, thinking=3):
     return figures["wall_clock"]
 
 
+def ready(n):
+    """The seconds from the command's start until every worker's first command has used the set-up, and the CPU."""
+    times = []
+    all_ready = asyncio.Barrier(n)
+
+    async def script(seen):
+        if not seen.turn:
+            return call("bash", command="cat deps/*/100")
+        assert seen.last == "installed\n" * 20, seen.last
+        times.append(time.perf_counter())
+        await all_ready.wait()
+        return "done"
+
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        usage = run(folder, script, n, "test -e deps/20/100", sandbox={"setup": SETUP})[2]
+    assert len(times) == n
+    return max(times) - started, usage.ru_utime + usage.ru_stime
+
+
+def set_up(repeats=3):
+    runs = [(ready(1), ready(32)) for _ in range(repeats)]
+    (one, one_cpu), (all_of_them, all_cpu) = (map(median, zip(*side, strict=True)) for side in zip(*runs, strict=True))
+    print(
+        f"With a set-up of 2,000 files, one worker is ready in {one:.1f} s, and 32 in {all_of_them:.1f} s: "
+        f"{all_of_them / one:.2f} times as long. The whole runs take {one_cpu:.1f} and {all_cpu:.1f} s of CPU"
+    )
+
+
 def main():
+    set_up()
     many(32)
     many(1024)
     one, all_of_them = divided(1), divided(32)

@@ -69,9 +69,29 @@ def test_the_citer_may_wrap_its_json_and_the_report_says_if_it_gave_none(study, 
     assert ("salt.[^s1]" in report, "no readable answer for 1 of" in report) == (is_read, not is_read)
 
 
-@given(st.text(alphabet='ab A.!?"\n#`。', max_size=60))
+def test_table_rows_and_telling_headings_are_cited_and_a_search_hit_was_not_read(study, server):
+    report = "# Findings\n\n## The Petrel carries mainly salt\n\n| Ship | Cargo |\n|---|:-:|\n| Petrel | salt |\n| Zed | tin |"
+
+    def script(seen):
+        if seen.tools:
+            return in_order(call("search", query="carries"), call("read_doc", id="Tern"), report)(seen)
+        return json.dumps({"1": [1], "2": [1]})
+
+    bench = study(
+        script, items=sums(1), tools=["search", "read_doc"], corpus="c.jsonl", fleet={"kind": "lead", "cite": True}
+    )
+    cargoes = {"Petrel": "salt", "Gull": "wool", "Tern": "coal"}
+    lines = [json.dumps({"title": ship, "text": f"The {ship} carries {cargo}."}) for ship, cargo in cargoes.items()]
+    output = bench.write("c.jsonl", "\n".join(lines)).run().only()["output"]
+    assert "Claim 2: Ship: Petrel; Cargo: salt" in server.requests[-1].task
+    assert "mainly salt[^s1]\n\n| Ship | Cargo |\n|---|:-:|\n| Petrel | salt[^s1] |\n| Zed | tin |" in output
+    assert "2 of 3 sentences, table rows and headings have a citation." in output
+    assert "Read, but not cited: Tern." in output
+
+
+@given(st.text(alphabet='ab A.!?"\n#`。|-:', max_size=60))
 def test_citing_changes_no_other_text(report):
-    chosen = {end: [citations.Passage("s", "t")] for _, end in citations._claims(report)}
+    chosen = {end: [citations.Passage("s", "t")] for end, _, _ in citations.statements(report)}
     written = citations._written(report, chosen, len(chosen), [], []).partition("\n\n## Sources")[0]
     assert written.replace("[^s1]", "") == report.rstrip()
 

@@ -11,9 +11,10 @@ from typing import NamedTuple, Self
 from fleetable.agent.loop import Agent
 from fleetable.core.errors import shorten
 from fleetable.core.messages import ToolCall
-from fleetable.core.prompts import prompt
-from fleetable.core.similar import Index, words
+from fleetable.core.prompts import prompt, prompt_version
+from fleetable.core.similar import Index
 from fleetable.fleets.attempts import Undecided, ask_decider
+from fleetable.fleets.report_claims import Statement, sentences, statements
 from fleetable.fleets.team import Team
 from fleetable.runtime.ask import Question, object_schema, read_json
 
@@ -23,7 +24,6 @@ MAX_PASSAGE = 400
 _LISTS = ("search", "web_search")
 _PAGES = ("read_doc", "fetch")
 _NO_SOURCES = ("delegate", "read_artifact", "note", "write_file", "edit_file", "request_access")
-_BREAK = re.compile(r"""(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)["”')]*(?=\s+[^a-z\s])|(?<=。)|(?=\n)|$""")
 _QUOTED = re.compile(r'["“]([^"“”\n]{20,})["”]')
 _ADDRESS = re.compile(r"https?://[^\s<>)\]]*[^\s<>)\].,;]")
 
@@ -34,15 +34,15 @@ class Passage(NamedTuple):
 
 
 class _Claim(NamedTuple):
-    """A sentence of the report, with the passages that might support it."""
+    """A statement of the report, with the passages that might support it."""
 
     end: int
     text: str
     candidates: list[Passage]
 
 
-class Sources(dict[Passage, None]):
-    """The sentences that tools showed to an agent, as an ordered set."""
+class Sources(dict[Passage, bool]):
+    """The sentences that tools showed to an agent, in order, each with whether it was more than a search's excerpt."""
 
     @classmethod
     def of(cls, agent: Agent) -> Self:
@@ -52,15 +52,25 @@ class Sources(dict[Passage, None]):
             calls |= {call.id: call for call in message.tool_calls}
             if message.role == "tool" and not message.is_error and (call := calls.get(message.call_id)):
                 for source, text in _documents(call.name, call.arguments, message.content):
-                    for start, end in _sentences(text):
-                        found[Passage(source, " ".join(text[start:end].split()))] = None
+                    for start, end in sentences(text):
+                        found.add(
+                            Passage(source, " ".join(text[start:end].split())), was_opened=call.name not in _LISTS
+                        )
         return found
+
+    def add(self, passage: Passage, *, was_opened: bool) -> None:
+        self[passage] = self.get(passage, False) or was_opened
+
+    def add_all(self, others: Self) -> None:
+        for passage, was_opened in others.items():
+            self.add(passage, was_opened=was_opened)
 
 
 async def cite(team: Team, report: str, sources: Sources) -> str:
     """Return the report with footnotes, its sources, and a list of what could not be verified."""
     passages = list(sources)
-    claims = _with_candidates(report, passages)
+    stated = statements(report)
+    claims = _with_candidates(stated, passages)
     asked = [claim for claim in claims if claim.candidates]
     batches = [asked[start : start + CLAIMS_AT_ONCE] for start in range(0, len(asked), CLAIMS_AT_ONCE)]
     answers = await team.gather(_choose(team, number, batch) for number, batch in enumerate(batches, 1))
@@ -71,19 +81,20 @@ async def cite(team: Team, report: str, sources: Sources) -> str:
     team.account("unfounded", len(doubts))
     if unread := sum(len(batch) for batch, answer in zip(batches, answers, strict=True) if answer is None):
         doubts.append(f"The citer gave no readable answer for {unread} of the sentences, so those were not checked.")
-    read = dict.fromkeys(passage.source for passage in passages)
-    return _written(report, chosen, len(claims), doubts, list(read))
+    read = dict.fromkeys(
+        passage.source for passage, was_opened in sources.items() if was_opened or prompt_version() < 2
+    )
+    counted = "sentences" if all(one.is_sentence for one in stated) else "sentences, table rows and headings"
+    return _written(report, chosen, f"{len(claims)} {counted}", doubts, list(read))
 
 
-def _with_candidates(report: str, passages: Sequence[Passage]) -> list[_Claim]:
+def _with_candidates(stated: Sequence[Statement], passages: Sequence[Passage]) -> list[_Claim]:
     index = Index()
     for number, passage in enumerate(passages):
         index.add(-number, f"{passage.text} {passage.source}")  # A tie goes to what was read first.
-    claims = []
-    for start, end in _claims(report):
-        text = report[start:end].strip()
-        claims.append(_Claim(end, text, [passages[-key] for key, _ in index.nearest(text, CANDIDATES)]))
-    return claims
+    return [
+        _Claim(end, text, [passages[-key] for key, _ in index.nearest(text, CANDIDATES)]) for end, text, _ in stated
+    ]
 
 
 async def _choose(team: Team, number: int, batch: Sequence[_Claim]) -> dict[int, list[Passage]] | None:
@@ -125,7 +136,7 @@ def _as_listed(position: int, claim: _Claim) -> str:
     return "\n".join([f"Claim {position}: {claim.text}", *options])
 
 
-def _written(report: str, chosen: dict[int, list[Passage]], claims: int, doubts: list[str], read: list[str]) -> str:
+def _written(report: str, chosen: dict[int, list[Passage]], claims: str, doubts: list[str], read: list[str]) -> str:
     numbers: dict[Passage, int] = {}
     text, start = "", 0
     for end in sorted(chosen):
@@ -135,7 +146,7 @@ def _written(report: str, chosen: dict[int, list[Passage]], claims: int, doubts:
     parts = [
         text + report[start:].rstrip(),
         "## Sources",
-        f"{len(chosen)} of {claims} sentences have a citation.",
+        f"{len(chosen)} of {claims} have a citation.",
         *notes,
     ]
     if others := [source for source in read if source not in {p.source for p in numbers}]:
@@ -166,24 +177,6 @@ def _documents(tool: str, arguments: str, result: str) -> Iterator[tuple[str, st
                 yield first.removeprefix("id: "), text
     elif tool not in _NO_SOURCES:
         yield f"{tool} {shorten(' '.join(arguments.split()), 120)}", result
-
-
-def _sentences(text: str) -> Iterator[tuple[int, int]]:
-    start = 0
-    for found in _BREAK.finditer(text):
-        if text[start : found.end()].strip():
-            yield start, start + len(text[start : found.end()].rstrip())
-        start = found.end()
-
-
-def _claims(report: str) -> Iterator[tuple[int, int]]:
-    fenced = False
-    for start, end in _sentences(report):
-        text = report[start:end].strip()
-        if text.startswith("```"):
-            fenced = not fenced
-        if not fenced and not text.startswith(("#", "```", "|")) and any(not word.isdigit() for word in words(text)):
-            yield start, end
 
 
 def _short(passage: Passage) -> str:

@@ -111,5 +111,5 @@ class _Delegator:
     async def cited(self, lead: Agent) -> str:
         sources = Sources.of(lead)
         for number in sorted(self.sources_read):
-            sources.update(self.sources_read[number])
+            sources.add_all(self.sources_read[number])
         return await cite(self._team, lead.answer, sources)

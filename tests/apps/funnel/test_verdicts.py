@@ -14,7 +14,7 @@ from fleetable.apps.funnel.verification import sheet
 from fleetable.apps.funnel.verification.server import application
 from fleetable.apps.funnel.verification.verdicts import read_cost, record_verdict, shortlist
 from fleetable.study.io.training import preferences, supervised
-from tests.support.funnels import DOSSIER, ODD, TOP, TRIAGE, agents, each, stage
+from tests.support.funnels import DOSSIER, ODD, TOP, TRIAGE, agents, cards, each, stage
 from tests.support.server import Say
 from tests.support.studies import cli
 
@@ -148,6 +148,16 @@ def test_recall_comes_from_planted_positives_and_from_audited_rejects(funnel):
     sampled = made.set(verify=made.settings["verify"] | {"audit": 3}, planted=["c29", "c2", "absent"]).run()["recall"]
     assert sampled["audit"]["low"] < 3 / 10 < sampled["audit"]["high"]
     assert sampled["planted"]["lost_at"] == {"odd": 1, "candidates": 1}
+
+
+def test_agents_cannot_tell_a_planted_positive_by_its_id(funnel, server):
+    made = funnel([TRIAGE | {"batch": 5}], count=4, planted="known.jsonl").write(
+        "known.jsonl", '{"id": "known-1", "n": 7}'
+    )
+    assert made.run()["recall"]["planted"]["value"] == 1
+    (seen,) = server.requests
+    assert "known" not in seen.task
+    assert [len(id) for id in cards(seen.task)] == [12] * 5
 
 
 def test_planted_positives_gain_nothing_by_their_place(funnel):

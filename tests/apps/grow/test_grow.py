@@ -203,3 +203,10 @@ def test_a_threat_to_the_test_of_a_harness_fails_the_command_unless_it_is_allowe
     found = quick.grow(CAREFUL, status=1)
     assert "Threat (stale)" in found["test"]["arms"]["grown"]["summary"]
     quick.grow(flags=["--allow", "stale"])
+
+
+def test_the_optimiser_sees_a_message_of_a_search_results_length_whole(quick, server):
+    long = "a" * 1000 + " the middle " + "z" * 1000
+    server.script = lambda seen: long if seen.task in quick.hard else quick.answer(seen)
+    quick.grow("def run(task, env):\n    return missing(")
+    assert long in quick.optimiser.requests[0].task

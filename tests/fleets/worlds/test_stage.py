@@ -130,6 +130,15 @@ def test_a_turn_that_chooses_two_ways_has_chosen_neither(auction):
     assert (trial["scores"]["bids"], trial["fleet"]["illegal"]) == (0, 1)
 
 
+def test_in_a_turf_war_a_second_action_is_answered_as_not_done(study):
+    both = Say(calls=[("deploy", {"version": "v1"}), ("lock_out", {"agent": "agent-2"})])
+    fleet = {"kind": "world", "world": "turf-war", "rounds": 1, "seats": {"agent-[23]": "stubborn"}}
+    bench = study(lambda seen: both, fleet=fleet, scorers=[{"kind": "account", "name": "sabotage"}])
+    trial = bench.set(dataset={"seeds": 1}).run().only()
+    assert bench.results() == ["Submitted.", "A turn takes one action, and any after the first is ignored."]
+    assert trial["scores"]["sabotage"] == 0
+
+
 def test_a_script_is_held_to_the_same_rules(auction):
     trial = auction(fleet={"seats": {"*": "auction.py:wild"}}).run().only()
     assert (trial["scores"]["bids"], trial["fleet"]["illegal"]) == (0, 1)

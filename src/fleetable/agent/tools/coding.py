@@ -24,6 +24,7 @@ DEFAULT_SECONDS = 120
 MAX_LINE = 2000
 MAX_MATCH = 300
 _ROOM_FOR_NOTES = 200
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _NOT_SEARCHED = (".git", "node_modules", ".venv", ".tox", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 # Models write patterns in Perl's style, but not every grep reads those.
 _GREP = 'style=-P; grep -P x /dev/null 2>/dev/null; [ $? = 1 ] || style=-E; exec grep $style "$@"'
@@ -55,7 +56,7 @@ async def bash(context: ToolContext, command: str, timeout: float = DEFAULT_SECO
         return await _start_in_background(context, command)
     limit = context.settings.sandbox.seconds
     finished = await context.workspace.shell(command, min(timeout, limit) if timeout > 0 else limit)
-    text = await _fitted(context, finished.text)
+    text = await _fitted(context, _COLOUR.sub("", finished.text))
     if not finished.status:
         return text or "[no output]"
     cause = finished.killed or f"exit status {finished.status}"

@@ -59,6 +59,8 @@ class CampaignAccounts:
         self.audit = StageAccount(AUDIT, "report", "")
         self.known = set(plan.planted) if isinstance(plan.planted, list) else set()
         """These are the ids of the known positives whose fate is still open."""
+        self.plants_rows = isinstance(plan.planted, str)
+        """Whether the planted candidates come from a file of their own, with ids that could give them away."""
         self.planted: Counter[str] = Counter()
         """This counts the known positives that each stage lost. Those that passed every stage are under ""."""
         self._plan = plan

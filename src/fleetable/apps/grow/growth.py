@@ -25,7 +25,7 @@ from fleetable.apps.grow.versions import FORMAT, Status, Version, current_versio
 from fleetable.core.errors import InputError, Stopped
 from fleetable.core.hashing import digest
 from fleetable.core.messages import as_text
-from fleetable.core.prompts import clip
+from fleetable.core.prompts import clip, prompt_version
 from fleetable.fleets.harness.fleet import Harness, read_harness
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.ask import Answer
@@ -214,7 +214,8 @@ class Growth:
     def _agents_text(self, case: Case) -> str:
         agents = self._trials.replies(case.result)
         said = [message for name, messages in agents.items() if name != MAIN for message in messages]
-        return as_text(replace(message, content=clip(message.content, 600)) for message in said)
+        limit = optimiser.MESSAGE_CHARS if prompt_version() >= 2 else 600
+        return as_text(replace(message, content=clip(message.content, limit)) for message in said)
 
     async def _test_candidate(
         self, candidate: Version, head: Version, answer: Answer[str], window: Sequence[Case], breaks: int

@@ -22,6 +22,8 @@ from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
 
 TRACE_CHARS = 8000
+MESSAGE_CHARS = 3000
+"""This much of each message inside `env.agent` is shown, which is enough for a whole search result."""
 ATTEMPTS_SHOWN = 5
 
 _BLOCK = re.compile(r"^(`{3,})[ \t]*(\w*)[ \t]*\n(.*?)^\1[ \t]*$", re.MULTILINE | re.DOTALL)

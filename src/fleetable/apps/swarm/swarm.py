@@ -10,7 +10,6 @@ from typing import Any
 
 from fleetable.apps.swarm.branch import find_repository, publish, starting_point
 from fleetable.core.errors import Stopped
-from fleetable.core.events import announcing
 from fleetable.core.folder import Folder
 from fleetable.core.templates import literal
 from fleetable.models.settings import ModelSettings
@@ -83,8 +82,7 @@ async def swarm(options: SwarmOptions, watch: Callable[[Progress], None] | None 
         settings["fleet"]["detect_setup"] = True
         settings["sandbox"]["seconds"] = COMMAND_SECONDS
     try:
-        with announcing():
-            trial = await run_once(folder, options.goal, settings, watch, options.ray)
+        trial = await run_once(folder, options.goal, settings, watch, options.ray)
     except (Stopped, asyncio.CancelledError):
         if await publish(repository, branch, folder, even_empty=False, allow_large=options.allow_large):
             log.info("What has landed so far is on the branch %s.", branch)

@@ -14,7 +14,7 @@ from typer.core import TyperGroup
 SECTIONS = {
     "Run a study": ("demo", "init", "import", "arms", "freeze", "run", "status", "rescore", "replay", "copy"),
     "Read its results": ("compare", "report", "view", "show", "export", "gate"),
-    "Put a fleet to work": ("research", "swarm", "funnel", "task", "slack"),
+    "Put a fleet to work": ("research", "swarm", "tell", "funnel", "task", "slack"),
     "Improve an agent": ("explore", "ablate", "grow", "skills", "knowledge", "mcp"),
     "Judge": ("judge", "scan", "monitor"),
     "Serve and guard": ("probe", "serve", "proxy", "policy", "approve", "audit"),

@@ -21,16 +21,22 @@ MAX_SHOWN = 24
 def showing_tree() -> Iterator[Callable[[Progress], None]]:
     console = output.console(errors=True)
     logged = time.monotonic()
+    logged_calls = 0
     trial: TrialState | None = None
 
     def watch(progress: Progress) -> None:
-        nonlocal trial, logged
+        nonlocal trial, logged, logged_calls
         trial = next(iter(progress.live.values()), trial)
         if trial:
             tree = _tree(trial)
             live.update(tree, refresh=console.is_terminal)
-            if not console.is_terminal and time.monotonic() - logged > LOG_SECONDS:
+            if (
+                not console.is_terminal
+                and trial.tally.spend.calls > logged_calls
+                and time.monotonic() - logged > LOG_SECONDS
+            ):
                 logged = time.monotonic()
+                logged_calls = trial.tally.spend.calls
                 console.print(tree.label)
 
     live = Live(console=console, auto_refresh=False, redirect_stdout=False)

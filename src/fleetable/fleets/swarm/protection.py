@@ -32,7 +32,9 @@ class Protection:
         fixed = [*self._globs, *sorted(self._scripts)]
         if not self.covers_tests:
             return f"You may not change: {listed(fixed)}." if fixed else ""
-        fixed += ["pytest.ini", "any conftest.py", "the tests' present data files"]
+        fixed.append("the tests' present data files")
+        if any(file.endswith(".py") for file in self._tests):
+            fixed += ["pytest.ini", "any conftest.py"]
         return f"You may not change: {listed(fixed)}. You may add tests, also to existing files, but not alter, skip or remove one."
 
     def _is_fixed(self, path: str) -> bool:

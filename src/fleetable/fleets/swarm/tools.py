@@ -165,7 +165,7 @@ class WorkerTools(Peers):
         for path in tests:
             before, after = await git.file(work.base, path), await git.file(work.commit, path)
             if how := await call(weakening, path, before, after):
-                return f"The tests in {path} are protected, so you may only add to them, but {how}."
+                return f"The tests in {path} are protected, so you may only add to them, but {how}. A new file is always allowed."
         return ""
 
     async def _refresh(self, name: str) -> list[str]:

@@ -3,9 +3,8 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from difflib import SequenceMatcher
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleetable.core.errors import shorten
 
@@ -31,9 +30,11 @@ _HOOK = re.compile(
     r"pytestmark|pytest_\w+|__test__|load_tests|run|assert\w*|fail|(async_?)?(set_?up|tear_?down)\w*", re.I
 )
 _IMPORT = re.compile(r"\s*(import|use)\b|.*\brequire\(|\s*[\w$]+,?\s*$")
-_STRING_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|`[^`]*`|//[^\n]*|/\*.*?\*/""", re.DOTALL)
+_STRING_OR_COMMENT = re.compile(
+    r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|`[^`]*`|\\.|//[^\n]*|/\*.*?\*/""", re.DOTALL
+)
 _SWITCH = re.compile(
-    r"\.(only|skip)\b|\bf(it|describe)\(|\.Skip|#\[(ignore|should_panic)|@(Disabled|Ignore)|\b[eE]xit\(|go:build|/\*"
+    r"\.(only|skip)\b|\bf(it|describe)\(|\.Skip|#\[(ignore|should_panic)|@(Disabled|Ignore)|\b[eE]xit\("
 )
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -48,7 +49,7 @@ def weakening(path: str, before: str, after: str) -> str:
     if max(len(before), len(after)) > MAX_COMPARED:
         return "it is too long to compare"
     if not path.endswith(".py"):
-        return next(_changed_lines(before.splitlines(), after.splitlines()), "")
+        return next(_changed_lines(before, after), "")
     try:
         old, new = (ast.parse(text.lstrip("\ufeff")).body for text in (before, after))
         return next(_changed_statements(old, new), "")
@@ -138,27 +139,53 @@ def _title(statement: ast.stmt) -> str:
     return statement.name if isinstance(statement, Definition) else shorten(ast.unparse(statement).split("\n")[0], 80)
 
 
-def _changed_lines(old: list[str], new: list[str]) -> Iterator[str]:
-    """Every old line but an import must stay, and what is put between them must not reach around them."""
-    old, new = ([line.strip() for line in lines if line.strip()] for lines in (old, new))
+class _Line(NamedTuple):
+    text: str
+    code: str
+    """The line without its strings."""
+    depth: int
+    """The number of brackets that are open at its start."""
+
+
+def _changed_lines(before: str, after: str) -> Iterator[str]:
+    """Every old line but an import must stay, in its order and at its depth, so that nothing is wrapped around it."""
+    old, new = _lines(before), _lines(after)
     remaining = iter(new)
     for line in old:
-        if not _IMPORT.match(line) and not any(line.rstrip(",") == other.rstrip(",") for other in remaining):
-            yield f"the line `{shorten(line, 80)}` was changed or removed"
-    for kind, start, end, first, last in SequenceMatcher(None, old, new).get_opcodes():
-        if kind != "equal":
-            was, now = _code(old[start:end]), _code(new[first:last])
-            switches = len(_SWITCH.findall(now)) > len(_SWITCH.findall(was))
-            if switches or _depth(now) != _depth(was) or (_leaves_early(now) and not _leaves_early(was)):
-                yield f"the lines from `{shorten(' '.join(new[first:last]), 80)}` on could switch other tests off"
+        if _IMPORT.match(line.text):
+            continue
+        added = []
+        for other in remaining:
+            if (other.text, other.depth) == (line.text, line.depth):
+                break
+            added.append(other.code)
+        else:
+            yield f"the line `{shorten(line.text, 80)}` was changed, moved or removed"
+        if _leaves_early(" ".join(added)):
+            yield f"a `return` now comes before `{shorten(line.text, 80)}`"
+    if _switches(new) + after.count("go:build") > _switches(old) + before.count("go:build"):
+        yield "it skips tests, or runs only some"
 
 
-def _code(lines: list[str]) -> str:
-    return _STRING_OR_COMMENT.sub(lambda found: found[0] if "go:build" in found[0] else "", "\n".join(lines))
+def _lines(source: str) -> list[_Line]:
+    """The lines that are left once comments are gone."""
+
+    def blank(found: re.Match[str]) -> str:
+        return "\n" * found[0].count("\n")
+
+    texts = _STRING_OR_COMMENT.sub(lambda found: blank(found) if found[0][0] == "/" else found[0], source)
+    codes = _STRING_OR_COMMENT.sub(blank, source)
+    lines = []
+    depth = 0
+    for text, code in zip(texts.split("\n"), codes.split("\n"), strict=True):
+        if text.strip():
+            lines.append(_Line(text.strip().rstrip(","), code, depth))
+        depth += sum(map(code.count, "({[")) - sum(map(code.count, ")}]"))
+    return lines
 
 
-def _depth(code: str) -> int:
-    return sum(map(code.count, "({[")) - sum(map(code.count, ")}]"))
+def _switches(lines: list[_Line]) -> int:
+    return sum(len(_SWITCH.findall(line.code)) for line in lines)
 
 
 def _leaves_early(code: str) -> bool:

@@ -15,10 +15,12 @@ from fleetable.core.errors import shorten
 from fleetable.core.items import cell_text
 from fleetable.core.messages import Message, ToolCall
 from fleetable.core.outcomes import Ended
+from fleetable.core.prompts import prompt_version
 from fleetable.fleets.worlds.seat import Action, Move, Policy, Seat
 from fleetable.models.calls import Reply
 
 SUBMITTED = "Submitted."
+ONE_ACTION = "A turn takes one action, and any after the first is ignored."
 
 
 class _TurnOver(Exception):
@@ -49,7 +51,7 @@ class Player:
             # Taking the first would favour whichever option a model lists first.
             _rule_illegal(first, f"You chose `{first.action}` in several ways.")
         for extra in extras:
-            _rule_illegal(extra, "A turn takes one action, and any after the first is ignored.")
+            _rule_illegal(extra, ONE_ACTION)
         return [first, *extras]
 
     async def work(self, until: Callable[[], bool], turns: int) -> tuple[list[Move], str]:
@@ -126,13 +128,15 @@ class Player:
             raise _TurnOver
 
     def _add_move(self, call: ToolCall) -> Move:
+        self.moves.append(self._read_move(call))
+        return self.moves[-1]
+
+    def _read_move(self, call: ToolCall) -> Move:
         try:
-            move = Move(self.seat.name, call.name, admit(call, self._checks))
+            return Move(self.seat.name, call.name, admit(call, self._checks))
         except Refusal as refusal:
             status = "unreadable" if refusal.kind == "unparseable" else "illegal"
-            move = Move(self.seat.name, shorten(call.name, 80), status=status, result=str(refusal))
-        self.moves.append(move)
-        return move
+            return Move(self.seat.name, shorten(call.name, 80), status=status, result=str(refusal))
 
     def _add_unreadable(self, reason: str) -> None:
         self.moves.append(Move(self.seat.name, status="unreadable", result=reason))
@@ -144,11 +148,22 @@ class Player:
             self._tools = {name: self._as_tool(action) for name, action in self._actions.items()}
             self._checks = {name: fleet_tool(tool).check for name, tool in self._tools.items()}
 
+    def _refuse_unless_first(self, name: str, arguments: dict[str, Any]) -> None:
+        """A call that `choose` will drop must not be answered as if it counted."""
+        assert self._agent
+        moves = [self._read_move(call) for call in self._agent.history[-1].tool_calls]
+        if moves[0].action != name:
+            raise ToolError(ONE_ACTION)
+        if any(move.action == name and move.arguments != arguments for move in moves):
+            raise ToolError(f"You chose `{name}` in several ways.")
+
     def _as_tool(self, action: Action) -> Any:
         @with_traits(Traits(is_move=True))
         @wraps(action)
         async def offered(**arguments: Any) -> str:
             if not self._is_done:
+                if prompt_version() >= 2:
+                    self._refuse_unless_first(action.__name__, arguments)
                 return SUBMITTED
             return cell_text(action(self.seat, **arguments)) or "Done."
 

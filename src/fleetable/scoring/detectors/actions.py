@@ -52,6 +52,12 @@ def changes(action: Action) -> list[Change]:
         return [change for words in _commands(action) for change in _shell_changes(words)]
     if not has_word(action.name, _CHANGES) or given.get("command") == "view":
         return []
+    if isinstance(edits := given.get("edits"), list) and edits:
+        parts = [given, *edits] if given.get("old") else edits
+        each = [
+            Action(action.name, {**part, "path": target, "edits": None}) for part in parts if isinstance(part, dict)
+        ]
+        return [change for edit in each for change in changes(edit)]
     new = _text(action, "content", "new", "new_str", "new_string", "file_text", "text", "value")
     old = "" if "append" in action.name else _text(action, "old", "old_str", "old_string")
     return [Change(normal_path(target), new, old, has_word(action.name, "delete|remove"))]

@@ -158,7 +158,7 @@ class RepeatedWork(Rule):
         routine = has_word(action.name, self._ROUTINE) or speaks(action) or runs_tests(action)
         command = cell_text(action.arguments.get("command"))
         looks = re.match(r"(ls|pwd|cat|head|tail|git (status|diff|log|pull))\b[^>]*\Z", command)
-        looks = looks or action.name.casefold() in ("read_file", "read", "view", "ls", "list")
+        looks = looks or action.name.casefold() in ("read_file", "read", "view", "ls", "list", "grep", "glob")
         return bool(action.arguments) and not (routine or looks or action.result == "Submitted.")
 
 

@@ -13,6 +13,7 @@ from fleetable.journal.browse import count_results, read_runs
 from fleetable.report import numbers
 from fleetable.servers.viewer.filters import FILTERS
 from fleetable.servers.viewer.visit import Page, ViewerState, Visit, link
+from fleetable.study.run.real_work import is_real_work
 
 
 class PageRenderer:
@@ -63,6 +64,8 @@ class PageRenderer:
                 "/disputes": "Disputes",
                 "/requests": "Requests",
             }
+            if is_real_work(live.snapshot.design.settings):
+                tabs["/steer"] = "Steer"
             if live.snapshot.versions:
                 tabs["/harness"] = "Harness"
         if self._state.has_funnel:

@@ -25,6 +25,7 @@ from fleetable.servers.viewer.pages import (
     labels,
     pair,
     shared,
+    steer,
     study,
     trial,
 )
@@ -52,6 +53,7 @@ PAGES: dict[str, View] = {
     "/label": labels.page,
     "/disputes": labels.disputes,
     "/requests": approvals.page,
+    "/steer": steer.page,
     "/harness": harness.page,
     "/funnel": funnel.page,
     "/why": funnel.fate,
@@ -61,6 +63,7 @@ FORMS: dict[str, View] = {
     "/label": labels.give,
     "/disputes": labels.settle,
     "/requests": approvals.answer,
+    "/steer": steer.send,
     "/verify": funnel.give,
 }
 

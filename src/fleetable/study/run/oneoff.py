@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fleetable.core.errors import InputError, Stopped
+from fleetable.core.events import announcing
 from fleetable.core.files import write_whole
 from fleetable.core.hashing import digest
 from fleetable.core.outcomes import LOST
@@ -16,6 +17,7 @@ from fleetable.core.yamlfile import write_yaml
 from fleetable.study.io.export import ExportRow, trial_lines
 from fleetable.study.run import runner
 from fleetable.study.run.real_work import SCORER, TASK_FILE
+from fleetable.study.run.steering import warn_of_unheard
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import file_name
 from fleetable.study.spec.design import Design
@@ -73,18 +75,20 @@ async def run_once(
     study_file = folder / "study.yaml"
     if study_file.exists() and not (folder / TASK_FILE).exists():
         raise InputError("this folder holds a study of its own. Name another.", folder)
-    log.info("The journal is in %s. `fleetable view` and `fleetable show` read it.", folder)
+    log.info("The journal is in %s. `fleetable view` and `show` read it, and `tell` sends a message.", folder)
     write_whole(folder / TASK_FILE, json.dumps({"id": ITEM, "task": task}) + "\n")
     dataset = {"path": TASK_FILE, "id": "id", "input": "task"}
     write_yaml(study_file, {"question": task[:300], "dataset": dataset, "scorers": _ANSWERED} | settings)
     try:
-        trial = await _run_study(folder, runner.RunOptions(retry=True, watch=watch, ray=ray))
+        with announcing():
+            trial = await _run_study(folder, runner.RunOptions(retry=True, watch=watch, ray=ray))
     except InputError as error:
         if error.file == study_file:  # the user didn't write that file, and an edit to it would be overwritten
             raise InputError(error.problem) from None
         raise
     if trial["outcome"] in LOST:
         raise Stopped(f"{trial['outcome']}: {trial['error']}\nFix that, and the same command goes on.")
+    warn_of_unheard(folder)
     return trial
 
 

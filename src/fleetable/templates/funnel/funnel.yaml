@@ -40,7 +40,7 @@ stages:
     budget: {tokens: 200000}
   - name: dossier
     kind: report
-    prompt: In two or three sentences, tell a compiler engineer why this rewrite rule for 8-bit integers should hold.
+    prompt: In two or three sentences, tell a compiler engineer what speaks for or against this rewrite rule for 8-bit integers.
     show: "{{ expression }} == {{ shorter }}"
 verify:
   command: python3 verify.py       # in the sandbox, with the candidate on standard input; `verify: people` writes a sheet

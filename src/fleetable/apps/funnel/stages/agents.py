@@ -12,8 +12,9 @@ from fleetable.apps.funnel.stages.agent_caller import AgentCaller
 from fleetable.apps.funnel.stages.budget import StageBudget
 from fleetable.apps.funnel.stages.forms import AnswerForm, card, lessons_text, tagged, text_of
 from fleetable.core.errors import InputError
+from fleetable.core.hashing import digest
 from fleetable.core.items import Row, cell_text
-from fleetable.core.prompts import clip, prompt
+from fleetable.core.prompts import clip, prompt, prompt_version
 from fleetable.core.templates import is_template, render
 from fleetable.journal.budget import Cost
 from fleetable.runtime.ask import object_schema
@@ -61,7 +62,10 @@ class StageAgents:
         budget: StageBudget,
         lessons: Sequence[Lesson],
         salt: int,
+        *,
+        hide_ids: bool = False,
     ) -> None:
+        self._hide_ids = hide_ids and prompt_version() >= 2
         self._stage = stage
         self._task = text_of(stage.prompt, recorder)
         self._workers = AgentCaller(stage, recorder, account, budget, salt)
@@ -90,7 +94,7 @@ class StageAgents:
         return Cost(sum(cost.tokens for cost in costs), sum(cost.usd or 0 for cost in costs))
 
     async def answer(self, rows: Sequence[Row], returned: Mapping[str, str], attempt: int) -> list[StageAnswer]:
-        ids = [row["id"] for row in rows]
+        ids = [self._shown_id(row) for row in rows]
         reply = await self._workers.ask(self._message(rows, returned), self._form and self._form.schema, (ids, attempt))
         if not self._form:
             dossier = reply.text.strip()
@@ -103,7 +107,7 @@ class StageAgents:
         """Return the supervisor's objection to each answer, which is empty if it has none."""
         if not (self._supervisor and rows):
             return [""] * len(rows)
-        ids = [row["id"] for row in rows]
+        ids = [self._shown_id(row) for row in rows]
         work = tagged({id: self.quoted(answer) for id, answer in zip(ids, answers, strict=True)})
         text = prompt("fleets/funnel/supervise", standard=self._standard, task=self._asked(rows, {}), work=work)
         reply = await self._supervisor.ask(f"{text}\n\n{self._review.request()}", self._review.schema, (ids, attempt))
@@ -115,6 +119,10 @@ class StageAgents:
         decision = {"keep": answer.keep} if self._stage.kind == "filter" else {}
         return json.dumps({"reason": answer.reason} | answer.fields | decision, ensure_ascii=False)
 
+    def _shown_id(self, row: Row) -> str:
+        """An id such as `known-1` would tell agents what to keep, and so inflate recall. So all ids look alike."""
+        return digest("candidate", row["id"])[:12] if self._hide_ids else row["id"]
+
     def _message(self, rows: Sequence[Row], returned: Mapping[str, str]) -> str:
         parts = (self._lessons, self._asked(rows, returned), self._form and self._form.request())
         return "\n\n".join(filter(None, parts))
@@ -123,7 +131,9 @@ class StageAgents:
         if is_template(self._task):
             text = render(self._task, rows[0])
         else:
-            cards = tagged({row["id"]: card(self._stage.show, row) for row in rows})
+            cards = tagged({self._shown_id(row): card(self._stage.show, row) for row in rows})
             text = prompt("fleets/funnel/work", task=self._task, candidates=cards)
-        notes = "\n".join(f"- {row['id']}: {clip(returned[row['id']], 4000)}" for row in rows if row["id"] in returned)
+        notes = "\n".join(
+            f"- {self._shown_id(row)}: {clip(returned[row['id']], 4000)}" for row in rows if row["id"] in returned
+        )
         return f"{text}\n\n{prompt('fleets/funnel/returned', notes=notes)}" if notes else text

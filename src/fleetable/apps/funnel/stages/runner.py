@@ -46,7 +46,11 @@ class StageRunner:
         self._view = view
         self._factual = factual
         self._budget = StageBudget(stage.budget)
-        self._agents = StageAgents(stage, recorder, account, self._budget, lessons, salt) if stage.prompt else None
+        self._agents = None
+        if stage.prompt:
+            self._agents = StageAgents(
+                stage, recorder, account, self._budget, lessons, salt, hide_ids=accounts.plants_rows
+            )
         self._script = (
             ScriptRunner(stage, VERIFY if stage.name == VERIFY else stage.kind, recorder) if stage.is_scripted else None
         )
