@@ -257,7 +257,7 @@ def test_googles_own_client_reads_the_test_server_as_fleetable_does(server):
     """The other two SDKs have types for their batches, which the server uses."""
     from google import genai
 
-    client = genai.Client(api_key="key", http_options={"base_url": server.url})
+    client = genai.Client(api_key="key", http_options={"base_url": server.url, "api_version": "v1beta"})
     server.strict = False  # This client adds the model's name to each call.
     asked = {"contents": [{"role": "user", "parts": [{"text": "1+1"}]}], "metadata": {"key": "a"}}
     name = client.batches.create(model="scripted", src=[asked], config={"display_name": "ours"}).name
