@@ -5,6 +5,7 @@ import json
 import pytest
 
 from fleetable.core import known_secrets
+from fleetable.core.prompts import clip
 from tests.support.server import call
 from tests.support.studies import replays, sql, sums
 
@@ -62,6 +63,11 @@ def test_a_secret_that_slips_is_blanked(study, server, monkeypatch, slip, variab
     assert "77c1e0b2d3" not in stored + json.dumps([bench.trials(), [seen.body for seen in server.requests]])
     if "tool" in slip:
         assert replays(bench)
+
+
+def test_clipping_a_long_result_leaves_no_half_of_a_secret():
+    known_secrets.remember(KEY)
+    assert clip(KEY + "x" * 100, 30).startswith("[key]x")
 
 
 @pytest.mark.parametrize("stand_in", ["anything", "not-needed", "12345678"])

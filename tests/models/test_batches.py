@@ -1,21 +1,33 @@
 """`model.batch`, against servers that hold each vendor's batch endpoint to its SDK."""
 
+import asyncio
 import signal
 import threading
 from collections import Counter
 
+import aiohttp
 import pytest
 
 from fleetable import InputError, Stopped
+from fleetable.agent.settings import Limits
+from fleetable.gateway.serve import serve
 from fleetable.models.batches import batcher, follower
 from fleetable.models.batches.anthropic import AnthropicBatches
+from fleetable.models.settings import ModelSettings
 from fleetable.study.run import batched
 from tests.support.commands import command
 from tests.support.server import Say, call, error
+from tests.support.slack import until
 from tests.support.studies import add, replays, sql, sums
 from tests.support.vendors.batches import CANCELLED, EXPIRED, NO_RESULT, Batch, BatchServer
 
 VENDORS = ["messages", "responses", "gemini"]
+NAMES = {
+    "messages": "anthropic/claude-sonnet-5-5",
+    "responses": "openai-responses/gpt-6.1-sol",
+    "gemini": "gemini/gemini-3.8-flash",
+    "chat": "openai/scripted",
+}
 MODEL = {"batch": True, "max_tokens": 100, "price": {"input": 0, "output": 2000}}  # a full reply costs $0.10 in a batch
 TOOLS = 'def look() -> str:\n    """Look around."""\n    return "Nothing."\n'
 
@@ -52,11 +64,11 @@ def test_an_agent_with_tools_takes_one_batch_for_each_turn_at_half_price(study, 
     bench = study(
         lambda seen: call("look") if seen.turn < 2 else add(seen),
         protocol=protocol,
-        model=MODEL | {"stream": True},
+        model=MODEL | {"stream": True, "name": NAMES[protocol]},
         items=sums(5),
         tools=["tools.py:look"],
-        vary=["model.temperature"],
-        arms={"warm": {"model.temperature": 1}},
+        vary=["model.max_tokens"],
+        arms={"roomy": {"model.max_tokens": 200}},
         limits={"concurrency": 2},
     )
     assert all_right(bench.write("tools.py", TOOLS).run()) == 10
@@ -251,6 +263,22 @@ def test_a_vendor_with_no_batches_and_a_cluster_are_refused(study):
         study(model={"name": "ollama/small", "batch": True}).run()
     with pytest.raises(InputError, match="without --ray"):
         study(model=MODEL).run(ray="local")
+
+
+async def test_the_gateway_refuses_to_keep_a_client_waiting_for_a_batch(tmp_path, server):
+    urls = []
+    serving = asyncio.create_task(
+        serve(ModelSettings(**server.model(**MODEL)), Limits(), None, tmp_path, 0, "token", urls.append)
+    )
+    await until(lambda: urls)
+    async with aiohttp.ClientSession(headers={"x-api-key": "token"}) as http:
+        response = await http.post(
+            f"{urls[0]}/v1/chat/completions", json={"messages": [{"role": "user", "content": "1+1"}]}
+        )
+        assert "can't wait for a batch" in await response.text()
+    serving.cancel()
+    await asyncio.wait([serving])
+    assert (server.count, server.sizes) == (0, [])
 
 
 def test_googles_own_client_reads_the_test_server_as_fleetable_does(server):

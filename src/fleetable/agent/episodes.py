@@ -238,6 +238,10 @@ class Episodes:
         self._recorded: dict[str, list[tuple[Step, EnvironmentCall]]] | None = None
         self._episodes: dict[str, Episode] = {}
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._episodes)
+
     def get(self, name: str, make: Callable[[], Instance]) -> Episode:
         """Return the episode of this name. `make` gives its instance, which starts when the episode is opened."""
         if name not in self._episodes:

@@ -20,6 +20,8 @@ from string import Template
 from types import MethodType
 from typing import Any, TypeVar
 
+from fleetable.core.known_secrets import scrub
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 LATEST = 2
@@ -93,6 +95,7 @@ def tools_revised_between(one: int, other: int) -> set[str]:
 
 def clip(text: str, limit: int) -> str:
     """Keep both ends of a long text: a command's first lines say what ran, and its last what went wrong."""
+    text = scrub(text)  # Part of a secret would no longer be known as one.
     if len(text) <= limit:
         return text
     half = limit // 2

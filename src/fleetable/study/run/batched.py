@@ -134,4 +134,4 @@ class _Trial(Waiter):
 
     def _is_all_in_the_journal(self) -> bool:
         state = self._run.live[self._id]
-        return not (state.has_host_effects or state.has_workspace)
+        return not (state.has_host_effects or state.has_workspace or state.episodes.has_any)
