@@ -1,7 +1,6 @@
 """The keys of study.yaml."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, SerializeAsAny, model_validator
@@ -127,11 +126,6 @@ class StudySettings(AgentSettings):
 
     def trial_files(self) -> Iterator[str]:
         return self.model_copy(update={"scorers": []}).files()
-
-    @cached_property
-    def is_seeded(self) -> bool:
-        """Whether a model that takes part in a trial has a seed."""
-        return any(model.seed is not None for model in self.model_copy(update={"scorers": []}).models())
 
     def models(self) -> Iterator[ModelSettings]:
         return (part for part in self.parts() if isinstance(part, ModelSettings))
