@@ -214,7 +214,8 @@ class Model:
         output = max_tokens or ASSUMED_OUTPUT
         if self.tariff is None:
             return Cost(prompt + output, None)
-        return Cost(prompt + output, self.tariff.worst(prompt, output, hour_cache=b'"ttl":"1h"' in call.payload))
+        hour_cache = self.endpoint.transport.protocol == "messages" and b'"ttl":"1h"' in call.payload
+        return Cost(prompt + output, self.tariff.worst(prompt, output, hour_cache=hour_cache))
 
     async def _with_retries(
         self, send: Callable[[Cost], Awaitable[Reply]], worst: list[Cost], retries: int, relay: Relay | None

@@ -99,8 +99,9 @@ def _mark_for_cache(messages: list[dict[str, Any]], continues: bool) -> None:
 
 def encode_message(message: Message) -> dict[str, Any]:
     encoded = message.chat(arguments_text)
-    for index, call in enumerate(message.tool_calls):
-        encoded["tool_calls"][index]["function"]["name"] = call_name(call)
+    for call in message.tool_calls:
+        if not call.name:
+            encoded["tool_calls"][message.tool_calls.index(call)]["function"]["name"] = call_name(call)
     if not message.native:
         return encoded
     for part in message.native.get("chat", ()):
