@@ -10,7 +10,7 @@ from fleetable.core.messages import Message
 from fleetable.core.outcomes import Ended
 from fleetable.journal.budget import UNLIMITED, Budget, Cost
 from fleetable.models.settings import ModelSettings
-from fleetable.runtime.jobs import open_client, open_job
+from fleetable.runtime.jobs import job_id, open_client, open_job
 from fleetable.runtime.prices import UnknownPrice
 from fleetable.runtime.runtime import open_runtime, open_temporary_runtime
 from tests.support.server import Say, error
@@ -80,3 +80,12 @@ def test_the_batches_of_a_reward_share_the_studys_journal_and_its_cap(store, stu
     assert 1 < server.count <= 5
     assert bench.freeze()["spent"]["tokens"] == server.count * 1000
     assert (on_postgres and schemas(bench)) == schemas_at_first
+
+
+async def test_a_new_price_or_timeout_finds_the_same_job(tmp_path, server):
+    server.script = lambda seen: "Hi."
+    model = ModelSettings(**server.model())
+    async with open_runtime(Folder(tmp_path), UNLIMITED) as runtime:
+        for variant in (model, model.changed(price={"input": 1, "output": 2}, timeout=5), model.changed(seed=1)):
+            await open_client(runtime, job_id(runtime, "test", variant, "hello"), variant, "caller").call(HELLO)
+    assert [request.body.get("seed") for request in server.requests] == [None, 1]

@@ -46,7 +46,7 @@ async def check_with(model: ModelSettings, folder: Path, facts: Sequence[Fact], 
                 near = conflicts.neighbours(base, fact)
             if not near:
                 continue
-            id = job_id("knowledge", model, [known.text for known in (fact, *near)])
+            id = job_id(runtime, "knowledge", model, [known.text for known in (fact, *near)])
             client = open_client(runtime, id, model, "knowledge")
             if (found := await conflicts.ask_model(client, fact, near)) is None:
                 unread.append(fact)

@@ -5,6 +5,7 @@ from fleetable.journal.records import read_recorded, set_lost_aside
 from fleetable.journal.steps import Steps, TrialLog
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.client import ModelClient
+from fleetable.runtime.model_keys import recorded_keys
 from fleetable.runtime.runtime import Runtime
 from fleetable.runtime.tally import Tally
 
@@ -34,9 +35,11 @@ def new_job(runtime: Runtime, id: str) -> TrialLog:
     return TrialLog(id, runtime.writer)
 
 
-def job_id(kind: str, model: ModelSettings, subject: object) -> str:
-    """Name a job by what it asks. The same `subject` must lead to the same calls."""
-    return f"{kind}-{digest(model.key, subject)}"
+def job_id(runtime: Runtime, kind: str, model: ModelSettings, subject: object) -> str:
+    """Name a job by what it asks, whatever the model's price or timeout. One `subject` must lead to the same calls."""
+    usual, *earlier = [f"{kind}-{digest(key, subject)}" for key in recorded_keys(runtime, model)]
+    with runtime.store.connect() as connection:
+        return next((id for id in earlier if read_recorded(connection, id)), usual)
 
 
 def open_client(runtime: Runtime, id: str, model: ModelSettings, caller: str, retries: int = RETRIES) -> ModelClient:

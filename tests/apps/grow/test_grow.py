@@ -176,8 +176,10 @@ def test_a_server_that_refuses_both_versions_costs_no_round_and_one_that_refuses
     shown = {f"q{n}" for n in range(10) if f"task: {n + 200}+1" in quick.optimiser.requests[0].task}
     design = Design.load(quick.bench.set(dataset=quick.bench.settings["dataset"] | {"holdout": 0.6}).path)
     parts = split(design)
-    assert shown & {item.id for item in design.all_items if item.held_out}
-    assert not shown & {item.id for item in (*parts.gate, *parts.test)}
+    held_out = [item for item in design.all_items if item.held_out]
+    assert shown
+    assert held_out
+    assert not shown & {item.id for item in (*parts.gate, *parts.test, *held_out)}
 
 
 def test_an_optimiser_of_the_same_vendor_is_on_the_server_of_the_study(study, server):

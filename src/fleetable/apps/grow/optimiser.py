@@ -73,7 +73,7 @@ async def ask_once(
     if_long: str = "Choose a --model with a longer context",
 ) -> Answer[T]:
     """Ask for the `number`th attempt. An unreadable reply is a failed attempt, which the next one is told of."""
-    client = open_client(runtime, job_id("optimiser", model, (question.text, number)), model, "optimiser")
+    client = open_client(runtime, job_id(runtime, "optimiser", model, (question.text, number)), model, "optimiser")
     client.steps.say(Message("user", question.text))
     answer = await ask(client, question, once=True)
     if answer.ending and answer.failed:

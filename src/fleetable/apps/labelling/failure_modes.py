@@ -92,7 +92,7 @@ async def _ask(design: Design, model: ModelSettings, text: str) -> list[_Mode]:
     _, parts = msgspec.json.schema_components([_Modes])
     schema = parts["_Modes"] | {"$defs": {"_Mode": parts["_Mode"]}}
     async with open_runtime(design.folder, Budget.of(limits), [model]) as runtime:
-        client = open_client(runtime, job_id("modes", model, text), model, "analyst", limits.retries)
+        client = open_client(runtime, job_id(runtime, "modes", model, text), model, "analyst", limits.retries)
         answer = await ask(client, Question(text, lambda reply: read_json(reply, _Modes).modes, schema))
     if answer.value is None:
         raise Stopped(f"{model.name} didn't group the notes: {answer.problem}. Try a stronger model with --model.")

@@ -60,7 +60,7 @@ async def _by_model(
     system, tools = Message("system", describe(library)), [from_function(use_skill).spec]
 
     async def first_choice(number: int, request: str) -> str | None:
-        client = open_client(runtime, job_id("routing", model, (number, request)), model, "routing")
+        client = open_client(runtime, job_id(runtime, "routing", model, (number, request)), model, "routing")
         try:
             reply = await client.call([system, Message("user", request)], tools)
         except Ended as end:
