@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.images import data_url, images_sent, picture
 from tests.support.server import Say, call, error, in_order
 from tests.support.studies import cli, need, sums
 from tests.support.vendors.replies import free_text_tools
@@ -98,6 +99,10 @@ PRESETS = {
     "claude-code": ("claude", "messages", call("Bash", command="echo 1 > out")),
     "codex": ("codex", "responses", call("exec_command", cmd="echo 1 > out")),
 }
+WITH_AGENTS = {
+    "mounts": {"/opt/agents": str(AGENTS)},
+    "env": {"PATH": "/opt/agents/bin:/usr/local/bin:/usr/bin:/bin", "PYTHONPATH": "/opt/agents"},
+}
 CURRENT_MODELS = {"messages": "anthropic/claude-sonnet-5-5", "responses": "openai-responses/gpt-6.1-sol"}
 
 
@@ -115,10 +120,6 @@ def test_the_real_agents_work_through_the_gateway(outside, server, preset, trans
             return Say(calls=[("exec", 'await tools.exec_command({cmd: "echo 1 > out"})')])
         return first if seen.tools and not seen.turn else "Done."
 
-    sandbox = {
-        "mounts": {"/opt/agents": str(AGENTS)},
-        "env": {"PATH": "/opt/agents/bin:/usr/local/bin:/usr/bin:/bin", "PYTHONPATH": "/opt/agents"},
-    }
     trial = (
         outside(
             script,
@@ -126,7 +127,7 @@ def test_the_real_agents_work_through_the_gateway(outside, server, preset, trans
             model=model,
             fleet={"kind": "command", "preset": preset},
             system="Mind the gap.",
-            sandbox=sandbox,
+            sandbox=WITH_AGENTS,
             scorers=[{"kind": "command", "run": "grep 1 out"}],
         )
         .run()
@@ -137,3 +138,47 @@ def test_the_real_agents_work_through_the_gateway(outside, server, preset, trans
     if model:
         efforts = re.findall(r'"effort": "(\w+)"', json.dumps([seen.body for seen in server.requests]))
         assert set(efforts) == {"low"}
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("preset", "upstream", "name"),
+    [
+        ("claude-code", "messages", CURRENT_MODELS["messages"]),
+        ("claude-code", "responses", CURRENT_MODELS["responses"]),
+        ("codex", "responses", CURRENT_MODELS["responses"]),
+        ("codex", "chat", "openai-chat/gpt-6.1-sol"),
+    ],
+)
+def test_under_current_names_they_see_the_tasks_image_and_work_under_cliff_with_the_arms_effort(
+    outside, server, preset, upstream, name
+):
+    need(AGENTS / "bin" / PRESETS[preset][0])
+    command = "seq 1500; echo done >> out"
+    code = f"text(await tools.exec_command({{cmd: {command!r}}}))"
+    work = Say(calls=[("exec", code if upstream == "responses" else {"input": code})])
+    effort = "none" if upstream == "chat" else "low"
+
+    def script(seen):
+        if server.count > 3:
+            return "Done."
+        return work if preset == "codex" else call("Bash", command=command)
+
+    bench = outside(
+        script,
+        items=[sums(1)[0] | {"photo": data_url(picture("red"))}],
+        dataset={"images": "photo"},
+        protocol=upstream,
+        model={"name": name, "reasoning": effort},
+        context={"kind": "cliff", "threshold": 1000, "keep_recent": 1},
+        fleet={"kind": "command", "preset": preset},
+        sandbox=WITH_AGENTS,
+        scorers=[{"kind": "command", "run": "test $(wc -l < out) = 3"}],
+    )
+    trial = bench.run().only()
+    assert (trial["outcome"], trial["error"], trial["scores"]) == ("completed", None, {"command": 1})
+    assert [len(images_sent(seen.body)) for seen in server.requests] == [1] * 4
+    assert set(re.findall(r'effort": "(\w+)"', json.dumps([seen.body for seen in server.requests]))) == {effort}
+    assert trial["counts"]["compactions"] > 0
+    assert sum(count for name, count in trial["counts"].items() if name.startswith("turn:")) == 4
+    assert trial["counts"]["turn:valid_call"] == 3

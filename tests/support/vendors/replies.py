@@ -100,7 +100,13 @@ def _messages(seen, say, calls, prompt):
     if say.text:
         blocks.append({"type": "text", "text": say.text})
     blocks += [{"type": "tool_use", "id": i, "name": n, "input": json.loads(a)} for i, n, a in calls]
-    whole = {"id": "m1", "type": "message", "role": "assistant", "model": say.model, "content": blocks}
+    whole = {
+        "id": f"m{len(seen.entries)}",
+        "type": "message",
+        "role": "assistant",
+        "model": say.model,
+        "content": blocks,
+    }
     whole |= {"stop_reason": reason, "usage": usage}
 
     def events():

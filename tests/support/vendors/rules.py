@@ -62,7 +62,7 @@ def _without_cache_marks(value):
 
 
 def _blocks(turn):
-    return turn["content"] if isinstance(turn["content"], list) else []
+    return turn["content"] if isinstance(turn.get("content"), list) else []
 
 
 def _unknown_model(seen):
@@ -114,6 +114,23 @@ def _tool_results(seen):
         answered = {block["tool_use_id"] for block in _blocks(turn) if block["type"] == "tool_result"}
         if called != answered and release(seen, "claude") > (0, 0):
             return f"messages.{index}: each `tool_use` needs its `tool_result` in the next message."
+    return None
+
+
+def _system_turns(seen):
+    roles = [turn["role"] for turn in seen.body["messages"]]
+    for index, (before, role, after) in enumerate(zip([None, *roles], roles, [*roles[1:], "assistant"], strict=False)):
+        if role == "system" and (before, after) != ("user", "assistant"):
+            return (
+                f"messages.{index}: a system turn must follow a user's turn, and come last or before the assistant's."
+            )
+    return None
+
+
+def _chat_images(seen):
+    for index, turn in enumerate(seen.body["messages"]):
+        if turn["role"] != "user" and any(part["type"] == "image_url" for part in _blocks(turn)):
+            return f"Invalid 'messages[{index}]'. Image URLs are only allowed for messages with role 'user'."
     return None
 
 
@@ -219,6 +236,8 @@ RULES = [
     Rule("messages", "anthropic/types/beta/beta_thinking_block_binding_param.py", _thinking_binding),
     Rule("messages", "anthropic/lib/_parse/_transform.py", _claude_schema),
     Rule("messages", "Anthropic's guide to tool use", _tool_results),
+    Rule("messages", "pydantic/pydantic-ai#6765, which tried it", _system_turns),
+    Rule("chat", "openai/types/chat/chat_completion_tool_message_param.py", _chat_images),
     Rule("chat", "litellm/responses/bridge_check.py; BerriAI/litellm#34569", _chat_tools),
     Rule("chat responses", "openai's FunctionDefinition; containers/kubernetes-mcp-server#717", _openai_functions),
     Rule("responses", "openai/types/responses/response_create_params.py, on `include`", _unstored_reasoning, 404),

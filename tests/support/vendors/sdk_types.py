@@ -111,6 +111,8 @@ def _check_object(value, kind):
     hints, required = _fields(kind)
     if kind.__name__ == "ResponseReasoningItemParam":  # Codex sends its absent fields as null.
         value = {name: part for name, part in value.items() if part is not None}
+    if kind.__name__ == "ResponseInputImageParam":  # Codex leaves out `detail`, whose default the SDK states.
+        value = {"detail": "auto"} | value
     for tag in ("type", "role", "stream"):
         if tag in value and tag in hints and (fault := _check(value[tag], hints[tag])):
             return (tag, *fault[0]), fault[1]
