@@ -7,10 +7,12 @@ import pytest
 
 from fleetable import Image, InputError, Study
 from fleetable.cli.export import export
+from fleetable.study.analysis import labels
 from fleetable.study.spec.data.prompts import opening
 from fleetable.study.spec.design import Design
 from tests.support.images import data_url, images_sent, picture
 from tests.support.server import call, in_order
+from tests.support.studies import cli
 
 RED, BLUE, GREEN = map(picture, ("red", "blue", "green"))
 ASK = {"type": "text", "text": "Which?"}
@@ -154,3 +156,12 @@ def test_the_report_holds_a_small_copy_of_an_examples_image(pictured):
     (bench.path / "red.png").write_bytes(picture("red", (1920, 960)))
     Study(bench.path).run()
     assert f'src="{data_url(picture("red", (480, 240)))}"' in (bench.path / "report/index.html").read_text()
+
+
+def test_calibrating_on_a_studys_labels_shows_the_judge_its_images(pictured, servers):
+    judges = servers(lambda seen: "VERDICT: PASS")
+    bench = pictured(scorers=[{"kind": "judge", "rubric": "Right.", "model": judges.model()}]).run()
+    design = Design.load(bench.path)
+    labels.add_labels(design, [(trial, True, "") for trial in labels.sample(design, 1)], "a", "model", "judge")
+    cli("judge", "calibrate", bench.path / "labels.jsonl", "--label", "label", "--judge", bench.path)
+    assert [images_sent(seen.body) for seen in judges.requests] == [[RED], [RED]]

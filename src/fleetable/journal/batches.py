@@ -64,7 +64,9 @@ def put_batch(connection: Connection, batch: Batch) -> None:
 def read_batches(connection: Connection, prefix: str = PREFIX) -> list[Batch]:
     """Read all batches, collected or not, the oldest first."""
     # A range uses the table's key, where LIKE would read every step.
-    query = select(steps.c.result).where(steps.c.trial.between(prefix, f"{prefix}~"), steps.c.kind == "batch")
+    query = select(steps.c.result).where(
+        steps.c.trial >= prefix, steps.c.trial <= f"{prefix}~", steps.c.kind == "batch"
+    )
     return [msgspec.json.decode(row, type=Batch) for row in connection.scalars(query.order_by(steps.c.started))]
 
 

@@ -53,7 +53,7 @@ def read_excerpts(connection: Connection, ids: Collection[str], length: int) -> 
 def read_steps_of(connection: Connection, trial: str, agent: str) -> list[Step]:
     """Read an agent's own sequence of steps, and the sequences that it set aside."""
     # `$` sorts after `#`, and before any letter of a name.
-    return _steps(connection, trial, steps.c.agent.between(agent, f"{agent}$"))
+    return _steps(connection, trial, (steps.c.agent >= agent) & (steps.c.agent <= f"{agent}$"))
 
 
 def read_steps_like(connection: Connection, trial: str, *kinds: str) -> list[Step]:

@@ -37,7 +37,7 @@ def image_of_marker(connect: Connect, marker: str) -> Image | None:
     """Find the stored image that a text names, as a sheet of labels does."""
     start = marker.strip("[]").split()[-1]
     with connect() as connection:
-        digest = connection.scalar(select(table.c.digest).where(table.c.digest.between(start, f"{start}g")))
+        digest = connection.scalar(select(table.c.digest).where(table.c.digest >= start, table.c.digest < f"{start}g"))
     if digest is None:
         return None
     image = Image.of(_read(connect, digest))
