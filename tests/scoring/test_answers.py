@@ -47,7 +47,7 @@ def test_any_whole_number_is_read_exactly(number, form):
 
 @given(st.text("0123456789,.-/e$#\\{} =\nA:"))
 def test_no_text_breaks_the_readers(text):
-    assert isinstance(final_number(text), Fraction | None)
+    assert isinstance(final_number(text), int | Fraction | None)
     assert picked(text, ["x", "y"]) in ("A", "B", None)
 
 

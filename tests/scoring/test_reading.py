@@ -90,7 +90,7 @@ def test_a_reply_that_offers_two_answers_has_none(reply, hedge):
 @given(st.lists(st.sampled_from([*FRAMES, *BEFORE, *'0159,./^{}$*"\\()-= \nA²½İ', r"\frac", r"\boxed{", r"\ud83d"])))
 def test_no_text_breaks_a_reader(parts):
     text = visible("".join(parts))
-    assert isinstance(final_number(text), Fraction | None)
+    assert isinstance(final_number(text), int | Fraction | None)
     assert picked(text, COLOURS) in (*"ABCD", None)
     assert isinstance(final_formula(text), str | None)
     assert canonical(text).encode() is not None

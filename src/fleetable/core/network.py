@@ -3,6 +3,7 @@
 import os
 import ssl
 from collections.abc import Awaitable, Callable, Sequence
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -67,9 +68,13 @@ def ca_bundle() -> str | None:
 
 def tls_context() -> ssl.SSLContext | None:
     """Trust the system's certificates and the environment's. Without any of the latter, the client's default serves."""
-    bundle = ca_bundle()
-    if not bundle and not os.environ.get("SSL_CERT_DIR"):
-        return None
+    bundle, folder = ca_bundle(), os.environ.get("SSL_CERT_DIR")
+    return _trusting(bundle, folder) if bundle or folder else None
+
+
+@cache
+def _trusting(bundle: str | None, folder: str | None) -> ssl.SSLContext:
+    """Loading certificates is slow, so each process does it once. OpenSSL finds the folder by its variable."""
     context = ssl.create_default_context()
     if bundle:
         try:

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 from functools import lru_cache
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
@@ -11,6 +11,9 @@ from fleetable.core.errors import InputError, shorten
 from fleetable.core.items import Item
 from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.trial import Score, Trial
+
+if TYPE_CHECKING:
+    from fleetable.scoring.answers.numerals import Number
 
 _AMBIGUOUS_TARGETS = {
     r"-?[\d.]+,(\d{1,2}|\d{4,})": "has a decimal comma. Write it with a point.",
@@ -27,6 +30,8 @@ class Numeric(Scorer):
 
     def check(self, item: Item) -> None:
         for target in self.targets(item):
+            if target.isdecimal() and _target_number(target) is not None:
+                continue
             shown = repr(shorten(target, 60))
             for pattern, problem in _AMBIGUOUS_TARGETS.items():
                 if re.fullmatch(pattern, target):
@@ -54,7 +59,7 @@ class Numeric(Scorer):
             return Score(True, read)
         return Score(False, read, doubt="target_elsewhere" if has_number(text, wanted) else "")
 
-    def _is_close(self, answer: Fraction, target: Fraction) -> bool:
+    def _is_close(self, answer: "Number", target: "Number") -> bool:
         if answer == target or (not self.tolerance and target.denominator == 1):
             return answer == target
         rounding = abs(target) / 10**14 if target.denominator > 1 else 0  # The target may have been stored as a float.
@@ -62,10 +67,10 @@ class Numeric(Scorer):
 
 
 @lru_cache(maxsize=4096)
-def _target_number(target: str) -> Fraction | None:
+def _target_number(target: str) -> "Number | None":
     """A target is a number, or a worked solution that ends in one."""
     if target.isdecimal() and len(target) <= 60:
-        return Fraction(int(target))
+        return int(target)
     from fleetable.scoring.answers.numbers import final_number, sole_number
     from fleetable.scoring.answers.offers import find_offers
 
@@ -74,5 +79,5 @@ def _target_number(target: str) -> Fraction | None:
     return sole_number(target)
 
 
-def _shown(number: Fraction) -> str:
+def _shown(number: "Number") -> str:
     return shorten(str(number), 40) if number.denominator == 1 or abs(number) > 1e15 else f"{float(number):.10g}"

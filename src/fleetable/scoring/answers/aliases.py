@@ -31,7 +31,7 @@ def _one(value: Any) -> list[str]:
 
 def _in_cell(text: str) -> list[str]:
     if not text.startswith(("[", "{")):
-        return _one(text)
+        return [text] if text else []
     if (value := cell_value(text)) is not None:
         is_plain_object = isinstance(value, dict) and not any(key in value for key in _ALIAS_KEYS)
         return [text] if is_plain_object or value == [] else aliases(value)

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Collection
-from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
 
-from fleetable.scoring.answers.numerals import Numeral, find_numerals, normalised
+from fleetable.scoring.answers.numerals import Number, Numeral, find_numerals, normalised
 from fleetable.scoring.answers.offers import CLOSING, TAIL, Offer, find_offers, line_after
 
 _WORDS = (  # noqa: SIM905
@@ -37,16 +36,16 @@ _CIRCUMSTANCE = re.compile(
 
 
 class _Reading(NamedTuple):
-    value: Fraction | None
+    value: Number | None
     """None means that the text has digits, but no one number."""
     is_direct: bool = True
     """The number opens the text, and was not picked out of a sentence."""
 
 
-def final_number(text: str) -> Fraction | None:
+def final_number(text: str) -> Number | None:
     """Give the number that is offered last or, failing that, the one in bold or the last one."""
     if text.isdecimal() and len(text) <= 60:
-        return Fraction(int(text))
+        return int(text)
     text = text[-TAIL:]
     offers = _offers(text)
     if reading := _read_offers(offers):
@@ -56,13 +55,13 @@ def final_number(text: str) -> Fraction | None:
     return _read_unmarked(normalised(text))
 
 
-def sole_number(text: str) -> Fraction | None:
+def sole_number(text: str) -> Number | None:
     """Give the number that a short text opens with, unless it is part of a formula, a range or a list."""
     reading = _read_claim(text)
     return reading.value if reading and reading.is_direct else None
 
 
-def has_number(text: str, numbers: Collection[Fraction]) -> bool:
+def has_number(text: str, numbers: Collection[Number]) -> bool:
     """Say whether one of these numbers stands among the last few of a text."""
     closing = " ".join(text[-CLOSING:].rsplit(maxsplit=_LAST_WORDS)[-_LAST_WORDS:])
     return any(numeral.value in numbers for numeral in find_numerals(normalised(closing), last=4))
@@ -97,13 +96,13 @@ def _read_offers(offers: list[Offer]) -> _Reading | None:
 
 def _read_claim(text: str, decimal_comma: bool = False) -> _Reading | None:
     if bare := _BARE_NUMBER.fullmatch(text):
-        return _Reading(Fraction(int(bare[1])))
+        return _Reading(int(bare[1]))
     claim = _END_OF_CLAIM.split(_ASIDE.sub("", normalised(text)), 1)[0]
     claim = _EQUALS.split(claim)[-1].replace("`", "").strip()
     numerals = find_numerals(claim, decimal_comma=decimal_comma)
     if not numerals:
         word = claim.strip("*_. ").lower()
-        return _Reading(Fraction(_WORDS.index(word))) if word in _WORDS else None
+        return _Reading(_WORDS.index(word)) if word in _WORDS else None
     is_direct = not any(character.isalpha() for character in claim[: numerals[0].start])
     chosen = _choose(claim, numerals, is_direct)
     if chosen is None or _is_joined(claim, numerals, chosen):
@@ -135,7 +134,7 @@ def _is_joined(claim: str, numerals: list[Numeral], chosen: Numeral) -> bool:
     return any(_JOINED.fullmatch(claim, left.end, right.start) for left, right in pairwise(neighbours))
 
 
-def _read_unmarked(text: str) -> Fraction | None:
+def _read_unmarked(text: str) -> Number | None:
     if "**" in text and (reading := _read_bold(text)):
         return reading.value
     if "onfiden" in text or "% sure" in text:

@@ -48,8 +48,12 @@ _SYMBOL_AFTER = re.compile(
 )
 
 
+Number = int | Fraction
+"""An exact value. A whole number stays an `int`, which is many times quicker to make and compare."""
+
+
 class Numeral(NamedTuple):
-    value: Fraction | None
+    value: Number | None
     """None stands for digits that are only part of something, such as 2√3 or the list 1,2,3."""
     start: int
     end: int
@@ -87,20 +91,20 @@ def _numeral(found: re.Match[str], decimal_comma: bool) -> Numeral:
     return Numeral(value, start, end, bool(found["currency"]))
 
 
-def _value(found: re.Match[str], decimal_comma: bool) -> Fraction | None:
+def _value(found: re.Match[str], decimal_comma: bool) -> Number | None:
     if found["whole"]:
         value = int(found["whole"]) + Fraction(int(found["over"]), int(found["parts"]))
     else:
         digits = _digits(found, decimal_comma)
-        value = Fraction(int(digits)) if digits.isdecimal() else Fraction(digits)
+        value = int(digits) if digits.isdecimal() else Fraction(digits)
     if exponent := found["exponent"] or found["tens"]:
         value *= Fraction(10) ** int(exponent)
     elif power := found["power"] or found["bare_power"]:
         if value == 0:
             return None
-        value **= int(power)
+        value = Fraction(value) ** int(power)
     elif found["under"]:
-        value /= int(found["under"])
+        value = Fraction(value, int(found["under"]))
     if found["scale"]:
         value *= _SCALES[found["scale"]]
     return -value if found["sign"] else value

@@ -28,6 +28,14 @@ def column_sources(dataset: DatasetSettings, row: Row) -> list[Any]:
     return [source for source in found if source and not (isinstance(source, str) and source.isspace())]
 
 
+def plain_input(dataset: DatasetSettings, row: Row) -> str | None:
+    """Give the row's prompt if it is one cell of text. Each trial asks several times, so the usual case is quick."""
+    cell = row[dataset.sole_column] if dataset.sole_column else None
+    if isinstance(cell, str) and cell.strip() and not cell.startswith("[") and not is_data_url(cell):
+        return cell
+    return None
+
+
 def input_parts(dataset: DatasetSettings, row: Row) -> list[dict[str, Any]]:
     """The content parts in the input's cell. The list is empty if the cell holds anything else."""
     if not dataset.input or not dataset.reads_input_parts or is_template(dataset.input):
@@ -46,6 +54,8 @@ def input_parts(dataset: DatasetSettings, row: Row) -> list[dict[str, Any]]:
 def image_files(dataset: DatasetSettings, row: Row) -> list[str]:
     """Name the files that hold a row's images. A trial depends on their bytes, as it does on the row's cells."""
     try:
+        if plain_input(dataset, row):
+            return []
         parts = input_parts(dataset, row)
         if dataset.messages:
             parts = [*parts, *_parts_within(cell_value(row[dataset.messages]))]

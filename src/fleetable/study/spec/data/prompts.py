@@ -9,7 +9,7 @@ from fleetable.core.items import LETTERS, Row, cell_text, cell_value
 from fleetable.core.messages import Message, Part, from_chat, joined
 from fleetable.core.templates import columns, is_template, render
 from fleetable.study.spec.data.choices import choices_of
-from fleetable.study.spec.data.images import column_sources, input_parts, load_image
+from fleetable.study.spec.data.images import column_sources, input_parts, load_image, plain_input
 from fleetable.study.spec.data.settings import DatasetSettings
 
 
@@ -19,6 +19,8 @@ def cell_or_template(text: str, row: Row) -> Any:
 
 def opening(dataset: DatasetSettings, row: Row) -> list[Message]:
     """The images of `dataset.images` fill the places that content parts leave for them, or else open the last turn."""
+    if text := plain_input(dataset, row):
+        return [Message("user", text)]
     if not (dataset.input or dataset.messages or dataset.images):  # An environment or a simulated user speaks first.
         return []
     unplaced = [load_image(dataset, source) for source in column_sources(dataset, row)] if dataset.images else []

@@ -166,6 +166,13 @@ class DatasetSettings(Settings):
         return self._root
 
     @cached_property
+    def sole_column(self) -> str | None:
+        """The column that is all of the prompt, as in most studies."""
+        if self.input and not (is_template(self.input) or self.messages or self.images or self.choices):
+            return self.input
+        return None
+
+    @cached_property
     def reads_input_parts(self) -> bool:
         """Under prompt version 1, a list of content parts in `input` is sent as its JSON text."""
         return self._prompts >= 2
