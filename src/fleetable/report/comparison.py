@@ -32,6 +32,11 @@ def marked_verdict(contrast: Contrast) -> str:
     return f"{contrast.verdict} (threat: {', '.join(codes)})" if codes else contrast.verdict
 
 
+def verdicts(comparison: Comparison) -> list[str]:
+    """Each arm's verdict in words, or the control's score if it is alone."""
+    return [arm.summary for arm in comparison.arms.values() if arm.vs_control or len(comparison.arms) == 1]
+
+
 def other_warnings(comparison: Comparison) -> list[str]:
     """The warnings to show beside the arms' summaries, which already name the threats to their verdicts."""
     named = {

@@ -20,8 +20,14 @@ class Table(NamedTuple):
 
 def tables(comparison: Comparison) -> Iterator[Table]:
     """Give the main table, and each of the others that has something to show."""
+    yield from score_tables(comparison)
+    yield from (table for table in _about_the_runs(comparison) if table.rows)
+
+
+def score_tables(comparison: Comparison) -> Iterator[Table]:
+    """Give the main table, and the others that are about scores."""
     yield _main(comparison)
-    yield from (table for table in _details(comparison) if table.rows)
+    yield from (table for table in _other_scores(comparison) if table.rows)
 
 
 def _main(comparison: Comparison) -> Table:
@@ -37,8 +43,12 @@ def _main(comparison: Comparison) -> Table:
     return Table(f"{comparison.metric} ({comparison.better} is better)", header, rows)
 
 
-def _details(comparison: Comparison) -> Iterator[Table]:
-    arms = {name: arm for name, arm in comparison.arms.items() if arm.trials or name == comparison.control}
+def _arms_that_ran(comparison: Comparison) -> _Arms:
+    return {name: arm for name, arm in comparison.arms.items() if arm.trials or name == comparison.control}
+
+
+def _other_scores(comparison: Comparison) -> Iterator[Table]:
+    arms = _arms_that_ran(comparison)
     control = arms[comparison.control]
     scores = {label: {name: arm.scores[label] for name, arm in arms.items()} for label in control.scores}
     for label, estimates in scores.items():
@@ -52,6 +62,10 @@ def _details(comparison: Comparison) -> Iterator[Table]:
     yield _groups("repeated tries", repeats, rate=True)
     if comparison.by:
         yield from _breakdown(comparison.by, comparison.is_rate)
+
+
+def _about_the_runs(comparison: Comparison) -> Iterator[Table]:
+    arms = _arms_that_ran(comparison)
     yield _costs(arms)
     yield from _fleets({name: arm for name, arm in arms.items() if arm.trials})
     if any(set(arm.outcomes) - {"completed"} for arm in arms.values()):
