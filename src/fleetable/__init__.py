@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fleetable.agent.loop import Agent
     from fleetable.agent.tools.function import tool
     from fleetable.agent.tools.tool import ToolError
+    from fleetable.api.comparison import Comparison
     from fleetable.api.study import Study
     from fleetable.core.errors import FleetableError, InputError, Stopped
     from fleetable.core.images import Image
@@ -39,6 +40,7 @@ __all__ = [
     "Agent",
     "Backend",
     "Browser",
+    "Comparison",
     "ContextPolicy",
     "Ended",
     "Environment",
@@ -96,6 +98,7 @@ _HOMES = {
     "fleets.team": ["Team"],
     "sandbox.backend": ["Backend"],
     "scoring.trial": ["Score", "Trial"],
+    "api.comparison": ["Comparison"],
     "api.study": ["Study"],
     "fleets.worlds.seat": ["Move", "Seat"],
     "fleets.worlds.stage": ["Stage"],

@@ -1,55 +1,115 @@
-"""The Python interface."""
+"""A study, as Python code and notebooks use it."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Self
 
+from fleetable.api import arguments
+from fleetable.api.comparison import Comparison
+from fleetable.api.progress import showing_progress
 from fleetable.core.tasks import run_blocking
 from fleetable.core.threads import call
 from fleetable.report.comparison import compare, comparison_of
-from fleetable.study.analysis.evidence import Evidence
-from fleetable.study.analysis.records import Comparison
+from fleetable.study.analysis.evidence import look_at
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
 
 if TYPE_CHECKING:
+    from fleetable.study.io.export import ExportRow
+    from fleetable.study.run.estimate import Estimate
     from fleetable.study.run.reward import Reward
+    from fleetable.study.run.status import Status
 
 
 class Study:
     """A study's folder. Each method reads the files afresh, so an edit in a notebook takes effect."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Design.load(Path(path), [CONTROL]).file.path.absolute()
+        self.path = Design.load(arguments.path("path", path), [CONTROL]).file.path.absolute()
+
+    def __repr__(self) -> str:
+        return f"Study({str(self.path.parent)!r})"
 
     @classmethod
-    def load(cls, path: str | Path) -> "Study":
+    def load(cls, path: str | Path) -> Self:
         return cls(path)
 
-    def run(self, *arms: str, retry: bool = False, sequential: bool = False) -> Comparison:
-        """Run what is missing of these arms and the control, or of all arms. Raises `Stopped` if it must stop early."""
-        return run_blocking(self.arun(*arms, retry=retry, sequential=sequential))
+    def run(
+        self,
+        *arms: str,
+        retry: bool = False,
+        sequential: bool = False,
+        holdout: bool = False,
+        otel: bool = False,
+        ray: str | None = None,
+    ) -> Comparison:
+        """Run what is missing of these arms and the control, or of all arms. Raises `Stopped` if it must stop early.
 
-    async def arun(self, *arms: str, retry: bool = False, sequential: bool = False) -> Comparison:
+        Args:
+            retry: Run lost trials again, from their last good step.
+            sequential: Drop each arm once its verdict is known.
+            holdout: Use the held-out items. It counts as a look at them.
+            otel: Send OpenTelemetry spans to your OTLP endpoint.
+            ray: Run the trials on the Ray cluster at this address.
+        """
+        return run_blocking(self.arun(*arms, retry=retry, sequential=sequential, holdout=holdout, otel=otel, ray=ray))
+
+    async def arun(
+        self,
+        *arms: str,
+        retry: bool = False,
+        sequential: bool = False,
+        holdout: bool = False,
+        otel: bool = False,
+        ray: str | None = None,
+    ) -> Comparison:
+        """As `run`, on the caller's event loop."""
         from fleetable.report.study import update_report
         from fleetable.study.run.runner import RunOptions, run
 
-        design = Design.load(self.path, arms)
-        await run(design, design.select(arms), RunOptions(retry=retry, sequential=sequential))
-        evidence = await call(Evidence, design)
+        arguments.check_arm_names(arms)
+        arguments.check("ray", ray, str | None, "a cluster's address")
+        design = Design.load(self.path, arms, holdout=holdout)
+        with showing_progress() as watch:
+            options = RunOptions(retry=retry, sequential=sequential, otel=otel, ray=ray, watch=watch)
+            await run(design, design.select(arms), options)
+        evidence = await call(look_at, design)
         comparison = await call(comparison_of, evidence)
-        await call(update_report, evidence, comparison)
-        return comparison
+        if not holdout:
+            await call(update_report, evidence, comparison)
+        return Comparison.of(comparison)
 
-    def compare(self, *, by: str | None = None, k: int | Sequence[int] = ()) -> Comparison:
-        """What `compare --json` prints. `k` chooses the tries of pass@k."""
-        return compare(Design.load(self.path), by, [k] if isinstance(k, int) else k)
+    def estimate(self, *arms: str, holdout: bool = False) -> "Estimate":
+        """What `run --dry-run --json` prints: the calls, the cost and the smallest detectable effect."""
+        from fleetable.study.run.estimate import estimate
 
-    def trials(self, *, messages: bool = False) -> list[dict[str, Any]]:
+        arguments.check_arm_names(arms)
+        design = Design.load(self.path, arms, holdout=holdout)
+        return estimate(design, design.select(arms))
+
+    def compare(self, *, by: str | None = None, k: int | Sequence[int] = (), holdout: bool = False) -> Comparison:
+        """What `compare --json` prints.
+
+        Args:
+            by: Split into subgroups by this column or expression, or test the interaction of this key that arms vary.
+            k: Give pass@k and pass^k for these numbers of tries.
+            holdout: Use the held-out items. It counts as a look at them.
+        """
+        arguments.check("by", by, str | None, "a column, an expression or a key")
+        tries = arguments.whole_numbers("k", k)
+        return Comparison.of(compare(Design.load(self.path, holdout=holdout), by, tries))
+
+    def status(self) -> "Status":
+        """What `status --json` prints: each arm's progress, and what was spent."""
+        from fleetable.study.run.status import status
+
+        return status(Design.load(self.path))
+
+    def trials(self, *, messages: bool = False) -> list["ExportRow"]:
         """What `export` prints, a dictionary for each trial."""
         from fleetable.study.io.export import trial_lines
 
-        return [dict(row) for row in trial_lines(Design.load(self.path), messages=messages)]
+        return list(trial_lines(Design.load(self.path), messages=messages))
 
     def reward(self, scorer: str | None = None) -> "Reward":
         """A scorer, by default the metric, as a reward function for TRL. Its `dataset()` gives the prompts."""
@@ -57,7 +117,7 @@ class Study:
 
         return Reward(Design.load(self.path, [CONTROL]), scorer)
 
-    def freeze(self, *, upgrade: bool = False) -> dict[str, Any]:
+    def freeze(self, *, upgrade: bool = False) -> "Status":
         """Accept changed inputs as a new version. With `upgrade`, also move to the latest prompts and built-in tools."""
         from fleetable.study.run.freeze import freeze
 

@@ -5,6 +5,7 @@ import logging
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -39,9 +40,13 @@ _CJK_FONTS = (
 
 def render(draw: Callable[[], Figure | None], formats: Sequence[str] = FORMATS) -> dict[str, bytes]:
     """Draw a figure, and give it in each format. The result is empty if there is nothing to draw."""
-    with matplotlib.rc_context(_style()):
+    with style():
         figure = draw()
         return {format: _save(figure, format) for format in formats} if figure else {}
+
+
+def style() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_style())
 
 
 def set_title(figure: Figure, question: str) -> None:

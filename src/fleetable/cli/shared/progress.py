@@ -3,13 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from fleetable.cli.shared import output
-from fleetable.report.numbers import money
+from fleetable.report.progress import describe_progress
 from fleetable.study.run.runner import Progress
 
 LOG_SECONDS = 15
@@ -31,7 +30,7 @@ def showing_progress() -> Iterator[Callable[[Progress], None]]:
             now = time.monotonic()
             started = started or now
             logged = logged or now
-            line = _describe(progress, now - started)
+            line = describe_progress(progress, now - started)
             bar.update(task, total=progress.total, completed=progress.done, description=line)
             if not console.is_terminal and now - logged > LOG_SECONDS:
                 logged = now
@@ -43,16 +42,3 @@ def showing_progress() -> Iterator[Callable[[Progress], None]]:
             bar.stop()
             if line:
                 output.note(line)
-
-
-def _describe(progress: Progress, seconds: float) -> str:
-    parts = [f"{progress.done:,}/{progress.total:,} trials"]
-    if progress.lost:
-        parts.append(f"{progress.lost:,} lost")
-    parts += [
-        f"{progress.spent.tokens:,} tokens",
-        "price unknown" if progress.spent.usd is None else money(progress.spent.usd),
-    ]
-    if 0 < progress.done < progress.total and seconds > 1:
-        parts.append(f"{timedelta(seconds=round(seconds * (progress.total / progress.done - 1)))} left")
-    return ", ".join(parts)
