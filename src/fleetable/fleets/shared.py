@@ -105,6 +105,7 @@ class Shared(Generic[S]):
                     changed_at = await branch.pause(wait)
                 finally:
                     del self._waiting[wait]
+                await branch.steps.wait_for_turn()
                 found = look()
             return Raw(msgspec.json.encode(found)), changed_at
 

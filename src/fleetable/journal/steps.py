@@ -1,9 +1,10 @@
 """The step: an effect that happens once, however often the code around it runs."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -16,31 +17,17 @@ from fleetable.core.outcomes import LOST, Ended, stop_if_lasting
 from fleetable.journal import schema
 from fleetable.journal.cancellation import CURRENT, Cancelled
 from fleetable.journal.images import put_images
+from fleetable.journal.order import Order
 from fleetable.journal.rows import insert_new, upsert
+from fleetable.journal.sharing import Sharing
+from fleetable.journal.step_record import State
+from fleetable.journal.step_record import Step as Step
 from fleetable.journal.writer import Writer
 
 T = TypeVar("T")
 
-State = Literal["begun", "done", "ended", "lost", "cancelled"]
-"""`ended` and `lost` hold an outcome in place of a result. Only the last two may be retried."""
-
 _MAY_RUN_AGAIN = "stopped"
 """A begun step holds this if a lasting fault ended it, and no crash. It then runs again, as a lost one does."""
-
-
-class Step(NamedTuple):
-    """One row of the journal. `trial`, `agent` and `seq` are its key, and `request` is a digest of what was asked."""
-
-    trial: str
-    agent: str
-    seq: int
-    kind: str
-    request: str
-    inputs: str
-    state: State
-    started: float
-    seconds: float
-    result: bytes
 
 
 class Diverged(Exception):
@@ -70,6 +57,8 @@ class TrialLog:
     """Whether a loss interrupts the trial, as in a study. No step then rests on it, and a retry goes on from there."""
     loss: Ended | None = None
     """The first failure that was not an agent's doing."""
+    sharing: Sharing | None = None
+    """Set in a study with shared steps."""
 
     def interrupt(self, error: Interruption) -> None:
         self.interruption = self.interruption or error
@@ -153,6 +142,11 @@ class Steps:
             self._inputs = []
         asked = str(request) if isinstance(request, Digested) else digest(request)
         step = Step(self.log.trial, self.agent, self._seq, kind, asked, listed, "begun", time.time(), 0, b"")
+        if sharing := self.log.sharing:
+            rest = (result_type, if_interrupted, may_be_rejected)
+            return self._in_order(
+                sharing.order, step, effect, lambda step, effect: self._run(step, inputs, effect, *rest)
+            )
         return self._run(step, inputs, effect, result_type, if_interrupted, may_be_rejected)
 
     def keep(self, kind: str, request: object, value: T) -> Coroutine[Any, Any, T]:
@@ -162,6 +156,41 @@ class Steps:
             return value
 
         return self.run(kind, request, effect, type(value))
+
+    async def wait_for_turn(self) -> None:
+        """Within the effect of a step that has waited for others, wait until it is next to end in the shared order."""
+        if sharing := self.log.sharing:
+            await sharing.order.end((self.agent, self._seq))
+
+    async def _in_order(
+        self,
+        order: Order,
+        step: Step,
+        effect: Callable[[], Awaitable[T]],
+        run: Callable[[Step, Callable[[], Awaitable[T]]], Awaitable[T]],
+    ) -> T:
+        """Run a step at its place among the baseline's. Nothing comes between its effect and its record."""
+        key, counterpart = (step.agent, step.seq), order.counterpart(step)
+
+        async def effect_with_notice() -> T:
+            try:
+                return await effect()
+            finally:
+                order.note_end(key)
+
+        try:
+            await order.begin(key)
+            if counterpart and counterpart.state == "cancelled" and self.log.writer:
+                await self.log.writer.commit()  # The code that cancels it goes on once its own step has committed.
+            return await run(step._replace(started=time.time()), effect_with_notice)
+        except asyncio.CancelledError:
+            order.give_up()
+            raise
+        finally:
+            if self.log.interruption:
+                order.give_up()
+            await order.end(key)
+            order.leave(key)
 
     async def _run(
         self,

@@ -68,6 +68,12 @@ class Reply(Struct, omit_defaults=True):
     """The digest under which the journal holds the tools that were offered."""
     hour_cache_write: int = 0
     """How many of the usage's `cache_write` tokens were stored for an hour, which costs more."""
+    limited_to: int = 0
+    """The limit on its tokens, if an allowance set one below what was asked."""
+    client_options: str = ""
+    """In a study with shared steps, the digest of what a client of the gateway sent beside the request."""
+    shared: bool = False
+    """Whether it was taken from the baseline's trial. Its usage and cost are what it would have cost alone."""
 
     @property
     def tokens(self) -> int:

@@ -1,8 +1,9 @@
 """One caller's client for a model. Each call is a step, within the caller's allowance."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from fleetable.core.messages import BYTES_PER_TOKEN, Message, ToolSpec, images_i
 from fleetable.core.outcomes import Ended, Unavailable
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.offered_tools import put_tools
+from fleetable.journal.sharing import Sharing
 from fleetable.journal.steps import Steps
 from fleetable.models.calls import Reply, Request
 from fleetable.models.failures import Failure
@@ -22,6 +24,7 @@ from fleetable.models.settings import ModelSettings
 from fleetable.runtime.epochs import EPOCH
 from fleetable.runtime.model_keys import recorded_keys, request_key
 from fleetable.runtime.runtime import Runtime
+from fleetable.runtime.shared_call import SharedCall
 from fleetable.runtime.tally import Tally
 
 
@@ -88,8 +91,9 @@ class ModelClient:
         has_schema = request.schema is not None and relay is None
         steps, asked = self.steps, self._digest(request)
         name = digest(steps.log.trial, steps.agent, steps.last + 1, str(asked)) if self.model.batch else ""
+        shared = steps.log.sharing and self._share(steps.log.sharing, request, kind, relay, asked)
         reply = await steps.run(
-            kind, asked, lambda: self._call(kind, request, relay, name), Reply, may_be_rejected=has_schema
+            kind, asked, lambda: self._call(kind, request, relay, name, shared), Reply, may_be_rejected=has_schema
         )
         # Other servers may only count oddly, so theirs is a warning. Ollama is known to drop text.
         if reply.prompt_cut and not relay and (self.model.vendor == "ollama" or "ollama" in reply.stack.server):
@@ -99,7 +103,25 @@ class ModelClient:
             raise loss
         return reply
 
-    async def _call(self, kind: str, request: Request, relay: Relay | None, step: str) -> Reply:
+    def _share(self, sharing: Sharing, request: Request, kind: str, relay: Relay | None, asked: str) -> SharedCall:
+        """Set the next call beside the baseline's. A recorded call comes here too, so that the two keep in step."""
+        agent = self.steps.agent
+        offered = sharing.next_call(agent, kind)
+        if not offered or (offered.request != asked and offered.request not in self._other_digests(request)):
+            offered = None
+            sharing.part(agent, kind)
+        return SharedCall(sharing, (agent, self.steps.last + 1), kind, offered, request, relay, self.seconds)
+
+    def _other_digests(self, request: Request) -> Iterator[Digested]:
+        """Each digest that the same request may have in another arm. The model doesn't see whether it is to be cached."""
+        for key in recorded_keys(self.runtime, self.model):
+            for continues in (True, False):
+                rest = replace(request, messages=GrowingDigest.HOLE, continues=continues)
+                yield self._asked[key].digest((key, rest), request.messages)
+
+    async def _call(
+        self, kind: str, request: Request, relay: Relay | None, step: str, shared: SharedCall | None
+    ) -> Reply:
         model = await self.runtime.model(self.model.for_epoch(EPOCH.get()))
         tools_key = await self._stored(request.tools) if request.tools else ""
 
@@ -113,10 +135,11 @@ class ModelClient:
                     raise
                 raise Ended("retries_exhausted", stop.__cause__.detail) from None
 
+        answer = partial(shared.complete, model, pay=complete) if shared else complete
         if self.allowance.left is None:
-            reply = await complete(request)
+            reply = await answer(request)
         else:
-            reply = await self._within_allowance(request, complete)
+            reply = await self._within_allowance(request, answer)
         reply.stack.sampling = self.model.sampling  # All epochs have one stack, whatever their seeds.
         if kind == "model" and reply.usage:
             self._notice_shrinking(request, reply, reply.usage.prompt)
@@ -153,8 +176,10 @@ class ModelClient:
             self.allowance.settle(prompt + granted, used)
         self._density = reply.usage.prompt / guess if reply.usage else 1.0
         reply.tokens_left = self.allowance.left
-        if reply.stop == "length" and granted < wanted:
-            reply.stop = "allowance"
+        if granted < wanted:
+            reply.limited_to = granted
+            if reply.stop == "length":
+                reply.stop = "allowance"
         return reply
 
     def _notice_shrinking(self, request: Request, reply: Reply, counted: int) -> None:

@@ -9,6 +9,9 @@ from fleetable.core.usage import Spend
 from fleetable.journal.steps import Step
 from fleetable.models.calls import Reply
 
+SHARED_CALLS, SHARED_TOKENS, SHARED_NANOS = "shared:calls", "shared:tokens", "shared:nanos"
+"""These counts say how much of a trial's spending was taken from its baseline's, and so was not paid for."""
+
 
 class Tally:
     """A trial's running totals. They start from the recorded calls, so they are whole before a resume catches up."""
@@ -41,6 +44,8 @@ class Tally:
             self.counts[f"stack:{reply.stack}"] += 1
         if reply.prompt_cut:
             self.counts["flag:prompt_cut"] += 1
+        if reply.shared:
+            self.counts.update({SHARED_CALLS: 1, SHARED_TOKENS: tokens, SHARED_NANOS: round((reply.usd or 0) * 1e9)})
 
     def used_earlier(self, name: str) -> int:
         """Count the tokens that an agent, its guards and its children used in earlier runs."""
