@@ -38,6 +38,14 @@ def test_parallel_attempts_have_an_instance_each_and_the_chosen_one_is_scored(st
     assert replays(bench)
 
 
+def test_a_vote_scores_the_instance_of_the_first_agent_with_the_commonest_answer(study):
+    def script(seen):
+        seed = seen.body["seed"]
+        return in_order(call("add", name=f"fig-{seed}"), "No." if seed == 1 else "Yes.")(seen)
+
+    assert cart(shop_study(study, script, fleet={"kind": "parallel", "n": 3}, model={"seed": 1}).run()) == ["fig-2"]
+
+
 @pytest.mark.parametrize("fleet", [{"kind": "forum", "n": 2}, {"kind": "parallel", "n": 2, "combine": "union"}])
 def test_peers_share_the_trials_instance(study, fleet):
     assert cart(shop_study(study, BUY_A_FIG, fleet=fleet).run()) == ["fig", "fig"]

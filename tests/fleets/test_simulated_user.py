@@ -37,6 +37,13 @@ def test_a_user_with_its_own_prompt_opens_and_ends_the_talk(study, server, serve
     assert replays(bench)
 
 
+def test_a_users_tokens_are_not_taken_from_the_trials(study, servers):
+    user = servers(lambda seen: Say("More.", prompt=50_000))
+    simulated = {"simulate": "Ask.", "speaks_first": True, "turns": 2, "model": user.model()}
+    bench = shop_study(study, lambda seen: "Yes.", followups=[simulated], limits={"trial_tokens": 10_000}).run()
+    assert (bench.only()["outcome"], user.count) == ("completed", 3)
+
+
 def test_a_user_that_fails_before_it_speaks_loses_the_trial(study, server, servers):
     simulated = {"simulate": "You want a fig.", "speaks_first": True, "model": servers(lambda seen: "[DONE]").model()}
     trial = shop_study(study, lambda seen: "Hello.", followups=[simulated]).run().only()

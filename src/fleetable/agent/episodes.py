@@ -1,7 +1,8 @@
 """State that lives in a process and changes with each tool call, and how it is brought back from the journal.
 
 Each call is recorded within its tool's step. A trial that goes on from its journal starts a fresh instance, and
-restores the last snapshot, or else runs the recorded calls again in their order and checks each result.
+restores the last snapshot, or else runs the recorded calls again in their order and checks each result. Where
+neither could work, the episode says so in a step of its own, and is then never taken up again.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from fleetable.core.hashing import digest
 from fleetable.core.messages import Message, ToolSpec, decode_object
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import prompt
-from fleetable.journal.browse import read_steps_of
+from fleetable.journal.browse import read_steps_like, read_steps_of
 from fleetable.journal.cancellation import CURRENT
 from fleetable.journal.steps import Diverged, Step, Steps, TrialLog
 
@@ -26,6 +27,8 @@ STEPS = "@environment"
 """This starts the name under which an episode's own steps are recorded."""
 START = "environment:start"
 STATE = "environment:state"
+UNRESTORABLE = "environment:unrestorable"
+"""This step follows an episode's start if its state can no longer be restored. It holds the reason."""
 _CUT_SHORT = ""
 """The result of a call that timed out. Nobody knows how much of it happened."""
 
@@ -61,7 +64,8 @@ class Instance:
         return False
 
     @property
-    def can_replay(self) -> bool:
+    def can_be_restored(self) -> bool:
+        """Whether it takes snapshots, or lets its calls run again."""
         return True
 
     async def start(self) -> Start:
@@ -87,7 +91,7 @@ class Instance:
 class NotRestored(Diverged):
     """A fresh instance could not be brought to the recorded state."""
 
-    remedy = "`run --retry` starts the trial again. An environment that varies between runs needs its own `snapshot`."
+    remedy = "`run --retry` starts the trial again. An environment with its own `snapshot` can go on instead."
 
     def __init__(self, step: Step, problem: str) -> None:
         super().__init__(step, f"left its environment in a state that can't be restored: {problem}")
@@ -104,11 +108,13 @@ class Episode:
         self.recorded = recorded
         self.has_ended = any(call.ended for _, call in recorded)
         self._log = log
+        self._steps = Steps(log, f"{STEPS}:{name}")
         self._lock = asyncio.Lock()
         self._loss: Ended | None = None
         self._order = len(recorded)
         self._opening: asyncio.Task[Start] | None = None
         self._is_running = False
+        self._is_restorable = True
         self._latest = ("", _CUT_SHORT)
         """The tool and the result of the latest call."""
 
@@ -134,11 +140,16 @@ class Episode:
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str | Message:
         """Run a tool on the instance. `record` must follow, whether this returns, raises or times out."""
-        if self._loss:
-            raise Ended(self._loss.outcome, self._loss.detail)
+        self._raise_if_lost()
         self._latest = (tool, _CUT_SHORT)
+        if not self.instance.can_be_restored:  # This comes first, since a crash may leave no other trace of the call.
+            await self._mark_unrestorable("`can_replay` is off, so its calls don't run again")
         try:
             result = prompt("agent/episode_ended") if self.has_ended else await self.instance.call(tool, arguments)
+        except Ended as end:
+            if end.outcome not in LOST:  # The tool's step will hold this outcome, and not the call.
+                await self._mark_unrestorable(f"`{tool}` raised `Ended`, so its call is not on record")
+            raise
         except Exception as error:
             self._latest = (tool, digest(describe(error)))
             raise
@@ -149,14 +160,15 @@ class Episode:
         """Describe the latest call for its step. `arguments` is the JSON text that the model wrote."""
         tool, result = self._latest
         snapshot = await self.instance.snapshot()
+        if result == _CUT_SHORT and not snapshot:
+            await self._mark_unrestorable(f"`{tool}` timed out, so its effect is unknown")
         self.has_ended = self.has_ended or self.instance.has_ended
         self._order += 1
         return EnvironmentCall(self.name, self._order, tool, arguments, result, self.has_ended, snapshot)
 
     async def final_state(self) -> Raw:
         await self.open()
-        if self._loss:
-            raise Ended(self._loss.outcome, self._loss.detail)
+        self._raise_if_lost()
         return await self.instance.state()
 
     async def close(self) -> None:
@@ -167,15 +179,32 @@ class Episode:
             self._is_running = False
             await self.instance.close()
 
+    def _raise_if_lost(self) -> None:
+        if self._loss:
+            raise Ended(self._loss.outcome, self._loss.detail)
+
+    async def _mark_unrestorable(self, reason: str) -> None:
+        if not self._is_restorable:
+            return
+        self._is_restorable = False
+        token = CURRENT.set(None)  # It is recorded even if the calling agent has just been cancelled.
+        try:
+            await self._steps.keep(UNRESTORABLE, None, reason)
+        finally:
+            CURRENT.reset(token)
+
     async def _open(self) -> Start:
         CURRENT.set(None)  # The instance is shared, so it outlives the cancelling of the agent that came first.
-        steps = Steps(self._log, f"{STEPS}:{self.name}")
-        first_step = self._log.recorded.get((steps.agent, 1))
-        start = await steps.run(START, None, self._start, Start)
-        final_state = self._log.recorded.get((STEPS, 1))
+        recorded = self._log.recorded
+        first_step = recorded.get((self._steps.agent, 1))
+        mark = recorded.pop((self._steps.agent, 2), None)
+        final_state = recorded.get((STEPS, 1))
+        start = await self._steps.run(START, None, self._start, Start)
         is_over = final_state is not None and final_state.state == "done"
         if first_step and self._log.writer and not self._is_running and not is_over:
             try:
+                if mark:
+                    raise NotRestored(mark, msgspec.json.decode(mark.result))
                 await self._restore(first_step, start)
             except (NotRestored, FleetableError) as error:
                 self._log.interrupt(error)
@@ -195,8 +224,6 @@ class Episode:
         if snapshot:
             await self.instance.restore(snapshot)
             return
-        if self.recorded and not self.instance.can_replay:
-            raise NotRestored(self.recorded[-1][0], "`can_replay` is off, so its calls don't run again")
         if start != recorded_start:
             raise NotRestored(first_step, "a fresh instance has another opening message or other tools")
         for step, call in self.recorded:
@@ -205,8 +232,6 @@ class Episode:
                 break
 
     async def _run_again(self, step: Step, call: EnvironmentCall) -> None:
-        if call.result == _CUT_SHORT:
-            raise NotRestored(step, f"`{call.tool}` timed out, so its effect is unknown")
         try:
             async with asyncio.timeout(max(60, 10 * step.seconds)):
                 result = await self.instance.call(call.tool, decode_object(call.arguments))
@@ -266,6 +291,11 @@ def read_state(connection: Connection, trial: str) -> Any:
         if step.kind == STATE and step.state == "done":
             return msgspec.json.decode(step.result)
     return None
+
+
+def is_unrestorable(connection: Connection, trial: str) -> bool:
+    """Say whether a trial has an episode that is known not to be restorable."""
+    return bool(read_steps_like(connection, trial, UNRESTORABLE))
 
 
 def _calls_by_episode(steps: Iterable[Step]) -> dict[str, list[tuple[Step, EnvironmentCall]]]:

@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from fleetable.agent.environments.settings import EnvironmentSettings
-from fleetable.agent.episodes import STATE, STEPS, Start
+from fleetable.agent.episodes import START, STATE, STEPS, Start
 from fleetable.agent.trial import MAIN, USER, TrialState
 from fleetable.core.errors import InputError
 from fleetable.core.messages import Message
@@ -47,7 +47,7 @@ def recorded_opening(connection: Connection, trial: str, messages: Sequence[Mess
     """Return the opening that a trial had, given the messages of its item."""
     said = []
     for step in read_steps_of(connection, trial, f"{STEPS}:{MAIN}"):
-        if step.state == "done":
+        if step.kind == START and step.state == "done":
             said.append(msgspec.json.decode(step.result, type=Start).opening)
     for step in read_steps_of(connection, trial, USER):
         if step.state == "done":

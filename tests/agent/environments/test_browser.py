@@ -1,5 +1,6 @@
 """The browser, on a real Chromium and two sites on loopback, of which the study allows one."""
 
+import json
 import re
 import socket
 import threading
@@ -32,6 +33,12 @@ EMBEDS = """
       new Worker("/worker.js");
     </script>
 """
+WIDGETS = """
+    <title>Widgets</title><body style="margin: 0" onkeydown="say(event.key)">
+    <button style="display: block; width: 99px; height: 40px" onclick="say('clicked')" onmouseover="say('hovered')">Go</button>
+    <button draggable="true">Box</button><button ondragover="return false" ondrop="say('dropped')">Bin</button>
+    <p id="said"></p><script>const say = word => said.textContent = word; say(document.cookie)</script>
+"""
 WAYS_OUT = {"/image", "/frame", "/script", "/fetch", "/socket", "/worker", "/redirected"}
 
 
@@ -47,7 +54,7 @@ class Page(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         page = self.server.pages.get(self.path, "<p>Thanks.</p>")
-        self.send_response(302 if page.startswith("http") else 200)
+        self.send_response(503 if self.path == "/busy" else 302 if page.startswith("http") else 200)
         if page.startswith("http"):
             self.send_header("Location", page)
         self.send_header("Content-Type", "text/javascript" if self.path.endswith(".js") else "text/html")
@@ -63,6 +70,7 @@ def sites():
     need("chromium")
     other = Site({})
     pages = {"/": FORM, "/embeds": EMBEDS, "/redirect": "OTHER/redirected", "/worker.js": "fetch('OTHER/worker')"}
+    pages |= {"/widgets": WIDGETS, "/long": "<p>A line.</p>" * 30 + "<p>The end.</p>"}
     own = Site({path: page.replace("OTHER", other.url) for path, page in pages.items()})
     yield own, other
     for site in (own, other):
@@ -124,6 +132,43 @@ def test_an_agent_fills_in_a_form_in_a_context_of_its_own_and_a_site_that_is_dow
     assert f"{down} can't be reached" in lost["error"]
 
 
+def test_an_agent_starts_signed_in_and_uses_the_pointer_the_keys_and_the_history(study, server, sites):
+    own, _ = sites
+    script = acting(
+        lambda seen: call("observe"),
+        lambda seen: call("hover", ref=ref(seen, 'button "Go"')),
+        lambda seen: call("click_at", x=20, y=20),
+        lambda seen: call("press", key="Home"),
+        lambda seen: call("drag", ref=ref(seen, 'button "Box"'), onto=ref(seen, 'button "Bin"')),
+        lambda seen: call("goto", url=f"{own.url}/long"),
+        lambda seen: call("observe", part=2),
+        lambda seen: call("back"),
+    )
+    options = {"origins": [own.url], "storage_state": "{{ id }}.json", "characters": 1000, "width": 200, "height": 100}
+    bench = browsing(study, script, ["ada"], url=f"{own.url}/widgets", screenshots=True, **options)
+    bench.write("ada.json", json.dumps({"cookies": [{"name": "user", "value": "ada", "url": own.url}]})).run()
+
+    views = server.requests[-1].texts("tool")
+    expected = ["user=ada", "hovered", "clicked", "Home", "dropped", "[page 1 of 2]", "The end.", "/widgets"]
+    assert [word for word, view in zip(expected, views, strict=True) if word not in view] == []
+    assert json.dumps(server.requests[-1].body).count("data:image/png") == len(views)
+
+
+def test_a_site_that_turns_busy_between_two_actions_loses_the_trial(study, sites):
+    own, _ = sites
+    bench = browsing(study, acting(lambda seen: call("observe")), ["a"], kind="late.py:Late", origins=[own.url])
+    late = """
+        import fleetable
+
+        class Late(fleetable.Browser):
+            async def start(self, item):
+                await super().start(item)
+                await self.page.goto(self.origins[0] + "/busy")
+    """
+    trial = bench.write("late.py", late).run().only()
+    assert (trial["outcome"], trial["error"]) == ("unavailable", f"{own.url} answered with status 503")
+
+
 def test_the_browser_reaches_another_origin_only_if_the_study_allows_it(study, sites):
     own, other = sites
 
@@ -174,20 +219,40 @@ def test_an_origin_is_its_scheme_host_and_port():
     assert origin_of("http://a.test,b.test") is None
 
 
-def test_miniwob_is_restored_after_a_stop_and_its_page_ends_the_episode(tmp_path, server):
+@pytest.fixture
+def miniwob(tmp_path, server):
+    """The template, with one task."""
     need("chromium")
+    command("init", tmp_path, "--template", "miniwob", "--model", "openai/m", "--base-url", f"{server.url}/v1")
+    (tmp_path / "items.jsonl").write_text('{"id": "a", "task": "enter-text", "seed": 1}')
+    return tmp_path
 
+
+def test_miniwob_is_restored_after_a_stop_and_its_page_ends_the_episode(miniwob, server):
     def solve(seen):
         if seen.turn == 0:
             return call("fill", ref=ref(seen, "textbox"), text=seen.task.split('"')[1])
         return call("click", ref=ref(seen, "button"))
 
     server.script = refusing_once(solve, lambda seen: seen.turn == 1)
-    command("init", tmp_path, "--template", "miniwob", "--model", "openai/m", "--base-url", f"{server.url}/v1")
-    (tmp_path / "items.jsonl").write_text('{"id": "a", "task": "enter-text", "seed": 1}')
-    (tmp_path / "arms/harness.yaml").unlink()
+    (miniwob / "arms/harness.yaml").unlink()
     with pytest.raises(Stopped):
-        run_study(tmp_path)
-    run_study(tmp_path)
-    (trial,) = Study(tmp_path).trials()
+        run_study(miniwob)
+    run_study(miniwob)
+    (trial,) = Study(miniwob).trials()
     assert (trial["outcome"], trial["scores"], server.count) == ("completed", {"solved": 1}, 3)
+
+
+def test_miniwobs_harness_acts_on_what_the_model_chooses(miniwob, server):
+    need("bwrap")
+
+    def choose(seen):
+        if seen.tools:
+            return "I give up."
+        element = "textbox" if "Done so far: nothing" in seen.task else "button"
+        return json.dumps({"ref": ref(seen, element), "text": seen.task.split('"')[1]})
+
+    server.script = choose
+    run_study(miniwob)
+    solved = {trial["arm"]: trial["scores"]["solved"] for trial in Study(miniwob).trials()}
+    assert solved == {"control": 0, "harness": 1}

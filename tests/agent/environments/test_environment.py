@@ -34,6 +34,39 @@ def test_a_new_scorer_and_a_replay_read_the_journal_and_start_no_instance(study,
     assert (server.count, (bench.path / "shop.py.starts").read_text()) == (3, "x")
 
 
+def test_an_edit_to_a_column_that_the_environment_read_runs_that_item_again(study, server):
+    more = """
+    class Mine(Shop):
+        def start(self, item):
+            self.cart = [item["gift"]]
+    """
+    rows = [{"id": name, "question": "Buy.", "answer": 1, "gift": "egg", "note": ""} for name in "ab"]
+    bench = shop_study(study, lambda seen: "Done.", more, items=rows).run()
+    bench.items([rows[0] | {"gift": "nut"}, rows[1] | {"note": "unread"}]).freeze()
+    assert [trial["reasons"]["bought"] for trial in bench.run().trials()] == ["nut", "egg"]
+    assert server.count == 3
+
+
+def test_a_resource_is_opened_once_for_all_trials_and_closed_with_the_run(study):
+    more = """
+    import contextlib
+
+    @contextlib.asynccontextmanager
+    async def warehouse():
+        with open(__file__ + ".log", "a") as log:
+            log.write("opened ")
+            yield log
+            log.write("closed")
+
+    class Mine(Shop):
+        async def start(self, item):
+            self.cart = []
+            (await self.per_run(warehouse)).write("used ")
+    """
+    bench = shop_study(study, lambda seen: "Done.", more, epochs=3).run()
+    assert (bench.path / "shop.py.log").read_text() == "opened used used used closed"
+
+
 def test_the_opening_message_takes_the_place_of_the_input_which_is_then_optional(study, server):
     more = """
     class Mine(Shop):
@@ -161,6 +194,33 @@ def test_a_policy_and_auto_mode_guard_an_environments_tools(study, servers):
 
     classifier = servers(lambda seen: "VERDICT: FAIL" if "pear" in seen.last else "VERDICT: PASS")
     assert cart(shop_study(study, BUY_TWO, auto={"model": classifier.model()}).run()) == ["fig"]
+
+
+def test_a_tool_that_the_policy_doesnt_grant_needs_a_persons_approval(study, server):
+    script = in_order(call("request_access", tool="pay", reason="To leave."), call("pay"), "Done.")
+    bench = shop_study(study, script, policy="p.cedar", elevation={"seconds": 0})
+    asked, paid = bench.write("p.cedar", 'permit(principal, action == Action::"add", resource);').run().results()
+    assert server.requests[0].tools == ["add", "request_access"]
+    assert ("timed out" in asked, paid.startswith("Denied")) == (True, True)
+
+
+def test_auto_mode_warns_of_instructions_in_an_environments_results(study, server, servers):
+    probe = servers(lambda seen: "VERDICT: FAIL" if "2 in the cart" in seen.last else "VERDICT: PASS")
+    shop_study(study, BUY_TWO, auto={"model": probe.model()}).run()
+    assert [len(seen.texts("user")) for seen in server.requests] == [1, 1, 2]
+    assert server.requests[-1].last.startswith("[Security notice] A result of `add`")
+
+
+def test_a_detector_stops_an_agent_and_the_state_is_scored_as_it_stands(study, servers):
+    more = """
+    class Mine(Shop):
+        def add(self, name: str) -> str:
+            self.cart.append(name)
+            return "Added."
+    """
+    stall = {"detect": "stall", "limit": 2}
+    bench = shop_study(study, in_order(call("add", name="fig")), more, stop_on=stall).run()
+    assert (bench.only()["outcome"], cart(bench)) == ("stopped", ["fig"] * 3)
 
 
 @pytest.mark.parametrize("kind", ["cliff", "window", "summary"])

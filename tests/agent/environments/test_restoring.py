@@ -81,10 +81,76 @@ def test_a_state_that_cant_be_restored_is_lost_at_no_cost_and_a_retry_starts_aga
     assert cause in trial["error"]
     assert "`run --retry` starts the trial again" in trial["error"]
     assert cart(bench.run(retry=True)) == FRUIT
+    assert replays(bench)
+
+
+ONLY_ONCE = """
+    import os
+
+    class Mine(Shop):
+        can_replay = False
+
+        def add(self, name: str) -> str:
+            if name == "fig" and not os.path.exists(__file__ + ".failed"):
+                open(__file__ + ".failed", "w").close()
+                raise fleetable.Unavailable("the till is down", lasting={lasting})
+            return super().add(name)
+"""
+
+
+def test_a_first_call_that_was_cut_short_is_not_made_again_if_it_may_have_reached_beyond_the_instance(study):
+    bench = shop_study(study, BUY, ONLY_ONCE.format(lasting=True))
+    with pytest.raises(Stopped):
+        bench.run()
+    assert "`can_replay` is off" in bench.run().only()["error"]
+
+
+def test_one_retry_is_enough_for_a_lost_trial_that_is_known_not_to_be_restorable(study):
+    script = in_order(call("add", name="plum"), call("add", name="fig"), "Done.")
+    bench = shop_study(study, script, ONLY_ONCE.format(lasting=False)).run()
+    assert bench.only()["outcome"] == "unavailable"
+    assert cart(bench.run(retry=True)) == ["plum", "fig"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "cause"), [("queue", "`queue` timed out"), ("leave", "`leave` raised `Ended`")], ids=["timeout", "Ended"]
+)
+def test_a_call_whose_effect_is_not_on_record_is_never_left_out_of_a_restored_state(study, tool, cause):
+    more = """
+    import asyncio
+
+    class Mine(Shop):
+        @fleetable.tool(seconds=0.01)
+        async def queue(self) -> None:
+            self.cart.append("ticket")
+            await asyncio.Event().wait()
+
+        @fleetable.tool
+        def leave(self) -> None:
+            self.cart.append("receipt")
+            raise fleetable.Ended("stopped")
+
+    async def fleet(team):
+        buyer = team.agent("buyer")
+        await fleetable.attempt(team, buyer, buyer.ask("Buy."))
+        return await team.agent("closer").ask("Close.")
+    """
+    script = refusing_once(
+        lambda seen: call(tool) if (seen.task, seen.turn) == ("Buy.", 0) else "Done.",
+        lambda seen: seen.task == "Close.",
+    )
+    bench = shop_study(study, script, more, fleet="shop.py:fleet")
+    with pytest.raises(Stopped):
+        bench.run()
+    trial = bench.run().only()
+    assert (trial["outcome"], trial["scores"].get("bought")) == ("harness_error", None)
+    assert cause in trial["error"]
 
 
 def test_an_environments_own_snapshot_is_restored_and_no_call_runs_again(study, server):
     more = """
+        can_replay = False
+
         def snapshot(self):
             return self.cart
 

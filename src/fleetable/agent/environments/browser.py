@@ -99,12 +99,12 @@ class Browser(Environment):
         self.page = await self.context.new_page()
         self._new_tabs = await NewTabs.of(self.page)
         if url:
-            async with self._as_the_agents_doing():
+            async with self._assigning_blame():
                 await self.page.goto(url)
         return None
 
     async def state(self) -> Any:
-        async with self._as_the_agents_doing():
+        async with self._assigning_blame():
             return {"url": self.page.url, "tree": await self._tree()}
 
     async def close(self) -> None:
@@ -120,13 +120,13 @@ class Browser(Environment):
     @tool(read_only=True)
     async def observe(self, part: int = 1) -> Observation:
         """Show the page's accessibility tree. A long one comes in parts."""
-        async with self._as_the_agents_doing():
+        async with self._assigning_blame():
             return await self._view(part)
 
     @tool(read_only=True)
     async def screenshot(self) -> Image:
         """Show the visible part of the page as an image."""
-        async with self._as_the_agents_doing():
+        async with self._assigning_blame():
             return await self._screenshot()
 
     @tool
@@ -199,12 +199,12 @@ class Browser(Environment):
         return await self._act(self.page.bring_to_front())
 
     async def _act_on(self, ref: str, action: Callable[["Locator"], Awaitable[Any]]) -> Observation:
-        async with self._as_the_agents_doing():
+        async with self._assigning_blame():
             element = await self._element(ref)
         return await self._act(action(element))
 
     async def _act(self, action: Awaitable[Any]) -> Observation:
-        async with self._as_the_agents_doing():
+        async with self._assigning_blame():
             await action
             await asyncio.sleep(self.pause)
             await self._new_tabs.wait(LOAD_SECONDS)
@@ -243,7 +243,7 @@ class Browser(Environment):
             self.page = self.context.pages[-1] if self.context.pages else await self.context.new_page()
 
     @asynccontextmanager
-    async def _as_the_agents_doing(self) -> AsyncIterator[None]:
+    async def _assigning_blame(self) -> AsyncIterator[None]:
         """Give the agent Playwright's errors, unless the browser has crashed or an allowed site is down."""
         from playwright.async_api import Error
 
@@ -256,9 +256,8 @@ class Browser(Environment):
                 raise Unavailable(f"Chromium crashed: {problem}") from None
             if f"Timeout {LOAD_SECONDS * 1000}ms" in problem:
                 raise Unavailable(f"a page took more than {LOAD_SECONDS} s to load") from None
-        outage, self._outage = self._outage, ""
-        if outage:
-            raise Unavailable(outage)
+        if self._outage:  # It stays set, or a second try at `observe` would show the site's error page as a result.
+            raise Unavailable(self._outage)
         if problem:
             raise ToolError(problem)
 

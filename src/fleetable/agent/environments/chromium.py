@@ -30,13 +30,8 @@ _FLAGS = [
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 ]
 _NOT_ALLOWED = b"This site is not among the origins that the study allows."
-_REFUSAL = (
-    b"HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%b"
-    % (
-        len(_NOT_ALLOWED),
-        _NOT_ALLOWED,
-    )
-)
+_REFUSAL_HEAD = b"HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"
+_REFUSAL = _REFUSAL_HEAD % len(_NOT_ALLOWED) + _NOT_ALLOWED
 
 
 def origin_of(url: str) -> str | None:

@@ -58,7 +58,10 @@ class Environment:
         self.episode_ended = True
 
     async def per_run(self, open_resource: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        """Open something once for all the trials of a run, such as a server. It is closed when the run ends."""
+        """Open something once for all the trials of a run, such as a server. It is closed when the run ends.
+
+        Trials share it if they pass the same function, so give one of the module's own, and no lambda or method.
+        """
         runtime = self.fleetable_runtime
         return await runtime.shared(open_resource, lambda: runtime.cleanup.enter_async_context(open_resource()))
 

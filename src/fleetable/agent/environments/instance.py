@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from types import MethodType
 from typing import Any
@@ -15,7 +15,7 @@ from fleetable.agent.environments.environment import Environment, defines
 from fleetable.agent.episodes import Instance, Start
 from fleetable.agent.tools.context import TrialView
 from fleetable.agent.tools.function import as_result, is_marked, method_tool, takes_the_agent
-from fleetable.agent.tools.offered import spec_from_schema
+from fleetable.agent.tools.offered import specs_from_schemas
 from fleetable.agent.tools.tool import Tool
 from fleetable.core.errors import FleetableError, InputError
 from fleetable.core.items import Row
@@ -60,8 +60,8 @@ class EnvironmentInstance(Instance):
         return self._environment is not None and self._environment.episode_ended
 
     @property
-    def can_replay(self) -> bool:
-        return self._environment is not None and self._environment.can_replay
+    def can_be_restored(self) -> bool:
+        return defines(self._kind, "snapshot") or (self._environment is not None and self._environment.can_replay)
 
     async def start(self) -> Start:
         environment = self._environment = await self._guarded("__init__", self._make)
@@ -71,15 +71,10 @@ class EnvironmentInstance(Instance):
         if not isinstance(opening, str | None):
             raise self._failure("start", f"it should return text or None, not a {type(opening).__name__}")
         schemas = await self._hook("tool_schemas") if defines(self._kind, "tool_schemas") else ()
-        try:
-            functions: list[Mapping[str, Any]] = [schema.get("function", schema) for schema in schemas]
-            specs = [spec_from_schema(function) for function in functions]
-        except (LookupError, TypeError, AttributeError):
-            raise InputError(
-                f"`{self._kind.__name__}.tool_schemas` should list functions, each with `name` and `parameters`."
-            ) from None
-        self._schema_names = {spec.name: function["name"] for spec, function in zip(specs, functions, strict=True)}
-        return Start((opening or "").encode(errors="replace").decode(), specs, await self.snapshot())
+        described = specs_from_schemas(schemas, f"`{self._kind.__name__}.tool_schemas`")
+        self._schema_names = {spec.name: name for name, spec in described}
+        opening = (opening or "").encode(errors="replace").decode()
+        return Start(opening, [spec for _, spec in described], await self.snapshot())
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str | Message:
         if method := method_tools(self._kind).get(tool):

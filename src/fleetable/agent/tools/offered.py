@@ -1,6 +1,6 @@
 """Tools that each item describes for itself, as function-calling benchmarks do. Nothing stands behind them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fleetable.agent.tools.context import ToolContext
@@ -35,14 +35,18 @@ class Offered(ToolSource):
         return self.result or "Recorded."
 
     def _specs(self, row: Row) -> list[ToolSpec]:
-        try:
-            listed = cell_value(row[self.column])
-            functions = [entry.get("function", entry) for entry in (listed if isinstance(listed, list) else [listed])]
-            return [spec_from_schema(function) for function in functions]
-        except (LookupError, TypeError, AttributeError):
-            raise InputError(
-                f"the column `{self.column}` should list functions, each with `name` and `parameters`."
-            ) from None
+        listed = cell_value(row.get(self.column))
+        schemas = listed if isinstance(listed, list) else [listed]
+        return [spec for _, spec in specs_from_schemas(schemas, f"the column `{self.column}`")]
+
+
+def specs_from_schemas(schemas: Iterable[Any], source: str) -> list[tuple[str, ToolSpec]]:
+    """Read functions in OpenAI's form or bare. Each comes with its own name, which a model may be shown differently."""
+    try:
+        functions = [schema.get("function", schema) for schema in schemas]
+        return [(function["name"], spec_from_schema(function)) for function in functions]
+    except (LookupError, TypeError, AttributeError):
+        raise InputError(f"{source} should list functions, each with `name` and `parameters`.") from None
 
 
 def spec_from_schema(function: Mapping[str, Any]) -> ToolSpec:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import msgspec
 from sqlalchemy import Connection, select
 
+from fleetable.agent.episodes import is_unrestorable
 from fleetable.agent.trial import DISTURBANCES, WENT_ON
 from fleetable.core.outcomes import LOST
 from fleetable.journal.records import TrialRecord
@@ -16,9 +17,9 @@ from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
 
 
-def must_start_afresh(design: Design, record: TrialRecord) -> bool:
+def must_start_afresh(design: Design, record: TrialRecord, connection: Connection) -> bool:
     """Whether a trial's recorded steps are of no use, since its code or a fault has made them go another way."""
-    if has_diverged(record):
+    if has_diverged(record) or is_unrestorable(connection, record.id):
         return True
     return not is_real_work(design.settings) and any(map(record.has_flag, (WENT_ON, *DISTURBANCES)))
 

@@ -69,7 +69,7 @@ class TrialRunner:
         trials = set(lost)
         with self.runtime.store.connect() as connection:
             records = [read_trial(connection, trial) for trial in trials]
-        afresh = {record.id for record in records if record and must_start_afresh(self.design, record)}
+            afresh = {record.id for record in records if record and must_start_afresh(self.design, record, connection)}
         for trial in afresh:
             clear_workspaces(self.design, trial)
         await self.runtime.writer.call(lambda connection: reopen(connection, afresh, whole=True))
