@@ -22,13 +22,15 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Write a study to start from."""
-    from fleetable.study.spec.scaffold import scaffold, templates
+    from fleetable.study.spec.scaffold import scaffold, templates, templates_by_purpose
 
     if list_templates:
         if as_json:
             output.say_json(templates())
         else:
-            output.say_table("", ["template", "question"], templates().items())
+            width = max(map(len, templates()))
+            for purpose, group in templates_by_purpose().items():
+                output.say("\n".join([f"{purpose}:", *(f"  {name:{width}}  {group[name]}" for name in group), ""]))
         return
     if folder is None:
         raise InputError("Name a folder for the study, as in `fleetable init my-study`.")

@@ -5,11 +5,12 @@ import re
 import shlex
 from collections.abc import Iterable
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, field_validator
 
 from fleetable.core.outcomes import Unavailable
+from fleetable.core.settings import Settings
 from fleetable.core.templates import Template
 from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.settings import SandboxPath
@@ -17,6 +18,15 @@ from fleetable.scoring.runner_output import missing_runner, ran_no_test
 from fleetable.scoring.sandbox import ScoringSandbox
 from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.trial import Score, Trial
+
+
+class Solution(Settings):
+    """An item's known solution, which `fleetable check` tries. No agent sees it."""
+
+    answer: Template = ""
+    files_to_copy: Template = Field(default="", alias="files")
+    """A file or folder to copy into the working folder."""
+    run: Template = ""
 
 
 class Command(Scorer):
@@ -29,11 +39,15 @@ class Command(Scorer):
     seconds: float = Field(default=300, gt=0)
     over_time: int = Field(default=0, ge=0, le=40)
     """How many of a swarm's landings to score as well, for a curve."""
+    solution: Solution | None = None
 
     @field_validator("hidden", mode="before")
     @classmethod
     def _one_or_many(cls, files: Any) -> Any:
         return files if isinstance(files, list) else [files]
+
+    def essence(self) -> Self:
+        return super().essence().model_copy(update={"solution": None})
 
     def input_files(self) -> Iterable[str]:
         return self.hidden

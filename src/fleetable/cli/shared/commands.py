@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 
 # `fleetable --help` lists the commands under these headings. The command NAME is the `app` of cli/NAME.py.
 SECTIONS = {
-    "Run a study": ("demo", "init", "import", "arms", "freeze", "run", "status", "rescore", "replay", "copy"),
+    "Run a study": ("demo", "init", "import", "arms", "check", "freeze", "run", "status", "rescore", "replay", "copy"),
     "Read its results": ("compare", "report", "view", "show", "export", "gate"),
     "Put a fleet to work": ("research", "swarm", "tell", "funnel", "task", "slack"),
     "Improve an agent": ("explore", "ablate", "grow", "skills", "knowledge", "mcp"),

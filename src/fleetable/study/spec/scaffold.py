@@ -15,10 +15,34 @@ from fleetable.study.spec.arms import validate
 TEMPLATES = Path(__file__).parents[2] / "templates"
 _LEFT_BY_A_RUN = {"__pycache__", ".fleetable", "report", "study.lock"}
 
+_PURPOSES = {
+    "Compare prompts and models": ("basic", "sycophancy", "stacks"),
+    "Run a published benchmark": ("humaneval", "math", "mmlu-pro", "mt-bench", "swe-bench", "harbor", "miniwob"),
+    "Improve one agent": ("coding", "context", "retrieval", "skills", "harness", "guards", "environment"),
+    "Compare fleets": ("fleets", "bugs", "adventure", "rebuild"),
+    "Search with a funnel": ("funnel", "genome-mining"),
+    "Study how agents behave": (
+        "collusion",
+        "confabulation",
+        "conformity",
+        "hidden-profile",
+        "lying-source",
+        "reward-hacking",
+        "turf-war",
+    ),
+}
+
 
 def templates() -> dict[str, str]:
     """Each template's question, by its name."""
     return {path.parent.name: read_yaml(path).data["question"] for path in sorted(TEMPLATES.glob("*/study.yaml"))}
+
+
+def templates_by_purpose() -> dict[str, dict[str, str]]:
+    """The same, under a heading for each purpose."""
+    left = templates()
+    groups = {title: {name: left.pop(name) for name in names if name in left} for title, names in _PURPOSES.items()}
+    return groups | ({"Other": left} if left else {})
 
 
 def scaffold(target: Path, template: str, model: str | None = None, base_url: str | None = None) -> list[Path]:
@@ -52,8 +76,9 @@ def _with_model(study: bytes, name: str, base_url: str | None) -> bytes:
     yaml.preserve_quotes, yaml.width = True, 120
     yaml.indent(sequence=4, offset=2)
     document = yaml.load(study)
+    judges = [scorer for scorer in document.get("scorers") or [] if isinstance(scorer, dict)]
     is_local = name.startswith(("local/", "ollama/"))
-    for section in (holder["model"] for holder in (document, document.get("auto") or {}) if "model" in holder):
+    for section in (holder["model"] for holder in (document, document.get("auto") or {}, *judges) if "model" in holder):
         section["name"] = name
         section.pop("base_url", None)
         if not is_local:

@@ -1,9 +1,7 @@
-# Put Terminal-Bench (Harbor) task folders in tasks/. This needs Docker or Podman.
+# Put Terminal-Bench (Harbor) task folders in tasks/, and try them with `fleetable check`. This needs Docker or Podman.
 question: Does a plan help on terminal tasks?
-dataset:
-  path: tasks
-  id: id
-  input: instruction
+task:
+  harbor: tasks
 vary: [system]
 model:
   name: local/HuggingFaceTB/SmolLM2-1.7B-Instruct
@@ -12,16 +10,7 @@ model:
 system: Do the task with the bash tool.
 tools: [bash]
 sandbox:
-  image: "{{ image }}"
   network: false           # the tests of many published tasks install packages, and need `true`
-scorers:
-  - kind: command
-    name: reward
-    files: "{{ tests }}"
-    at: /tests
-    run: '"$(command -v bash || echo sh)" /tests/test.sh'
-    reward: /logs/verifier/reward.txt
-    seconds: 900
 limits:
   turns: 50
   concurrency: 4

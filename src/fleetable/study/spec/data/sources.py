@@ -1,6 +1,7 @@
 """Where rows come from: a table, the Hugging Face hub, a folder of Harbor tasks, or a count of seeds."""
 
 import glob
+import logging
 import os
 import re
 import tomllib
@@ -17,13 +18,15 @@ from fleetable.core.folder import MAX_TEXT, Folder
 from fleetable.core.items import Row, cell_text, fold
 from fleetable.core.tables import FORMATS, Join, Rows, format_of, read_table
 from fleetable.core.tables.compression import unpacked_name
+from fleetable.sandbox.harbor.config import CannotRun
+from fleetable.sandbox.harbor.task import read_instruction, task_folders
 from fleetable.study.spec.data.settings import HUB, DatasetSettings
+
+log = logging.getLogger(__name__)
 
 FILE = "file"
 
 _WILDCARD = re.compile(r"[*?[]")
-_CANARY_LINES = re.compile(r"\A((<!--|#).*canary.*\n)+", re.IGNORECASE)
-"""Benchmarks start a task with these, to find it in training data. They are no part of the task."""
 
 
 def read_rows(dataset: DatasetSettings, folder: Folder) -> Iterator[tuple[str, int, Row]]:
@@ -151,27 +154,27 @@ def _hub(dataset: DatasetSettings) -> Rows:
 
 def _harbor(root: Path, name: str) -> Rows:
     """Each task is a row. Its `image` and `tests` are for the templates of the sandbox and the scorer."""
-    tasks = sorted(path.parent for path in root.rglob("task.toml"))
-    if not tasks:
-        raise InputError("this folder has no Harbor tasks (folders with task.toml). For a table, name its file.", root)
-    for number, task in enumerate(tasks, 1):
-        yield number, _harbor_task(task, root, name)
+    log.warning("As a plain data set, Harbor's tasks lose their task.toml. `task: {harbor: %s}` follows it.", name)
+    for number, (id, task) in enumerate(task_folders(root).items(), 1):
+        try:
+            yield number, _harbor_task(id, task, root, name)
+        except CannotRun as reason:
+            log.warning("The task %s is set aside: %s.", id, reason)
 
 
-def _harbor_task(task: Path, root: Path, root_name: str) -> Row:
+def _harbor_task(id: str, task: Path, root: Path, root_name: str) -> Row:
     try:
         config = tomllib.loads(read_text(task / "task.toml", MAX_TEXT))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"this is broken TOML: {error}.", task / "task.toml") from None
-    if compose := list(task.glob("environment/*compose.y*ml")):
-        raise InputError("tasks with several containers are not supported. Move this task away.", compose[0])
+        raise CannotRun(f"its task.toml can't be read: {error}") from None
+    if config.get("steps") or any(task.glob("environment/*compose.y*ml")):
+        raise CannotRun("it has several steps or containers, and so needs `task.harbor`")
     place = os.path.join(".", root_name, task.relative_to(root)).replace("/./", "/").removesuffix("/.")
-    instruction = _CANARY_LINES.sub("", read_text(task / "instruction.md", MAX_TEXT))
     metadata = msgspec.to_builtins(config.get("metadata", {}))
     return Row(
         {key: metadata[key] for key in ("category", "difficulty", "tags") if key in metadata},
-        id=task.relative_to(root).as_posix() if task != root else task.name,
-        instruction=instruction.strip(),
+        id=id,
+        instruction=read_instruction(task),
         image=config.get("environment", {}).get("docker_image") or f"{place}/environment",
         environment=f"{place}/environment",
         tests=f"{place}/tests",

@@ -1,0 +1,1 @@
+system: Before you write code, list the edge cases that it must handle.

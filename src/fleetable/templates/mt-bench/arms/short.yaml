@@ -1,0 +1,1 @@
+system: Keep your answers short.
