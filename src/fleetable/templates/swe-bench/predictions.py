@@ -1,7 +1,7 @@
 """Write an arm's predictions file. In the study's folder, for each arm:
 
     python predictions.py control > control.jsonl
-    python -m swebench.harness.run_evaluation -d princeton-nlp/SWE-bench_Verified -p control.jsonl -id control
+    python -m swebench.harness.run_evaluation -d SWE-bench/SWE-bench_Verified -p control.jsonl -id control
 
 Then `fleetable rescore .` reads the harness's reports.
 """

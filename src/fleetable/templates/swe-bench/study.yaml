@@ -1,7 +1,7 @@
 # This needs the extra hf, and Docker or Podman. After a run, see predictions.py.
 question: Does reproducing the bug first help on SWE-bench Verified?
 dataset:
-  path: hf://princeton-nlp/SWE-bench_Verified
+  path: hf://SWE-bench/SWE-bench_Verified
   split: test
   id: instance_id
   input: problem_statement
