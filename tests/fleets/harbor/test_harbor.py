@@ -51,7 +51,7 @@ def engine(podman, monkeypatch):
 
 def test_the_task_sets_the_folder_variables_and_limits_and_a_service_outlives_a_timeout(harbor, engine):
     task = {
-        "task.toml": f"""{PREBUILT}workdir = "/app"\nmemory_mb = 64\nenv = {{ A = "${{GIVEN}}", B = "${{HOME:-b}}" }}
+        "task.toml": f"""{PREBUILT}workdir = "/app"\nmemory_mb = 64\ncpus = 1\nenv = {{ A = "${{GIVEN}}", B = "${{HOME:-b}}" }}
             [verifier.env]\nWANTED = "up"\n""",
         "environment/seed.txt": "seeded",
         "tests/test.sh": """\
@@ -60,7 +60,8 @@ def test_the_task_sets_the_folder_variables_and_limits_and_a_service_outlives_a_
             echo "{\\"other\\": 0.5, \\"reward\\": $served}" > /logs/verifier/reward.json
             """,
     }
-    look = "echo $PWD $A $B $(cat seed.txt) ${WANTED:-hidden}; cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null; true"
+    look = "echo $PWD $A $B $(cat seed.txt) ${WANTED:-hidden}"
+    look += " $(cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes 2>/dev/null)"
     script = in_order(call("bash", command=f"{SERVE}; {look}"), call("bash", command="sleep 60", timeout=1), "Done.")
     bench = harbor({"serve": task}, script, sandbox={"kind": "podman", "env": {"GIVEN": "a"}}).run()
     assert bench.results()[0].split() == ["/app", "a", "b", "seeded", "hidden", str(64 << 20)]

@@ -19,7 +19,7 @@ from fleetable.sandbox.harbor.config import CannotRun, filled
 from fleetable.sandbox.harbor.containers import DockerTask
 from fleetable.sandbox.harbor.task import HarborTask, Step
 from fleetable.sandbox.kinds import container_engine
-from fleetable.sandbox.settings import AUTO
+from fleetable.sandbox.settings import AUTO, SandboxSettings
 from fleetable.scoring.task_scores import STEP_KIND, TaskScore
 
 Work = Callable[[Team, HarborTask, Step], Awaitable[str]]
@@ -88,10 +88,14 @@ async def do_nothing(team: Team, task: HarborTask, step: Step) -> str:
     return ""
 
 
+def engine_of(sandbox: SandboxSettings) -> str:
+    return container_engine() if sandbox.kind == AUTO else sandbox.kind
+
+
 def _use_containers(trial: TrialState, task: HarborTask) -> None:
     """From here on, each workspace of the trial is a set of the task's containers."""
     sandbox = trial.settings.sandbox
-    engine = container_engine() if sandbox.kind == AUTO else sandbox.kind
+    engine = engine_of(sandbox)
     changes = {"kind": f"harbor-{engine}", "options": {"containers": task.containers, "user": task.steps[0].agent_user}}
     trial.settings = trial.settings.model_copy(update={"sandbox": sandbox.model_copy(update=changes)})
 

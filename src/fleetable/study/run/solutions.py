@@ -31,6 +31,7 @@ from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.task_scores import TaskScorer
 from fleetable.scoring.trial import Trial
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.tasks import check_task
 
 AT_ONCE = 8
 
@@ -62,6 +63,7 @@ async def check_solutions(design: Design) -> SolutionsCheck:
     scorer, study = _hidden_tests(design), design.settings
     set_aside = study.task.read(design.folder, study.sandbox.env)[1] if isinstance(study.task, HarborTasks) else {}
     checks: dict[str, ItemCheck] = {}
+    check_task(study, design.folder, design.all_items)
 
     async def work(runtime: Runtime, items: Iterator[Item]) -> None:
         for item in items:
