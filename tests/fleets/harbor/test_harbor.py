@@ -7,6 +7,7 @@ import pytest
 
 from fleetable.core.errors import InputError, Stopped
 from fleetable.core.tasks import run_blocking
+from fleetable.fleets.harbor.verifier import Verdict, combined
 from fleetable.study.run.solutions import check_solutions
 from fleetable.study.spec.design import Design
 from tests.support.podman import IMAGE
@@ -83,6 +84,24 @@ def test_a_separate_verifier_sees_the_artifacts_alone(harbor, engine):
     assert engine() == []
 
 
+def test_the_tasks_users_and_times_hold_and_an_agent_out_of_time_is_scored(harbor, engine):
+    toml = f"""{PREBUILT}[agent]\nuser = 7\ntimeout_sec = 0.5\n[verifier]\nuser = 8\ntimeout_sec = SECONDS
+        [[verifier.collect]]\ncommand = "cp /logs/agent/who /logs/verifier/who"\n"""
+    tasks = {
+        "quick": {
+            "task.toml": toml.replace("SECONDS", "60"),
+            "tests/test.sh": passes_if('[ "$(cat /logs/verifier/who) $(id -u)" = "7 8" ]'),
+        },
+        "slow": {"task.toml": toml.replace("SECONDS", "1"), "tests/test.sh": passes_if("sleep 60")},
+    }
+    bench = harbor(tasks, lambda seen: call("bash", command="id -u > /logs/agent/who; sleep 0.3")).run()
+    assert [(trial["outcome"], trial["scores"]["reward"]) for trial in bench.trials()] == [
+        ("time_limit", 1),
+        ("time_limit", 0),
+    ]
+    assert engine() == []
+
+
 def test_each_step_has_a_new_agent_and_a_low_reward_ends_the_task(harbor, engine, server):
     task = {
         "task.toml": f"""{PREBUILT}workdir = "/app"
@@ -121,7 +140,7 @@ def test_compose_services_are_healthy_and_known_by_name(harbor, engine):
 
 @pytest.mark.parametrize("is_stopped_meanwhile", [False, True])
 def test_a_service_survives_a_stop_of_the_run_or_the_trial_gets_no_score(harbor, engine, server, is_stopped_meanwhile):
-    task = {"tests/test.sh": passes_if("wget -qO- 127.0.0.1:8000")}
+    task = {"tests/test.sh": passes_if("wget -qO /dev/null 127.0.0.1:8000")}
     bench = harbor({"serve": task}, in_order(call("bash", command=SERVE), error(401)))
     with pytest.raises(Stopped):
         bench.run()
@@ -129,6 +148,16 @@ def test_a_service_survives_a_stop_of_the_run_or_the_trial_gets_no_score(harbor,
         subprocess.run(["podman", "kill", *engine()], check=True, capture_output=True)
     server.script = lambda seen: "Done."
     assert bench.run().only()["scores"] == {"reward": None if is_stopped_meanwhile else 1}
+
+
+def test_a_container_with_no_service_is_stopped_with_the_run_and_its_files_stay(harbor, engine, server):
+    bench = harbor({"idle": {"tests/test.sh": passes_if("test -f /done")}})
+    server.script = in_order(call("bash", command="touch /done"), error(401))
+    with pytest.raises(Stopped):
+        bench.run()
+    assert set(engine()).isdisjoint(subprocess.check_output(["podman", "ps", "--format={{.Names}}"], text=True).split())
+    server.script = lambda seen: "Done."
+    assert bench.run().only()["scores"] == {"reward": 1}
 
 
 def test_check_names_tasks_whose_solution_fails_or_that_need_none(harbor, engine):
@@ -168,6 +197,14 @@ def test_a_task_that_cannot_run_is_set_aside_by_name(harbor, monkeypatch):
     assert [item.id for item in design.items] == ["fine"]
     set_aside = design.settings.task.read(design.folder, {})[1]
     assert [word for n, word in enumerate(reasons) if word not in set_aside[f"t{n}"]] == []
+
+
+@pytest.mark.parametrize(
+    ("strategy", "last", "expected"),
+    [("mean", {"a": 0, "b": 1}, {"a": 0.5, "b": 0.5}), ("final", {"a": 0}, {"a": 0}), ("mean", None, None)],
+)
+def test_the_steps_rewards_are_combined_as_the_task_says(strategy, last, expected):
+    assert combined([Verdict({"a": 1}, ""), Verdict(last, "")], strategy).rewards == expected
 
 
 def test_a_sandbox_that_has_no_containers_is_refused(harbor):

@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from fleetable.agent.trial import MAIN, TrialState
 from fleetable.core.messages import Message
@@ -37,7 +38,7 @@ async def run_task(tasks: HarborTasks, work: Work, trial: TrialState, team: Team
     await _check_can_go_on(trial)
     answer, ending, verdicts = "", None, []
     for step in task.steps:
-        await current().steps.run("harbor_setup", step.name, lambda step=step: _set_up(trial, step), bool)
+        await current().steps.run("harbor_setup", step.name, partial(_set_up, trial, task, step), bool)
         _prepare_agents(trial, team, task, step, own_seconds)
         try:
             answer = await work(team, task, step)
@@ -45,7 +46,7 @@ async def run_task(tasks: HarborTasks, work: Work, trial: TrialState, team: Team
             if end.outcome in LOST:
                 raise
             answer, ending = team.answer_so_far, end
-        verdict = await current().steps.run("harbor_verdict", step.name, lambda step=step: verify(trial, step), Verdict)
+        verdict = await current().steps.run("harbor_verdict", step.name, partial(verify, trial, step), Verdict)
         verdicts.append(verdict)
         rewards = verdict.rewards
         if rewards is None or any(rewards.get(name, -math.inf) < least for name, least in step.min_rewards.items()):
@@ -113,11 +114,13 @@ async def _check_can_go_on(trial: TrialState) -> None:
         raise trial.log.interruption
 
 
-async def _set_up(trial: TrialState, step: Step) -> bool:
+async def _set_up(trial: TrialState, task: HarborTask, step: Step) -> bool:
     containers = await containers_of(trial.workspace(MAIN))
     if not step.name:
         return True
-    await containers.must("rm -rf /tests /solution /logs/verifier/*")  # An earlier step's are not for this agent.
+    position = task.steps.index(step)
+    if position and task.steps[position - 1].verifier is None:  # The last step's tests are not for this agent.
+        await containers.must("rm -rf /tests /logs/verifier/*")
     if (step.folder / "workdir").is_dir():
         await containers.upload(step.folder / "workdir", containers.workdir)
     if (step.folder / "workdir/setup.sh").is_file():

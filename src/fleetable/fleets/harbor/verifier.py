@@ -17,6 +17,10 @@ from fleetable.sandbox.harbor.task import Step
 from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.workspace import Workspace
 
+_CLEAR_REWARDS = (
+    "[ -d /logs/verifier ] || rm -f /logs/verifier; mkdir -p /logs/verifier && cd /logs/verifier && chmod 777 . "
+    "&& rm -rf reward.txt reward.json test-stdout.txt"
+)
 _INSTALLS = re.compile(
     r"^[^#\n]*\b(apt(-get)? .*install|apk add|pip3? install|"
     r"npm (install|ci)|uvx|uv (add|sync)|curl .*\| *(ba)?sh)\b",
@@ -66,7 +70,7 @@ async def verify(trial: TrialState, step: Step) -> Verdict:
         await agents.execute(hook.command, service=hook.service, user=user, seconds=hook.timeout_sec)
     async with _verifier(trial, step, agents) as containers:
         # The agent can write to /logs/verifier, and must not leave its own reward there.
-        await containers.must("rm -rf /logs/verifier && mkdir -p /logs/verifier && chmod 777 /logs/verifier")
+        await containers.must(_CLEAR_REWARDS)
         for folder in step.tests:
             await containers.upload(folder, "/tests")
         finished = await run_script(

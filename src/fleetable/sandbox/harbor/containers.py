@@ -21,15 +21,22 @@ from fleetable.sandbox.harbor.task import Containers
 from fleetable.sandbox.process import Command, ProcessResult
 
 _LEAST_PROCESSES = 4096
-_IDLE = ["sh", "-c", "sleep 604800"]
-"""A container that nobody comes back for ends after a week."""
+_IDLE_SECONDS = 7 * 24 * 3600
+"""A container that nobody comes back for ends after this."""
+_IDLE = ["sh", "-c", f"sleep {_IDLE_SECONDS}"]
 _END_MARKED = 'for p in /proc/[0-9]*; do grep -qa "$1" "$p/environ" && kill -9 "${p#/proc/}"; done 2>/dev/null; true'
-_COUNT_PROCESSES = "n=0; for p in /proc/[0-9]*; do grep -qs '^State:.[^Z]' $p/status && n=$((n+1)); done; echo $n"
+_NOTHING_ELSE_RUNS = (
+    "for p in /proc/[0-9]*; do "
+    f"grep -qs '^State:.[^Z]' $p/status && ! grep -qas 'sleep.{_IDLE_SECONDS}' $p/cmdline && exit 1; "
+    "done; true"
+)
+"""It fails if any process lives whose command line lacks the idle command. This script's own line holds that too."""
 
 
 class DockerTask(Docker):
     """`sandbox.options` holds the `containers` to start, and the agent's `user`. A trial sets them, and no study does."""
 
+    keeps_processes = True
     _is_up = False
     _inherited = ""
 
@@ -73,12 +80,12 @@ class DockerTask(Docker):
         was_up, self._is_up = self._is_up, False
         if not keep:
             await self._remove()
-        elif was_up and len(self.containers.services) == 1:
-            # Three are the idle command, its shell, and the count itself.
-            count = (await self.execute(_COUNT_PROCESSES, user="0")).text.strip()
-            if count.isdigit() and int(count) <= 3:
-                await self._engine("kill", self.name, check=False)
-                self._stopped_idle.touch()
+        elif was_up and not await self._has_services():
+            await self._engine("kill", self.name, check=False)
+            self._stopped_idle.touch()
+
+    async def _has_services(self) -> bool:
+        return len(self.containers.services) > 1 or (await self.execute(_NOTHING_ELSE_RUNS, user="0")).status != 0
 
     @property
     def _stopped_idle(self) -> Path:
@@ -113,7 +120,9 @@ class DockerTask(Docker):
                     raise SandboxError(f"the service {name} ended with exit status {ended.text.strip()}")
             elif service.health:
                 await self.wait_until_healthy(service.health, name)
-        await self.must("mkdir -p /logs/agent /logs/verifier /logs/artifacts && chmod 777 /logs/*")
+        await self.must(
+            "mkdir -p -m 1777 /tmp && mkdir -p /logs/agent /logs/verifier /logs/artifacts && chmod 777 /logs/*"
+        )
         has_definition = (folder / "Dockerfile").exists() or (folder / COMPOSE_FILE).exists()
         if folder.name == "environment" and folder.is_dir() and not has_definition and not self._inherited:
             await self.upload(folder, (await self.must("pwd")).text.strip())
