@@ -14,7 +14,7 @@ from fleetable.core.messages import decode_object
 from fleetable.core.network import ProxyRefused
 from fleetable.core.registry import import_attribute
 from fleetable.models.calls import Reply, WireCall
-from fleetable.models.failures import Failure, from_status
+from fleetable.models.failures import MALFORMED, Failure, from_malformed, from_status
 from fleetable.models.protocols.reader import Reader
 from fleetable.models.relay import Relay
 from fleetable.models.settings import ModelSettings
@@ -28,8 +28,10 @@ USAGE_GRACE_SECONDS = 5
 LONGEST_STREAM_SECONDS = 3600
 """How long a stream that keeps coming may last when no `timeout` is set. Anthropic's SDK allows this for 128,000 tokens."""
 
+NOT_CONNECTED = (ProxyRefused, aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+"""The errors after which the server can't have seen the request."""
+
 _HTTP_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
-_MALFORMED = (msgspec.DecodeError, RecursionError, LookupError, TypeError, AttributeError, ValueError)
 
 
 class Endpoint:
@@ -57,9 +59,10 @@ class Endpoint:
         except Failure as failure:
             failure.detail = self.scrub(failure.detail)
             raise
-        except _MALFORMED as error:
-            detail = self.scrub(f"the reply breaks the protocol ({describe(error)})")
-            raise Failure("garbled", detail, maybe_billed=True) from None
+        except MALFORMED as error:
+            failure = from_malformed(error)
+            failure.detail = self.scrub(failure.detail)
+            raise failure from None
         reply.seconds = round(time.monotonic() - started, 4)
         return reply
 
@@ -80,12 +83,8 @@ class Endpoint:
                 ) as response,
             ):
                 await self._read(response, reader, relay, deadline)
-        except ProxyRefused as error:
-            raise Failure("unreachable" if error.status >= 500 else "proxy", str(error)) from None
-        except aiohttp.ClientConnectorCertificateError as error:
-            raise Failure("certificate", str(error.certificate_error)) from None
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
-            raise Failure("unreachable", str(error)) from None
+        except NOT_CONNECTED as error:
+            raise failure_to_connect(error) from None
         except TimeoutError as error:
             if reader.stop is None:  # Otherwise the reply is whole, and only its usage may be missing.
                 waited = self._timeout if isinstance(error, aiohttp.SocketTimeoutError) else limit
@@ -118,6 +117,14 @@ async def open_endpoint(model: ModelSettings, session: aiohttp.ClientSession, st
         remedy = f"{transport.how_to_sign_in()}, and the same command goes on."
         raise Stopped(f"{model.name}: {failure.detail}\n{remedy}") from None
     return Endpoint(transport)
+
+
+def failure_to_connect(error: aiohttp.ClientError) -> Failure:
+    if isinstance(error, ProxyRefused) and error.status < 500:
+        return Failure("proxy", str(error))
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return Failure("certificate", str(error.certificate_error))
+    return Failure("unreachable", str(error))
 
 
 def _timed_out(reader: Reader, limit: float, callers_limit: float | None) -> Failure:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from fleetable.core.errors import shorten
+from fleetable.core.errors import describe, shorten
 
 Kind = Literal[
     "busy",
@@ -48,13 +48,21 @@ _WRONG_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)|Incorrect 
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 """Gemini puts the wait in the body."""
 _STATUS_OF_TYPE = {
-    "overloaded_error": 529,
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
-    "authentication_error": 401,
     "throttlingException": 429,
     "serviceUnavailableException": 503,
+    "overloaded_error": 529,
 }
+
+MALFORMED = (msgspec.DecodeError, RecursionError, LookupError, TypeError, AttributeError, ValueError)
+"""What reading a reply raises when it doesn't have its protocol's form."""
 
 
 @dataclass
@@ -83,10 +91,19 @@ def from_error_object(error: Any) -> Failure:
     """Classify an error that came inside a 200 reply or a stream."""
     text = msgspec.json.encode({"error": error}).decode()
     code = (error.get("code") or error.get("type")) if isinstance(error, dict) else None
-    kind = _kind(code if isinstance(code, int) else _STATUS_OF_TYPE.get(str(code), 500), text, None)
+    kind = _kind(code if isinstance(code, int) else status_of_type(str(code)), text, None)
     if kind in ("failed", "rejected"):
         kind = "garbled"
     return Failure(kind, f"error inside a 200 reply: {_message(text)}", maybe_billed=True)
+
+
+def from_malformed(error: Exception) -> Failure:
+    return Failure("garbled", f"the reply breaks the protocol ({describe(error)})", maybe_billed=True)
+
+
+def status_of_type(name: str) -> int:
+    """Give the HTTP status that a type of error stands for, where it came without one."""
+    return _STATUS_OF_TYPE.get(name, 500)
 
 
 def _kind(status: int, text: str, wait: float | None) -> Kind:

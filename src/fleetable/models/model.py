@@ -27,7 +27,7 @@ from fleetable.models.prices import Tariff
 from fleetable.models.protocols import claude
 from fleetable.models.protocols.encoding import merged
 from fleetable.models.relay import Relay
-from fleetable.models.remedies import remedy_for
+from fleetable.models.remedies import LONGEST_RETRY_AFTER, remedy_for_access, remedy_for_setting
 from fleetable.models.reply_limit import TIGHTEST, ReplyLimit, lose_if_reached, steps_down
 from fleetable.models.settings import ModelSettings
 
@@ -43,7 +43,6 @@ SHORTEST_CONTEXT = 500
 """No server cuts a prompt of fewer tokens than this."""
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30
-LONGEST_RETRY_AFTER = 600
 
 _SUMMARY_REFUSED = re.compile(r"reasoning[. ]summar|thinking\.(\w+\.)?display|include_?thoughts", re.IGNORECASE)
 _OUTCOMES = {
@@ -82,26 +81,13 @@ class Model:
         Without `own_tools`, the tools are one item's, so a refusal of them says nothing of other trials.
         `step` names the call in a batch, and must be the same in every run.
         """
-        settings, protocol = self.settings, self.endpoint.transport.protocol
+        settings = self.settings
         sent, stamp = tool_modes.wrap(request, settings.tool_mode), None
-        if protocol == "messages" and claude.binds_thinking(settings.model_id):
+        if self.endpoint.transport.protocol == "messages" and claude.binds_thinking(settings.model_id):
             sent, stamp = claude.without_stale_thinking(sent)
         asked_for_reasoning = self.asks_for_reasoning and not relay
         try:
-            if self.batcher and relay:
-                raise InputError(
-                    f"An outside agent or SDK can't wait for a batch. Remove {setting_name('model.batch')}."
-                )
-            if self.batcher:
-                call, reply = await self._send_in_batch(self.batcher, step, sent, retries)
-            elif sent.max_tokens is None and self.ledger.is_capped:
-                call, reply = await self._send_limited(sent, retries, seconds, relay)
-            else:
-                call = self._word(sent, relay)
-                worst = self.worst_case(call, sent.max_tokens, has_tools=bool(sent.tools))
-                reply = await self._with_retries(
-                    lambda _: self.endpoint.send(call, relay, seconds), [worst], retries, relay
-                )
+            call, reply = await self._send(sent, retries, seconds, relay, step)
         except Ended as end:
             if asked_for_reasoning and end.outcome == "rejected" and _SUMMARY_REFUSED.search(end.detail):
                 self.asks_for_reasoning = False
@@ -112,12 +98,26 @@ class Model:
         if stamp:
             reply.message = claude.stamped(reply.message, stamp)
         reply.stack.sampling = settings.sampling
-        # vLLM and local Responses endpoints label a reply as whole though the limit cut it off.
-        at_limit = reply.usage and request.max_tokens and reply.usage.output >= request.max_tokens
-        if at_limit and (reply.message.tool_calls or protocol == "responses"):
+        if _was_cut_off_unlabelled(request, reply):
             reply.stop = "length"
-        reply.prompt_cut = bool(reply.usage) and _was_cut(sent, reply.usage.prompt, len(call.payload))
+        if reply.usage:
+            reply.prompt_cut = _prompt_was_cut(sent, reply.usage.prompt, len(call.payload))
         return reply
+
+    async def _send(
+        self, request: Request, retries: int, seconds: float | None, relay: Relay | None, step: str
+    ) -> tuple[WireCall, Reply]:
+        if self.batcher and relay:
+            raise InputError(f"An outside agent or SDK can't wait for a batch. Remove {setting_name('model.batch')}.")
+        if self.batcher:
+            return await self._send_in_batch(self.batcher, step, request, retries)
+        if request.max_tokens is None and self.ledger.is_capped:
+            return await self._send_limited(request, retries, seconds, relay)
+        call = self._wire_call(request, relay)
+        worst = self.worst_case(call, request.max_tokens, has_tools=bool(request.tools))
+        return call, await self._with_retries(
+            lambda _: self.endpoint.send(call, relay, seconds), [worst], retries, relay
+        )
 
     async def _send_limited(
         self, request: Request, retries: int, seconds: float | None, relay: Relay | None
@@ -125,14 +125,14 @@ class Model:
         """Send a request that has no limit on its reply, with the limit that the cap has reserved for it."""
         limit = self.reply_limit.ceiling
         while True:
-            call = self._word(request, relay, limit)
+            call = self._wire_call(request, relay, limit)
             limits = {self.worst_case(call, one, has_tools=bool(request.tools)): one for one in steps_down(limit)}
 
             def send(reserved: Cost, limits: dict[Cost, int] = limits) -> Awaitable[Reply]:
                 nonlocal call, limit
                 if limits[reserved] != limit:
                     limit = limits[reserved]
-                    call = self._word(request, relay, limit)
+                    call = self._wire_call(request, relay, limit)
                 return self.endpoint.send(call, relay, seconds)
 
             try:
@@ -155,7 +155,7 @@ class Model:
         attempts = failures = 0
         while True:
             attempts += 1
-            call = self._word(request, None, limit)
+            call = self._wire_call(request, None, limit)
             worst = self.worst_case(call, limit or request.max_tokens, has_tools=bool(request.tools))
             try:
                 # A caller that left during a retry would lose count of them.
@@ -194,8 +194,8 @@ class Model:
             self.endpoint.codec.ask_for_reasoning(body, settings)
         return merged(body, settings.extra_body)
 
-    def _word(self, request: Request, relay: Relay | None, caps_limit: int | None = None) -> WireCall:
-        """Word a call, with no known secret in it but those that `extra_body` means to send."""
+    def _wire_call(self, request: Request, relay: Relay | None, caps_limit: int | None = None) -> WireCall:
+        """Encode a call, with no known secret in it but those that `extra_body` means to send."""
         settings = self.settings
         if caps_limit:  # That limit says nothing of how long a reply will be, so it doesn't turn streaming on.
             request = replace(request, max_tokens=caps_limit)
@@ -266,7 +266,8 @@ class Model:
         return Cost(reply.usage.total, reply.usd)
 
     def _give_up_if_due(self, failure: Failure, *, exhausted: bool) -> None:
-        if remedy := self._reason_to_stop(failure, exhausted):
+        may_come_back = bool(self.limiter.answered) and not exhausted
+        if remedy := remedy_for_access(failure, self.endpoint.transport.how_to_sign_in(), may_come_back=may_come_back):
             raise self._stopped(failure, remedy) from failure
         if failure.kind in ("rejected", "refused", "overflow", "overtime") or exhausted:
             raise Ended(_OUTCOMES.get(failure.kind, "retries_exhausted"), failure.detail) from failure
@@ -275,32 +276,22 @@ class Model:
         failure = end.__cause__
         if not isinstance(failure, Failure) or failure.kind != "rejected":
             return
-        if remedy := remedy_for(failure, self.settings, own_tools=own_tools):
+        if remedy := remedy_for_setting(failure, self.settings, own_tools=own_tools):
             raise self._stopped(failure, f"{remedy} No trial was lost.") from failure
 
     def _stopped(self, failure: Failure, remedy: str) -> Stopped:
         address = self.settings.base_url or self.endpoint.transport.base_url  # A variable's value may be secret.
         return Stopped(f"{self.settings.name} at {address}: {failure.detail}\n{remedy}")
 
-    def _reason_to_stop(self, failure: Failure, exhausted: bool) -> str | None:
-        if failure.kind == "credentials":
-            sign_in = self.endpoint.transport.how_to_sign_in()
-            return f"The server refused the credentials. {sign_in}, and the same command goes on."
-        if failure.kind == "proxy":
-            return "Correct HTTPS_PROXY, HTTP_PROXY or NO_PROXY, and the same command goes on."
-        if failure.kind == "certificate":
-            return "Name your network's CA certificates in SSL_CERT_FILE, and the same command goes on."
-        if failure.kind == "quota":
-            return "The account's quota or credit is spent. Add to it, and the same command goes on."
-        if failure.kind == "unreachable" and (exhausted or not self.limiter.answered):
-            address = setting_name("model.base_url")
-            return f"The server can't be reached. Start it or correct {address}, and the same command goes on."
-        if (failure.retry_after or 0) > LONGEST_RETRY_AFTER:
-            return f"The server asks for a wait of {failure.retry_after:.0f} s. After that, the same command goes on."
-        return None
+
+def _was_cut_off_unlabelled(request: Request, reply: Reply) -> bool:
+    """vLLM's tool calls, and local servers' Responses, are labelled as whole though the limit cut them off."""
+    if not (reply.usage and request.max_tokens) or reply.usage.output < request.max_tokens:
+        return False
+    return bool(reply.message.tool_calls) or reply.stack.protocol == "responses"
 
 
-def _was_cut(request: Request, counted: int, size: int) -> bool:
+def _prompt_was_cut(request: Request, counted: int, size: int) -> bool:
     """Say whether the server counted clearly fewer tokens than the prompt has words."""
     # Two quick bounds settle nearly every call.
     if counted * 5 > size:

@@ -1,10 +1,12 @@
-"""Refusals that blame a setting. Every call would get the same one, so the run stops at the first."""
+"""Failures that every call would meet, and what to do about each. The run stops at the first of them."""
 
 import re
 
 from fleetable.core.setting_names import setting_name
 from fleetable.models.failures import Failure
 from fleetable.models.settings import ModelSettings
+
+LONGEST_RETRY_AFTER = 600
 
 _NO_SUCH_MODEL = re.compile(
     r"model_not_found|invalid model|not a valid model|model identifier is invalid|model not exist|unknown model"
@@ -20,7 +22,25 @@ _REPLY_SCHEMA = re.compile(r"schema|response_format|output_config\.format", re.I
 _OUTPUT_LIMIT = re.compile(r"max_?(completion_|output_?)?tokens", re.IGNORECASE)
 
 
-def remedy_for(failure: Failure, model: ModelSettings, *, own_tools: bool) -> str | None:
+def remedy_for_access(failure: Failure, how_to_sign_in: str, *, may_come_back: bool) -> str | None:
+    """Say what to do, if the account or the network is to blame. A server that `may_come_back` is waited for."""
+    if failure.kind == "credentials":
+        return f"The server refused the credentials. {how_to_sign_in}, and the same command goes on."
+    if failure.kind == "proxy":
+        return "Correct HTTPS_PROXY, HTTP_PROXY or NO_PROXY, and the same command goes on."
+    if failure.kind == "certificate":
+        return "Name your network's CA certificates in SSL_CERT_FILE, and the same command goes on."
+    if failure.kind == "quota":
+        return "The account's quota or credit is spent. Add to it, and the same command goes on."
+    if failure.kind == "unreachable" and not may_come_back:
+        address = setting_name("model.base_url")
+        return f"The server can't be reached. Start it or correct {address}, and the same command goes on."
+    if (failure.retry_after or 0) > LONGEST_RETRY_AFTER:
+        return f"The server asks for a wait of {failure.retry_after:.0f} s. After that, the same command goes on."
+    return None
+
+
+def remedy_for_setting(failure: Failure, model: ModelSettings, *, own_tools: bool) -> str | None:
     """Say what to change, if a rejected call blames a setting.
 
     With `own_tools`, the tools are the study's. Those of one item, or of a gateway's client, fail only that call.

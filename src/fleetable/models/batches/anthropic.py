@@ -15,18 +15,9 @@ from fleetable.models.batches.api import (
     expired,
     failure_of,
 )
+from fleetable.models.failures import status_of_type
 
 _PATH = "/v1/messages/batches"
-_STATUS_OF_ERROR = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-    "rate_limit_error": 429,
-    "overloaded_error": 529,
-}
 
 
 class AnthropicBatches(BatchApi):
@@ -40,20 +31,22 @@ class AnthropicBatches(BatchApi):
     async def find(self, name: str, calls: int, since: float) -> list[str]:
         """A batch carries no name of ours, so only its size and age tell. Its results settle the matter."""
         found: list[tuple[float, str]] = []
+        async for batch in self._newest_first():
+            delay = datetime.fromisoformat(batch["created_at"]).timestamp() - since
+            if delay <= -CLOCK_SKEW_SECONDS:
+                break
+            if delay < 2 * CLOCK_SKEW_SECONDS and sum(batch["request_counts"].values()) == calls:
+                found.append((abs(delay), batch["id"]))
+        return [id for _, id in sorted(found)]
+
+    async def _newest_first(self) -> AsyncIterator[Json]:
         cursor = ""
         while True:
-            page = await self.get(f"{_PATH}?limit=100{cursor}")  # The newest come first.
+            page = await self.get(f"{_PATH}?limit=100{cursor}")
             for batch in page["data"]:
-                delay = datetime.fromisoformat(batch["created_at"]).timestamp() - since
-                if (
-                    -CLOCK_SKEW_SECONDS < delay < 2 * CLOCK_SKEW_SECONDS
-                    and sum(batch["request_counts"].values()) == calls
-                ):
-                    found.append((abs(delay), batch["id"]))
-                elif delay <= -CLOCK_SKEW_SECONDS:
-                    page["has_more"] = False
+                yield batch
             if not (page.get("has_more") and page["data"]):
-                return [id for _, id in sorted(found)]
+                return
             cursor = f"&after_id={page['last_id']}"
 
     async def ended(self, id: str) -> Json | None:
@@ -70,5 +63,5 @@ def _reply_or_reason(result: Json) -> Json | Exception:
     if result["type"] == "succeeded":
         return result["message"]
     if result["type"] == "errored":
-        return failure_of(_STATUS_OF_ERROR.get(result["error"]["error"]["type"], 500), result["error"])
+        return failure_of(status_of_type(result["error"]["error"]["type"]), result["error"])
     return cancelled() if result["type"] == "canceled" else expired()

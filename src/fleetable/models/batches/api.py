@@ -9,8 +9,7 @@ import aiohttp
 import msgspec
 
 from fleetable.core.errors import Stopped, describe
-from fleetable.core.network import ProxyRefused
-from fleetable.models.endpoint import CONNECT_SECONDS
+from fleetable.models.endpoint import CONNECT_SECONDS, NOT_CONNECTED, failure_to_connect
 from fleetable.models.failures import Failure, from_status
 from fleetable.models.transports.direct import Transport
 
@@ -89,12 +88,10 @@ class BatchApi(ABC):
                     text = transport.secrets.scrub((await response.read()).decode(errors="replace"))
                     raise from_status(response.status, text, response.headers)
                 yield response
-        except ProxyRefused as error:
-            raise Failure("unreachable" if error.status >= 500 else "proxy", str(error)) from None
-        except aiohttp.ClientConnectorCertificateError as error:
-            raise Failure("certificate", str(error.certificate_error)) from None
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
-            raise Failure("unreachable", transport.secrets.scrub(str(error))) from None
+        except NOT_CONNECTED as error:
+            failure = failure_to_connect(error)
+            failure.detail = transport.secrets.scrub(failure.detail)
+            raise failure from None
         except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
             raise Failure("failed", transport.secrets.scrub(describe(error)), maybe_billed=True) from None
 

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 from sqlalchemy import Connection
 
-from fleetable.core.errors import Stopped, describe
+from fleetable.core.errors import Stopped
 from fleetable.core.setting_names import setting_name
 from fleetable.journal import batches
 from fleetable.journal.batches import Batch, Entry
@@ -17,15 +17,14 @@ from fleetable.journal.writer import Writer
 from fleetable.models.batches.api import BatchApi, Json, Payloads, TooLarge
 from fleetable.models.batches.calls import Answer, SubmitAgain
 from fleetable.models.calls import Reply
-from fleetable.models.failures import Failure
+from fleetable.models.failures import MALFORMED, Failure, from_malformed
 from fleetable.models.prices import Tariff
 
 FIRST_POLL_SECONDS = 1.0
 LONGEST_POLL_SECONDS = 60
 MAX_FAILED_POLLS = 20
 _COMMIT_EVERY = 500
-_PASSING = ("busy", "failed", "garbled", "unreachable")
-_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
+_TRANSIENT = ("busy", "failed", "garbled", "unreachable")
 
 Problems = dict[str, Exception]
 """Why each call that has no reply has none, by its id."""
@@ -56,8 +55,8 @@ class Follower:
             self._batch.id = await self._api.submit(self._batch.name, payloads)
         except Failure as failure:
             self.refusal = failure
-        except _MALFORMED as error:
-            self.refusal = Failure("garbled", f"the reply breaks the protocol ({describe(error)})", maybe_billed=True)
+        except MALFORMED as error:
+            self.refusal = from_malformed(error)
         else:
             await self._save()
 
@@ -71,22 +70,23 @@ class Follower:
             await self._sleep(pause)
             pause = min(LONGEST_POLL_SECONDS, pause * 1.5)
             try:
-                problems = await self._look()
+                problems = await self._poll()
             except Failure as failure:
                 failures += 1
                 if failure.status == 404 and self._batch.id:
                     return await self._missing(failure)
-                if failure.kind not in _PASSING or failures > MAX_FAILED_POLLS:
+                if failure.kind not in _TRANSIENT or failures > MAX_FAILED_POLLS:
                     raise self._out_of_reach(failure.detail) from None
                 pause = max(pause, min(failure.retry_after or 0, LONGEST_POLL_SECONDS))
-            except _MALFORMED as error:
-                raise self._out_of_reach(f"the reply breaks the protocol ({describe(error)})") from None
+            except MALFORMED as error:
+                raise self._out_of_reach(from_malformed(error).detail) from None
             else:
                 if problems is not None:
                     return problems
                 failures = 0
 
-    async def _look(self) -> Problems | None:
+    async def _poll(self) -> Problems | None:
+        """Collect the batch if it has ended. One whose id never came is first looked for in the account."""
         batch = self._batch
         if batch.id is None:
             with self._writer.store.connect() as connection:
@@ -100,6 +100,7 @@ class Follower:
         return None if ended is None else await self._collect(ended)
 
     async def _collect(self, ended: Json) -> Problems | None:
+        """Store an ended batch's replies and settle it, unless its results show that it is someone else's."""
         unseen, problems, cost, strangers = dict(self.entries), {}, Cost(), 0
         async for id, result in self._api.results(ended, list(self.entries)):
             entry = unseen.pop(id, None)
@@ -123,7 +124,7 @@ class Follower:
         for entry in unseen.values():
             cost = cost.plus(_cost_of(fate, entry))
         await self._close(cost)
-        return problems | dict.fromkeys(unseen, self._of_the_whole(fate))
+        return problems | dict.fromkeys(unseen, self._blaming_no_call(fate))
 
     def _read(self, body: Json) -> Reply | Failure:
         reader = self._api.transport.codec.reader()
@@ -132,16 +133,16 @@ class Follower:
             reply = reader.reply()
         except Failure as failure:
             return failure.with_traceback(None)
-        except _MALFORMED as error:
-            return Failure("garbled", f"the reply breaks the protocol ({describe(error)})", maybe_billed=True)
+        except MALFORMED as error:
+            return from_malformed(error)
         reply.usd = self._tariff.cost(reply.usage, reply.hour_cache_write) if self._tariff and reply.usage else None
         return reply
 
     async def _close_unrun(self, reason: Exception) -> Problems:
         await self._close(Cost())
-        return dict.fromkeys(self.entries, self._of_the_whole(reason))
+        return dict.fromkeys(self.entries, self._blaming_no_call(reason))
 
-    def _of_the_whole(self, reason: Exception) -> Exception:
+    def _blaming_no_call(self, reason: Exception) -> Exception:
         """A refusal of a whole batch is no fault of any one call, so it must lose no trial."""
         if not isinstance(reason, Failure) or reason.kind not in ("rejected", "refused", "overflow"):
             return reason

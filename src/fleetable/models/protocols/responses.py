@@ -53,14 +53,18 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         body["text"] = {"format": {"type": "json_schema", "name": "reply", "schema": request.schema, "strict": False}}
     if model.reasoning:
         body["reasoning"] = {"effort": model.reasoning}
-    if model.reasoning or _REASONS_BY_DEFAULT.match(model.model_id):
+    if _may_reason(model):
         body["include"] = ["reasoning.encrypted_content"]
     return without_none(body)
 
 
 def ask_for_reasoning(body: dict[str, Any], model: ModelSettings) -> None:
-    if model.reasoning != "none" and (model.reasoning or _REASONS_BY_DEFAULT.match(model.model_id)):
+    if model.reasoning != "none" and _may_reason(model):
         body.setdefault("reasoning", {})["summary"] = "auto"
+
+
+def _may_reason(model: ModelSettings) -> bool:
+    return bool(model.reasoning or _REASONS_BY_DEFAULT.match(model.model_id))
 
 
 def _input_part(part: Part) -> dict[str, Any]:
@@ -100,9 +104,7 @@ class ResponsesReader(Reader):
         self._read_usage(body.get("usage"))
         if not (items or self.text or reason or (self.usage and self.usage.output)):
             raise Failure("garbled", "the reply has no output", maybe_billed=True)
-        streamed = bool(self.text), bool(self.reasoning)
-        for item in items:
-            self._read_item(item, *streamed)
+        self._read_items(items)
         refused = self._refused or reason == "content_filter"
         self.stop = "refusal" if refused else "length" if body.get("status") == "incomplete" else "end"
 
@@ -119,24 +121,38 @@ class ResponsesReader(Reader):
             case kind if kind == "error" or event.get("error"):
                 raise from_error_object(event.get("error") or event)
 
-    def _read_item(self, item: dict[str, Any], has_text: bool, has_reasoning: bool) -> None:
-        if item["type"] == "message":
-            self._refused |= any(part["type"] == "refusal" for part in item["content"])
-            self.text += [part.get("text") or part.get("refusal") or "" for part in item["content"] if not has_text]
-            if item.get("phase"):
-                self.native.append({"type": "message", "phase": item["phase"]})
-        elif item["type"] in ("function_call", "custom_tool_call"):
-            name = flat_name(item["name"], item.get("namespace"))
-            self.calls.append(CallParts(item.get("call_id") or item.get("id") or "", name))
-            self.calls[-1].add({"input": item["input"]} if "input" in item else item.get("arguments"))
-        elif item["type"] == "reasoning":
-            self.reasoning += [
-                part["text"] for part in item.get("summary") or item.get("content") or () if not has_reasoning
-            ]
-            if item.get("encrypted_content"):  # without it, the item points to state that was not stored
-                self.native.append(
-                    {key: item[key] for key in ("type", "id", "summary", "encrypted_content") if key in item}
-                )
+    def _read_items(self, items: list[dict[str, Any]]) -> None:
+        """A stream's end repeats its text and reasoning, though some servers leave them out there."""
+        texts: list[str] = []
+        thoughts: list[str] = []
+        for item in items:
+            if item["type"] == "message":
+                texts += self._read_message(item)
+            elif item["type"] == "reasoning":
+                thoughts += self._read_reasoning(item)
+            elif item["type"] in ("function_call", "custom_tool_call"):
+                self._read_call(item)
+        self.text = self.text or texts
+        if thoughts:
+            self.reasoning = ["\n\n".join(thoughts)]
+
+    def _read_message(self, item: dict[str, Any]) -> list[str]:
+        self._refused |= any(part["type"] == "refusal" for part in item["content"])
+        if item.get("phase"):
+            self.native.append({"type": "message", "phase": item["phase"]})
+        return [part.get("text") or part.get("refusal") or "" for part in item["content"]]
+
+    def _read_reasoning(self, item: dict[str, Any]) -> list[str]:
+        if item.get("encrypted_content"):  # Without it, the item points to state that was not stored.
+            self.native.append(
+                {key: item[key] for key in ("type", "id", "summary", "encrypted_content") if key in item}
+            )
+        return [part["text"] for part in item.get("summary") or item.get("content") or ()]
+
+    def _read_call(self, item: dict[str, Any]) -> None:
+        call = CallParts(item.get("call_id") or item.get("id") or "", flat_name(item["name"], item.get("namespace")))
+        call.add({"input": item["input"]} if "input" in item else item.get("arguments"))
+        self.calls.append(call)
 
     def _read_usage(self, usage: dict[str, Any] | None) -> None:
         if usage and (prompt := count(usage, "input_tokens")):
