@@ -47,6 +47,28 @@ def test_a_recorded_reply_is_read_for_what_it_is(study, stack, reply):
 
 @pytest.mark.real
 @pytest.mark.timeout(900)
+def test_llama_server_takes_a_call_and_its_result_back_on_all_protocols(study):
+    need(stacks.LLAMA_SERVER)
+    asked = {"id": "call_1", "function": {"name": "get_weather", "arguments": '{"city": "Paris"}'}}
+    history = [
+        {"role": "user", "content": "Which word describes the weather in Paris?"},
+        {"role": "assistant", "content": "I will look.", "tool_calls": [asked]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "foggy"},
+        {"role": "user", "content": "Repeat that word."},
+    ]
+    items = [{"id": "a", "history": history, "answer": "foggy", "function": WEATHER}]
+    dataset = {"input": None, "messages": "history"}
+    with stacks.llama_server(stacks.weights("135M"), context=1024) as url:
+        arms = {name: {"model": stacks.settings(url, name, max_tokens=8)} for name in ("messages", "responses")}
+        bench = study(items=items, dataset=dataset, tools=[{"column": "function"}], vary=["model"], arms=arms)
+        trials = bench.set(model=stacks.settings(url, "chat", max_tokens=8), scorers=["includes"]).run().trials()
+    assert [trial["blame"] in ("none", "agent") for trial in trials] == [True] * 3
+    # The server renders each protocol's history into the same prompt.
+    assert len({trial["tokens"]["input"] + trial["tokens"]["cached"] for trial in trials}) == 1
+
+
+@pytest.mark.real
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("start", "too_long"), [(stacks.llama_server, "context_overflow"), (stacks.ollama, "bad_reply")]
 )

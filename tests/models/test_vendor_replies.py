@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from fleetable import Stopped
+from fleetable import InputError, Stopped
 from fleetable.core.messages import Message, ToolCall, ToolSpec
 from fleetable.models.calls import Request
 from fleetable.models.failures import from_status
@@ -44,6 +44,8 @@ TOO_LONG = "The input token count (2000000) exceeds the maximum number of tokens
         ("chat", lambda: chat("model_length", message={"content": "1"}), "truncated"),
         ("chat", lambda: chat("stop"), "bad_reply"),
         ("chat", lambda: web.json_response([{"error": {"message": TOO_LONG}}], status=400), "context_overflow"),
+        ("chat", lambda: error(400, "Please reduce the length of the messages or completion."), "context_overflow"),
+        ("chat", lambda: error(400, "Too large for model with 32768 maximum context length"), "context_overflow"),
         ("gemini", lambda: error(400, TOO_LONG), "context_overflow"),
         ("gemini", lambda: gemini("PROHIBITED_CONTENT"), "refused"),
         ("gemini", lambda: gemini("RECITATION"), "refused"),
@@ -115,10 +117,38 @@ def test_with_ones_own_key_openrouters_cost_is_only_its_fee(study, details, usd)
     assert study(lambda seen: reply, items=sums(1), model=model).run().only()["usd"] == pytest.approx(usd)
 
 
-def test_mistral_gets_the_seed_under_its_own_name():
-    model = ModelSettings(name="openai/mistral-large", base_url="https://api.mistral.ai/v1", seed=3)
-    body = codec("chat").encode(Request([Message("user", "hi")]), model)
-    assert (body["random_seed"], "seed" in body) == (3, False)
+@pytest.mark.parametrize(
+    ("name", "reasoning", "is_forced"),
+    [
+        ("claude-sonnet-5-5", None, False),
+        ("claude-haiku-5-5", None, True),
+        ("claude-sonnet-4-6", "low", True),
+        ("claude-haiku-4-5", 2000, False),
+    ],
+)
+def test_a_call_is_forced_only_where_claude_allows_it(name, reasoning, is_forced):
+    model = ModelSettings(name=f"anthropic/{name}", **{"reasoning": reasoning} if reasoning else {})
+    request = Request([Message("user", "hi")], [ToolSpec("echo", "", {})], 4000, must_call=True)
+    assert ("tool_choice" in codec("messages").encode(request, model)) is is_forced
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_parts_of_openais_summary_stay_apart(stream):
+    summary = [{"type": "summary_text", "text": text} for text in ("**First**", "**Second**")]
+    reader = codec("responses").reader()
+    for part in summary if stream else ():
+        reader.read_event({"type": "response.reasoning_summary_text.delta", "delta": part["text"]})
+    reader.read_whole({"output": [{"type": "reasoning", "summary": summary}]})
+    assert reader.reply().message.reasoning == "**First**\n\n**Second**"
+
+
+@pytest.mark.parametrize(
+    "model", ["us.amazon.nova-pro-v1:0", "arn:aws:bedrock:us-east-1::foundation-model/meta.llama3"]
+)
+def test_bedrock_refuses_a_model_that_is_not_claude_before_any_call(study, server, model):
+    with pytest.raises(InputError, match=r"study\.yaml:\d+: .*bedrock/ serves only Claude"):
+        study(model={"name": f"bedrock/{model}"}).run()
+    assert server.count == 0
 
 
 def test_a_funnels_form_is_one_that_anthropic_takes(tmp_path, server):
@@ -160,6 +190,8 @@ def test_a_change_of_tools_or_system_prompt_unbinds_claudes_thinking():
         ("claude-sonnet-5-5", True),
         ("us.anthropic.claude-fable-5-1-v1:0", True),
         ("claude-opus-6", True),
+        ("claude-prod", True),
+        ("arn:aws:bedrock:eu-west-1:1:application-inference-profile/ab", True),
         ("claude-sonnet-5", False),
         ("claude-opus-5-20260301", False),
         ("claude-haiku-4-5@20251001", False),

@@ -30,7 +30,8 @@ Kind = Literal[
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length"
     r"|exceeds? (the )?(available |model's )?context|longer than the (model's )?(context|maximum model) length"
-    r"|exceeds the maximum number of tokens allowed|input is too long for requested model",
+    r"|exceeds the maximum number of tokens allowed|input is too long for requested model"
+    r"|reduce the length of the messages|maximum prompt length is|greater than the context length",
     re.IGNORECASE,
 )
 _QUOTA = re.compile(
@@ -113,7 +114,7 @@ def _kind(status: int, text: str, wait: float | None) -> Kind:
         return "refused"
     if status == 401 or _WRONG_KEY.search(text) or (status == 403 and not _ABOUT_CONTENT.search(text)):
         return "credentials"
-    if status in (402, 429, 503, 529):
+    if status in (402, 429, 498, 503, 529):  # Groq's flex tier says 498 when it is full.
         return "busy"
     if _OVERFLOW.search(text):
         return "rejected" if _prompt_is_short(text) else "overflow"

@@ -10,9 +10,12 @@ LONGEST_RETRY_AFTER = 600
 
 _NO_SUCH_MODEL = re.compile(
     r"model_not_found|invalid model|not a valid model|model identifier is invalid|model not exist|unknown model"
-    r"|model\b.{0,100}\bdoes not exist|on-demand throughput isn.t supported",
+    r"|model\b.{0,100}\bdoes not exist|on-demand throughput isn.t supported"
+    r"|has been decommissioned|supported API model names are",
     re.IGNORECASE,
 )
+_LACKS_A_FEATURE = re.compile(r"no endpoints found that support", re.IGNORECASE)
+"""OpenRouter says this, with a 404, of a model that takes no tools or no images."""
 _TOOLS_NEED_RESPONSES = re.compile(r"/v1/responses|responses API", re.IGNORECASE)
 _STREAMING = re.compile(r"verified to stream|stream(ing)?\W* is not supported|not support stream", re.IGNORECASE)
 _THINKING = re.compile(r"thinking|reasoning|effort|budget_tokens", re.IGNORECASE)
@@ -47,6 +50,8 @@ def remedy_for_setting(failure: Failure, model: ModelSettings, *, own_tools: boo
     """
     detail = failure.detail
     is_about_one_conversation = _ABOUT_ONE_CONVERSATION.search(detail)
+    if _LACKS_A_FEATURE.search(detail):
+        return f"No provider of this model takes what the study sends. Choose another {setting_name('model.name')}."
     if (failure.status == 404 and not is_about_one_conversation) or _NO_SUCH_MODEL.search(detail):
         where = f" or {setting_name('model.base_url')}" if model.base_url else ""
         return f"The server has no such model, or has retired it. Correct {setting_name('model.name')}{where}."

@@ -1,5 +1,6 @@
 """The `model` section of an arm."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -25,6 +26,9 @@ MAX_REPLY_TOKENS = 100_000_000
 
 _SEEDS_PER_EPOCH = 100_003
 """The agents of a parallel fleet take the seeds that follow their epoch's."""
+
+_CLAUDE_ON_BEDROCK = re.compile(r"claude|:(application-inference-profile|provisioned-model)/", re.IGNORECASE)
+"""These two kinds of ARN don't say which model they stand for."""
 
 _OWN_FIELDS = (
     "model",
@@ -120,6 +124,12 @@ class ModelSettings(Settings):
     def _fits_the_vendor(self) -> Self:
         if self.vendor == "local" and self.base_url:
             raise at_key("base_url", "a local/ model runs in this process. For a server, use openai/ or ollama/.")
+        if self.vendor == "bedrock" and not _CLAUDE_ON_BEDROCK.search(self.model_id):
+            raise at_key(
+                "name",
+                "bedrock/ serves only Claude. For a model on Bedrock's OpenAI-compatible endpoint, "
+                "write openai/MODEL, and set `base_url` and `api_key_env`.",
+            )
         if isinstance(self.reasoning, int) and self.protocol in ("chat", "responses") and self.vendor != "openrouter":
             raise at_key("reasoning", f"{self.vendor}/ takes an effort, such as low or high, not a number.")
         if self.seed is not None and self.protocol not in ("chat", "gemini"):

@@ -93,6 +93,14 @@ def _claude_sampling(seen):
     return sent and release(seen, "claude") >= (4, 7) and f"`{sent[0]}` is deprecated for this model."
 
 
+def _forced_call(seen):
+    if seen.body.get("tool_choice", {}).get("type") not in ("any", "tool"):
+        return None
+    never_takes_one = release(seen, "claude") >= (5, 1) and "haiku" not in seen.body["model"]
+    has_budget = seen.body.get("thinking", {}).get("type") == "enabled"
+    return (never_takes_one or has_budget) and "tool_choice: a forced call is not supported here."
+
+
 def _thinking_binding(seen):
     binding = seen.body.get("thinking", {}).get("block_binding") or {}
     if release(seen, "claude") < (5, 1) or binding.get("prefix_mismatch_behavior") == "drop_block":
@@ -202,6 +210,32 @@ def _deepseek_reasoning(seen):
     return None
 
 
+def _deepseek_thinking(seen):
+    if not seen.body["model"].startswith("deepseek-"):
+        return None
+    if seen.body.get("reasoning_effort") == "none":
+        return "reasoning_effort: unknown variant `none`"
+    thinks = seen.body.get("thinking") != {"type": "disabled"}
+    return thinks and seen.body.get("tool_choice") == "required" and "Thinking mode does not support this tool_choice"
+
+
+def _mistral_fields(seen):
+    if not seen.body["model"].startswith("mistral-"):
+        return None
+    extra = seen.body.keys() & {"stream_options", "max_completion_tokens"}
+    for turn in seen.body["messages"]:
+        extra |= turn.keys() - {"role", "content", "tool_calls", "tool_call_id", "name", "prefix"}
+    return extra and f"{min(extra)}: Extra inputs are not permitted"
+
+
+def _mistral_call_ids(seen):
+    for turn in seen.body["messages"] if seen.body["model"].startswith("mistral-") else ():
+        for id in [turn.get("tool_call_id"), *(call["id"] for call in turn.get("tool_calls", ()))]:
+            if id and not re.fullmatch(r"[a-zA-Z0-9]{9}", id):
+                return f"Tool call id was {id} but must be a-z, A-Z, 0-9, with a length of 9."
+    return None
+
+
 def _compatible_seed(seen):
     if "seed" in seen.body and seen.body["model"].startswith(("gemini-", "mistral-")):
         return 'Invalid JSON payload received. Unknown name "seed": Cannot find field.'
@@ -232,6 +266,7 @@ RULES = [
     Rule("chat responses messages gemini", "Each SDK's list of models; litellm's model map", _unknown_model, 404),
     Rule("messages", "inspect_ai/model/_providers/_claude.py", _thinking_setting),
     Rule("messages", "inspect_ai/model/_providers/_claude.py", _claude_sampling),
+    Rule("messages", "inspect_ai/model/_providers/_claude.py", _forced_call),
     Rule("messages", "anthropic/types/thinking_config_enabled_param.py", _thinking_budget),
     Rule("messages", "anthropic/types/beta/beta_thinking_block_binding_param.py", _thinking_binding),
     Rule("messages", "anthropic/lib/_parse/_transform.py", _claude_schema),
@@ -242,10 +277,20 @@ RULES = [
     Rule("chat responses", "openai's FunctionDefinition; containers/kubernetes-mcp-server#717", _openai_functions),
     Rule("responses", "openai/types/responses/response_create_params.py, on `include`", _unstored_reasoning, 404),
     Rule("chat", "DeepSeek's thinking-mode guide", _deepseek_reasoning),
+    Rule("chat", "DeepSeek's thinking-mode guide; XiaomiMiMo/MiMo-Code#2068", _deepseek_thinking),
+    Rule("chat", "mistralai/client/models/chatcompletionstreamrequest.py; dnakov/anon-kode#53", _mistral_fields, 422),
+    Rule("chat", "mistral_common/protocol/instruct/validator.py", _mistral_call_ids),
     Rule("chat", "Gemini's and Mistral's API references", _compatible_seed),
     Rule("gemini", "Gemini's guide to thought signatures; litellm's prompt_templates/factory.py", _gemini_signatures),
     Rule("gemini", "google/genai/types.py, FunctionResponse", _gemini_results),
 ]
+
+
+def _without_mistral_thinking(turn):
+    """OpenAI's types have no place for the chunks of mistralai/client/models/thinkchunk.py."""
+    if turn["role"] != "assistant" or not _blocks(turn):
+        return turn
+    return turn | {"content": [part for part in _blocks(turn) if part["type"] != "thinking"]}
 
 
 def refusal(seen):
@@ -253,6 +298,8 @@ def refusal(seen):
     body = seen.body
     if seen.protocol == "gemini":
         body = {key: value for key, value in body.items() if key not in seen.from_url}
+    if body.get("model", "").startswith("mistral-"):
+        body = body | {"messages": list(map(_without_mistral_thinking, body["messages"]))}
     beta = "anthropic-beta" in seen.http.headers
     is_compatible = not vendors_name(seen.body.get("model", ""))
     if words := sdk_types.problem(seen.protocol, body, beta=beta, takes_unknown_fields=is_compatible):

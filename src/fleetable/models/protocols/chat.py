@@ -1,6 +1,6 @@
 """OpenAI chat completions, as OpenAI, OpenRouter and local servers speak it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ from fleetable.core.messages import Message, decode_object
 from fleetable.core.usage import Usage
 from fleetable.models.calls import Request, Stop
 from fleetable.models.failures import Failure, from_error_object
+from fleetable.models.protocols import chat_vendors
 from fleetable.models.protocols.encoding import (
     arguments_text,
     call_name,
@@ -32,16 +33,18 @@ def headers(key: str | None) -> dict[str, str]:
 
 def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
     conversation = with_images_after_results(request.messages)
-    messages = encode_each(conversation, encode_message)
-    body = {
-        "model": model.model_id,
-        "messages": messages,
-        "temperature": model.temperature,
-        "top_p": model.top_p,
-        "stop": model.stop or None,
-        "random_seed" if model.host.endswith("mistral.ai") else "seed": model.seed,
-        _limit_field(model): request.max_tokens,
-    }
+    body = without_none(
+        {
+            "model": model.model_id,
+            "messages": encode_each(conversation, encode_message),
+            "temperature": model.temperature,
+            "top_p": model.top_p,
+            "stop": model.stop or None,
+            "seed": model.seed,
+            "max_tokens": request.max_tokens,
+            "reasoning_effort": model.reasoning,
+        }
+    )
     if request.tools:
         body["tools"] = [
             {
@@ -52,66 +55,41 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         ]
         if request.must_call:
             body["tool_choice"] = "required"
-        if _is_deepseek(model):
-            _add_reasoning_to_every_turn(messages, conversation)
     if request.schema:
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": request.schema}}
     if model.streams(request.max_tokens):
         body.update(stream=True, stream_options={"include_usage": True})
-    if model.vendor != "openrouter":
-        body["reasoning_effort"] = model.reasoning
-    elif model.reasoning is not None:
-        body["reasoning"] = {"max_tokens" if isinstance(model.reasoning, int) else "effort": model.reasoning}
-    if model.cache and messages and model.name.startswith("openrouter/anthropic/"):
-        _mark_for_cache(messages, request.continues)
-    return without_none(body)
+    chat_vendors.adapt(body, conversation, model, continues=request.continues)
+    return body
 
 
 def ask_for_reasoning(body: dict[str, Any], model: ModelSettings) -> None:
     """This protocol has no way to ask. A server that shows reasoning does so by itself."""
 
 
-def _is_deepseek(model: ModelSettings) -> bool:
-    return model.host.endswith("deepseek.com") or (model.vendor != "ollama" and model.model_id.startswith("deepseek-"))
-
-
-def _add_reasoning_to_every_turn(encoded: list[dict[str, Any]], messages: Sequence[Message]) -> None:
-    """With tools on offer, DeepSeek refuses any earlier turn that lacks its reasoning."""
-    for index, message in enumerate(messages):
-        if message.role == "assistant":
-            encoded[index] = encoded[index] | {"reasoning_content": message.reasoning}
-
-
-def _limit_field(model: ModelSettings) -> str:
-    """OpenAI's reasoning models refuse `max_tokens`, and Ollama ignores its successor."""
-    is_openais = model.vendor == "azure" or model.host.endswith((".openai.com", ".azure.com"))
-    return "max_completion_tokens" if is_openais else "max_tokens"
-
-
-def _mark_for_cache(messages: list[dict[str, Any]], continues: bool) -> None:
-    for index in (0, -1):
-        message = messages[index]
-        content = message["content"]
-        if (continues or message["role"] == "system") and content:
-            *before, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
-            messages[index] = message | {"content": [*before, last | {"cache_control": {"type": "ephemeral"}}]}
-
-
 def encode_message(message: Message) -> dict[str, Any]:
     encoded = message.chat(arguments_text)
-    for call in message.tool_calls:
-        if not call.name:
-            encoded["tool_calls"][message.tool_calls.index(call)]["function"]["name"] = call_name(call)
-    if not message.native:
-        return encoded
-    for part in message.native.get("chat", ()):
+    for index, call in enumerate(message.tool_calls):
+        encoded["tool_calls"][index]["function"]["name"] = call_name(call)
+    if message.native:
+        _send_back(message, message.native.get("chat", ()), encoded)
+    return encoded
+
+
+def _send_back(message: Message, parts: Iterable[dict[str, Any]], encoded: dict[str, Any]) -> None:
+    """Put a turn's reasoning back in the form in which its vendor sent it."""
+    thinking = []
+    for part in parts:
         if "reasoning_field" in part:
             encoded[part["reasoning_field"]] = message.reasoning
         elif "extra_content" in part:
             encoded["tool_calls"][part["call"]]["extra_content"] = part["extra_content"]
+        elif part.get("type") == "thinking":
+            thinking.append(part)
         else:
             encoded.setdefault("reasoning_details", []).append(part)
-    return encoded
+    if thinking:
+        encoded["content"] = [*thinking, {"type": "text", "text": message.content}] if message.content else thinking
 
 
 class ChatReader(Reader):
@@ -160,22 +138,24 @@ class ChatReader(Reader):
                 self._finish(choice, reason)
 
     def _read_envelope(self, body: dict[str, Any]) -> None:
-        if body.get("error"):
-            raise from_error_object(body["error"])
+        groq = body.get("x_groq") or {}  # It holds a stream's usage, and why one was stopped early.
+        if error := body.get("error") or groq.get("error"):
+            raise from_error_object(error)
         self.stack.model = str(body.get("model") or self.stack.model)
         self.stack.provider = str(body.get("provider") or self.stack.provider)
         # llama.cpp names its build here. OpenAI's `fp_` values differ from call to call, and name no version.
         build = str(body.get("system_fingerprint") or "fp_").replace("fp_ollama", "ollama")
         if not build.startswith("fp_") and build not in self.stack.server:
             self.stack.server = f"{self.stack.server} {build}".strip()
-        if (usage := body.get("usage")) and count(usage, "prompt_tokens"):
+        if (usage := body.get("usage") or groq.get("usage")) and count(usage, "prompt_tokens"):
             self.usage = _usage(usage)
             self.billed = _billed(usage)
 
     def _read_parts(self, message: dict[str, Any]) -> None:
         content = message.get("content")
         if isinstance(content, list):
-            self.text += [part["text"] for part in content if part["type"] == "text"]
+            for part in content:
+                self._read_content_part(part)
         elif content:
             self.text.append(content)
         if refusal := message.get("refusal"):
@@ -186,6 +166,19 @@ class ChatReader(Reader):
             self._reasoning_field = name
         for detail in message.get("reasoning_details") or ():
             self._read_detail(detail)
+
+    def _read_content_part(self, part: dict[str, Any]) -> None:
+        """Mistral sends its thinking among the content, in pieces if it streams, and wants it back there."""
+        if part["type"] == "text":
+            self.text.append(part["text"])
+        elif part["type"] == "thinking":
+            text = "".join(piece.get("text", "") for piece in part["thinking"])
+            self.reasoning.append(text)
+            if not self.native or self.native[-1].get("type") != "thinking" or "signature" in self.native[-1]:
+                self.native.append({"type": "thinking", "thinking": [{"type": "text", "text": ""}]})
+            self.native[-1]["thinking"][0]["text"] += text
+            if part.get("signature"):
+                self.native[-1]["signature"] = part["signature"]
 
     def _read_detail(self, detail: dict[str, Any]) -> None:
         """OpenRouter streams a signed thought in pieces, and wants it back in one."""
@@ -207,8 +200,8 @@ class ChatReader(Reader):
         call = self._open_calls.get(index)
         if id and call and call.id != id:
             call = next((known for known in self.calls if known.id == id and not name), None)
-        elif call and name and call.name and (not id or _is_whole(call)):
-            call = None if name != call.name or not call.arguments or _is_whole(call) else call
+        elif call and name and call.name and _starts_another(call, name, has_id=bool(id)):
+            call = None
         self._open_calls[index] = call = call or self._new_call()
         return call
 
@@ -234,8 +227,11 @@ class ChatReader(Reader):
             self.stop = "refusal" if self._refused else _STOPS.get(kind, "end")
 
 
-def _is_whole(call: CallParts) -> bool:
-    return bool(call.arguments) and call.arguments[-1].rstrip().endswith("}")
+def _starts_another(call: CallParts, name: str, *, has_id: bool) -> bool:
+    """Say whether a fragment with a name starts a new call. Some servers repeat the name in each of a call's fragments."""
+    if call.arguments and call.arguments[-1].rstrip().endswith("}"):
+        return True
+    return not has_id and (name != call.name or not call.arguments)
 
 
 def _billed(usage: dict[str, Any]) -> float | None:

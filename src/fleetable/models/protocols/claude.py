@@ -1,4 +1,4 @@
-"""Thinking that Claude binds to its conversation.
+"""What differs between Claude's releases, above all the thinking that it binds to its conversation.
 
 From Claude 5.1, a thinking block is refused once anything before it has changed: the system prompt, the tools or an
 earlier message. Anthropic's option to drop such blocks is a beta that not every cloud offers. So each reply is stamped
@@ -21,10 +21,24 @@ _STAMP = "thinking_prefix"
 
 
 @cache
+def _release(model_id: str) -> tuple[int, int] | None:
+    found = _RELEASE.search(model_id.lower())
+    return (int(found[1]), int(found[2] or 0)) if found else None
+
+
+def thinks_by_default(model_id: str) -> bool:
+    return (_release(model_id) or (0, 0)) >= (5, 1)
+
+
+def takes_forced_calls(model_id: str) -> bool:
+    return not thinks_by_default(model_id) or "haiku" in model_id.lower()
+
+
 def binds_thinking(model_id: str) -> bool:
-    """Say whether a model binds its thinking. Those that do also think unless they are told not to."""
-    release = _RELEASE.search(model_id.lower())
-    return release is not None and (int(release[1]), int(release[2] or 0)) >= (5, 1)
+    """Say whether a model may bind its thinking. A cloud's deployment or ARN that hides its release is taken to."""
+    if _release(model_id) is None:
+        return "claude" in model_id.lower() or model_id.startswith("arn:")
+    return thinks_by_default(model_id)
 
 
 def without_stale_thinking(request: Request) -> tuple[Request, str]:

@@ -10,7 +10,7 @@ from fleetable.core.usage import Usage
 from fleetable.models.calls import Request, Stop
 from fleetable.models.failures import Failure, from_error_object
 from fleetable.models.protocols.anthropic_schema import narrowed
-from fleetable.models.protocols.claude import binds_thinking
+from fleetable.models.protocols.claude import takes_forced_calls, thinks_by_default
 from fleetable.models.protocols.encoding import arguments_object, call_name, encode_each, without_none
 from fleetable.models.protocols.reader import CallParts, Reader, count
 from fleetable.models.settings import ModelSettings
@@ -46,7 +46,8 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "tools": [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools]
         or None,
     }
-    if request.tools and request.must_call and model.reasoning in (None, "none"):  # Thinking allows no forced call.
+    has_budget = isinstance(model.reasoning, int)  # Thinking on a budget allows no forced call.
+    if request.tools and request.must_call and takes_forced_calls(model.model_id) and not has_budget:
         body["tool_choice"] = {"type": "any"}
     output: dict[str, Any] = {}
     if request.schema:
@@ -62,8 +63,8 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
 
 
 def ask_for_reasoning(body: dict[str, Any], model: ModelSettings) -> None:
-    if model.reasoning is None and binds_thinking(model.model_id):
-        body["thinking"] = {"type": "adaptive"}  # It is these models' default.
+    if model.reasoning is None and thinks_by_default(model.model_id):
+        body["thinking"] = {"type": "adaptive"}
     if body.get("thinking", {}).get("type") in ("adaptive", "enabled"):
         body["thinking"]["display"] = "summarized"
 

@@ -99,6 +99,7 @@ async def _by_socket(app: AsyncApp, token: str) -> AsyncIterator[str]:
         # The SDK would try a wrong token for ever.
         opened = await _startup_request("SLACK_APP_TOKEN", app.client.apps_connections_open(app_token=token))
         handler.client.wss_uri = opened["url"]
+        handler.client.proxy = proxy_for(opened["url"].replace("ws", "http", 1))
         await handler.connect_async()
         yield "Connected to Slack by Socket Mode."
     finally:
