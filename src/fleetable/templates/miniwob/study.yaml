@@ -1,6 +1,6 @@
 # MiniWoB++ in a real browser, from the pages in the `miniwob` package: pip install 'fleetable[miniwob]'
 # Each row of items.jsonl names one of its tasks and a seed. Chromium must be on PATH.
-# `fleetable grow . --optimiser anthropic/claude-sonnet-4-5` grows another harness.
+# `fleetable grow . --optimiser anthropic/claude-sonnet-5-5` grows another harness.
 question: Does a harness solve MiniWoB++ tasks as often as the plain agent, with fewer tokens?
 dataset:
   path: items.jsonl
