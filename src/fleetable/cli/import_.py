@@ -17,7 +17,8 @@ def import_(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...", help="Read these Inspect logs or tables. Each is an arm, unless it has a column of arms."
+            metavar="FILE...",
+            help="Read these tables, or results of Inspect, promptfoo or lm-evaluation-harness. Each holds one arm or more.",
         ),
     ],
     control: Annotated[
@@ -29,7 +30,7 @@ def import_(
     score: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="COLUMN", help="Read a score from this column. The first is the metric, and the default is score."
+            metavar="COLUMN", help="Read a score from this column. The first is the metric. A table's default is score."
         ),
     ] = None,
     item: Annotated[
@@ -50,7 +51,5 @@ def import_(
     from fleetable.study.io.importing.convert import import_results
     from fleetable.study.io.importing.tables import Columns
 
-    import_results(
-        folder, files, Columns(score or ["score"], item, arm, cluster, encoding), control=control, better=better
-    )
+    import_results(folder, files, Columns(score or (), item, arm, cluster, encoding), control=control, better=better)
     run_and_report(folder, [], as_json)

@@ -1,6 +1,7 @@
 """Writing the study that replays imported results."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,17 @@ import msgspec
 
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.files import write_whole
-from fleetable.core.items import fold
+from fleetable.core.items import Row, fold
 from fleetable.core.yamlfile import write_yaml
 from fleetable.fleets.imported import Result
+from fleetable.study.io.importing import lm_eval, promptfoo
 from fleetable.study.io.importing.imported import Imported
 from fleetable.study.io.importing.inspect_logs import is_log, read_log
+from fleetable.study.io.importing.json_files import first_object
 from fleetable.study.io.importing.tables import Columns, read_results
 from fleetable.study.spec.arms import CONTROL, file_name
+
+_USUAL_METRICS = ("pass", "score")
 
 Arms = dict[str, dict[tuple[str, int], Result]]
 """Each arm's results, by item and epoch."""
@@ -25,9 +30,13 @@ def import_results(
 ) -> None:
     if (target / "study.yaml").exists() or target.is_file():
         raise InputError("name a new folder for the study, and then the files to import.", target)
-    arms, items = _gather(sources, columns)
+    files = _read_all(sources, columns)
+    arms, items = _gather(files)
     names = _file_names(arms, control)
-    scorers = _scorers(arms, columns.scores, better)
+    everything = [one for found in files.values() for one in found]
+    if any(one.run for one in everything):
+        _check_overlap(arms, names)
+    scorers = _scorers(arms, columns.scores, better, {name for one in everything for name in one.lower_is_better})
     epochs = max(_renumber(results) for results in arms.values())
     encoder = msgspec.json.Encoder()
     for arm, results in arms.items():
@@ -66,35 +75,88 @@ def _file_names(arms: Arms, control: str | None) -> dict[str, str]:
     return names
 
 
-def _gather(sources: Sequence[Path], columns: Columns) -> tuple[Arms, dict[str, dict[str, str]]]:
-    """Read all files into each arm's results, and the items that they share."""
-    arms: Arms = {}
-    items: dict[str, dict[str, str]] = {}
-    spellings: dict[str, str] = {}
-    stems = [path.stem for path in sources]
-    for path in sources:
-        default_arm = path.stem if stems.count(path.stem) == 1 else f"{path.absolute().parent.name}-{path.stem}"
-        for arm, item, result, line in _read(path, columns):
-            name = spellings.setdefault(fold(arm or default_arm), arm or default_arm)
-            results = arms.setdefault(name, {})
-            if (result.item, result.epoch) in results:
-                problem = f"the item `{result.item}` is a duplicate in arm {name}. Add an `epoch` or `arm` column."
-                raise InputError(problem, path, line)
-            results[result.item, result.epoch] = result
-            known = items.setdefault(result.item, item)
-            if item.get("target") and known.setdefault("target", item["target"]) != item["target"]:
-                problem = f"the item `{result.item}` has another target than in an earlier arm"
-                raise InputError(f"{problem}, so they can't be paired.", path, line)
-    return arms, items
+def _read_all(sources: Sequence[Path], columns: Columns) -> dict[Path, list[Imported]]:
+    """Read each file, and give each of its trials the name of an arm."""
+    paths = [path for source in sources for path in _files_in(source)]
+    stems = [path.stem for path in paths]
+    files = {}
+    runs: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for path in paths:
+        if path in files:
+            raise InputError("this file is named twice, so its results would be duplicates.", path)
+        name = path.stem if stems.count(path.stem) == 1 else f"{path.absolute().parent.name}-{path.stem}"
+        files[path] = [one._replace(arm=one.arm or name) for one in _read(path, name, columns)]
+        for one in files[path]:
+            runs[one.arm, one.result.item].add(one.run)
+    ran_again = {arm for (arm, _), names in runs.items() if len(names) > 1}
+    return {
+        path: [one._replace(arm=f"{one.arm} {one.run}".strip()) if one.arm in ran_again else one for one in found]
+        for path, found in files.items()
+    }
 
 
-def _read(path: Path, columns: Columns) -> list[Imported]:
-    if not path.is_file():
-        raise InputError("there is no such file.", path)
-    found = list(read_log(path) if is_log(path) else read_results(path, columns))
+def _files_in(source: Path) -> list[Path]:
+    if source.is_dir() and (runs := sorted(source.rglob(lm_eval.TOTALS), key=lambda path: path.name)):
+        return runs
+    if not source.is_file():
+        raise InputError("there is no such file, nor a folder of lm-evaluation-harness's results.", source)
+    return [source]
+
+
+def _read(path: Path, name: str, columns: Columns) -> list[Imported]:
+    found = _read_a_tools_file(path, name, columns.encoding)
+    if found is None:
+        found = list(read_results(path, columns))
+    elif columns.cluster:
+        found = [_with_cluster(one, columns.cluster, path) for one in found]
     if not found:
         raise InputError("there are no results in this file.", path)
     return found
+
+
+def _read_a_tools_file(path: Path, name: str, encoding: str | None) -> list[Imported] | None:
+    if is_log(path):
+        return list(read_log(path))
+    first = first_object(path, encoding)
+    if promptfoo.is_output(first):
+        return list(promptfoo.read_output(path, name, encoding))
+    if lm_eval.is_output(first):
+        return list(lm_eval.read_output(path, encoding))
+    return None
+
+
+def _with_cluster(one: Imported, column: str, path: Path) -> Imported:
+    if not (cluster := Row(one.item).get(column)):
+        raise InputError(f"the item `{one.result.item}` has no `{column}`. {suggest(column, one.item)}", path, one.line)
+    return one._replace(item=one.item | {"cluster": cluster})
+
+
+def _gather(files: dict[Path, list[Imported]]) -> tuple[Arms, dict[str, dict[str, str]]]:
+    """Sort the trials into each arm's results, and the items that they share."""
+    arms: Arms = {}
+    items: dict[str, dict[str, str]] = {}
+    spellings: dict[str, str] = {}
+    for path, found in files.items():
+        for one in found:
+            result, name = one.result, spellings.setdefault(fold(one.arm), one.arm)
+            results = arms.setdefault(name, {})
+            if (result.item, result.epoch) in results:
+                problem = f"the item `{result.item}` is a duplicate in arm {name}. Add an `epoch` or `arm` column."
+                raise InputError(problem, path, one.line)
+            results[result.item, result.epoch] = result
+            known = items.setdefault(result.item, one.item)
+            for column in ("target", "doc_hash"):
+                if one.item.get(column) and known.setdefault(column, one.item[column]) != one.item[column]:
+                    problem = f"the item `{result.item}` has another {column} than in an earlier arm"
+                    raise InputError(f"{problem}, so they can't be paired.", path, one.line)
+    return arms, items
+
+
+def _check_overlap(arms: Arms, names: dict[str, str]) -> None:
+    control = next(arm for arm, name in names.items() if name == CONTROL)
+    for arm, results in arms.items():
+        if results.keys().isdisjoint(arms[control]):
+            raise InputError(f"{arm} and {control} have no item in common. Import runs of the same tests or tasks.")
 
 
 def _renumber(results: dict[tuple[str, int], Result]) -> int:
@@ -105,8 +167,8 @@ def _renumber(results: dict[tuple[str, int], Result]) -> int:
     return len(order)
 
 
-def _scorers(arms: Arms, first: Sequence[str], better: str) -> list[dict[str, Any]]:
-    """A scorer for each column of scores, starting with those in `first`."""
+def _scorers(arms: Arms, first: Sequence[str], better: str, lower: Collection[str]) -> list[dict[str, Any]]:
+    """A scorer for each column of scores, starting with those in `first`. In `lower`, lower scores are better."""
     values: dict[str, list[float]] = {}
     for results in arms.values():
         for result in results.values():
@@ -116,10 +178,12 @@ def _scorers(arms: Arms, first: Sequence[str], better: str) -> list[dict[str, An
                     column.append(value)
     if not any(values.values()):
         raise InputError("The results have no scores.")
+    if unknown := next((name for name in first if name not in values), None):
+        raise InputError(f"The results have no score `{unknown}`. {suggest(unknown, values)}")
     scorers = []
-    for name in sorted(values, key=lambda name: name not in first):
+    for name in dict.fromkeys([*(first or filter(values.__contains__, _USUAL_METRICS)), *values]):
         scorer: dict[str, Any] = {"kind": "recorded", "name": name.removeprefix("scores."), "column": name}
-        scorer["better"] = better
+        scorer["better"] = "lower" if name in lower else better
         if all(0 <= value <= 1 for value in values[name]):
             scorer["range"] = [0, 1]
         scorers.append(scorer)

@@ -8,14 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import msgspec
-
 from fleetable.core.errors import InputError, describe
-from fleetable.core.items import cell_text, fold
+from fleetable.core.items import cell_text
 from fleetable.core.messages import Message, ToolCall, as_text
 from fleetable.core.usage import Usage
 from fleetable.fleets.imported import Result
-from fleetable.study.io.importing.imported import Imported
+from fleetable.study.io.importing.imported import Imported, checked, with_columns
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -121,10 +119,7 @@ def _imported(model: str, sample: dict[str, Any]) -> Imported:
     given = sample["input"]
     text = _text(given, attached) if isinstance(given, str) else as_text(_message(entry, attached) for entry in given)
     item = {"id": result.item, "input": text, "target": cell_text(sample.get("target"))}
-    for key, value in (sample.get("metadata") or {}).items():
-        item[f"metadata.{key}" if fold(key) in map(fold, item) else key] = cell_text(value)
-    checked = msgspec.convert(msgspec.to_builtins(result), Result)  # a struct's constructor checks no types
-    return Imported("", item, checked)
+    return Imported("", with_columns(item, sample.get("metadata") or {}, "metadata"), checked(result))
 
 
 def _outcome(sample: dict[str, Any], choice: dict[str, Any]) -> str:

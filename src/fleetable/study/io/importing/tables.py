@@ -15,7 +15,8 @@ from fleetable.study.io.importing.imported import Imported
 
 
 class Columns(NamedTuple):
-    scores: Sequence[str] = ("score",)
+    scores: Sequence[str] = ()
+    """The first is the metric. By default a table has one, named `score`."""
     item: str | None = None
     """By default it is `item`, or else `id`."""
     arm: str = "arm"
@@ -24,6 +25,7 @@ class Columns(NamedTuple):
 
 
 def read_results(path: Path, columns: Columns) -> Iterator[Imported]:
+    columns = columns._replace(scores=columns.scores or ["score"])
     needed = [*columns.scores, *filter(None, (columns.item, columns.cluster))]
     for line, row in read_table(path, needed, encoding=columns.encoding):
         try:
