@@ -52,6 +52,35 @@ def test_set_up_runs_once_for_each_state_of_the_dependencies_and_is_never_commit
     assert replays(bench)
 
 
+@pytest.mark.parametrize("kind", ["auto", "none"])
+def test_a_change_of_dependencies_lands_with_its_lock_file_and_is_set_up_once(study, kind, caplog):  # noqa: F811
+    files = {"pyproject.toml": "old\n", "uv.lock": "old\n"}
+    sandbox = {"setup": "cp pyproject.toml uv.lock; cp uv.lock installed", "kind": kind}
+    plan = [turn(write("pyproject.toml", "new\n"), SUBMIT, bash("cat installed; git status --short"))]
+    bench = swarm(study, [plan], "cmp pyproject.toml uv.lock", files, sandbox=sandbox)
+    with caplog.at_level(logging.INFO), announcing():
+        bench.run()
+    assert git(repository(bench), "diff", "--name-only", "main^", "main").split() == ["pyproject.toml", "uv.lock"]
+    assert (told(bench, 1)[-1], caplog.text.count("Set-up took")) == ("new\n", 2)
+
+
+def test_the_tests_inside_a_rust_file_are_protected_and_its_code_is_not(study):  # noqa: F811
+    source = "fn f() {}\n\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn a() {\n        assert!(f());\n    }\n}\n"
+    weakened = source.replace("assert!(f())", "f()")
+    extended = source.replace("fn f() {}", "fn f() { g() }").replace("    }\n", "    }\n    #[test]\n    fn b() {}\n")
+    plan = [turn(write("src/lib.rs", weakened), SUBMIT, write("src/lib.rs", extended), SUBMIT)]
+    _, refused, _, merged = told(swarm(study, [plan], "true", {"src/lib.rs": source}).run(), 1)
+    assert ("`assert!(f());` was changed" in refused, merged[:6]) == (True, "Merged")
+
+
+def test_go_is_asked_to_name_its_tests_so_that_a_failing_package_hides_no_break(study):  # noqa: F811
+    go = """echo 'ok  other 0.1s'; echo '--- FAIL: TestA (0.0s)'
+    if test -e broken; then echo '--- FAIL: TestB (0.0s)'
+    elif test "$GOFLAGS" = ' -v'; then echo '--- PASS: TestB (0.0s)'; fi; false"""
+    bench = swarm(study, [[turn(write("broken"), SUBMIT)]], go).run()
+    assert "It breaks tests that passed (TestB)" in told(bench, 1)[1]
+
+
 def test_a_claim_shows_the_earlier_claims_and_a_release_does_not_call_the_work_free(study):  # noqa: F811
     tasks = ["percent helper", "add percent", "Implement percent() with tests and README"]
     done = [asyncio.Event() for _ in tasks]

@@ -33,6 +33,8 @@ describe("f", () => {
         ("import f", "import f, h", False),
         ("[1, 2]", "[1, 2, 3]", False),
         ("f(0)\n", "f(0)\n    def test_i(self):\n        assert f(4)\n", False),
+        ("== [n]\n", "== [n]\n    assert f(-n) == [-n]\n", False),
+        ("== [n]\n", "== [n]\n    yield\n", True),
         ("[1, 2]", "[1]", True),
         ("== [n]", "== [n, 1]", True),
         ("    assert f(n)", "    return\n    assert f(n)", True),

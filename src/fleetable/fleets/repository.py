@@ -28,7 +28,7 @@ class TrialRepository(Repository):
         remove(self.path)
         await self.create()
         if source:
-            start = await self.fetch(self._trial.runtime.folder.path(source).resolve(), commit)
+            start = await self.fetch(self._trial.runtime.folder.path(source).resolve(), f"{commit}:refs/start")
         else:
             with tempfile.TemporaryDirectory() as empty:
                 seed = self._trial.workspace().seed or Path(empty)

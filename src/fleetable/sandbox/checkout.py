@@ -64,7 +64,7 @@ class Checkout(ProjectWorkspace):
         if not self.exists:
             return None
         if not self.is_live:
-            await self.close(keep=True)  # Nothing of the agent's may run while git reads its files.
+            await self.settle()
         await self._catch_up()
         base = self._base.read_text()
         async with self._files_for_git() as folder:

@@ -93,8 +93,17 @@ class Repository:
         (self.path / "info" / "attributes").write_text(_NO_CONVERSIONS)
 
     async def fetch(self, source: str | Path, revision: str, env: dict[str, str] | None = None) -> str:
-        """Copy a commit and its history in, and give its id. The source is only read."""
-        await self.run("fetch", "--quiet", "--no-tags", "--update-shallow", "--", source, revision, env=env)
+        """Copy a commit and its history in, and give its id. The source is only read.
+
+        If `revision` names a reference to keep it under, the tags in that history come too. Many projects take their
+        version from them.
+        """
+        tags = self.path / "refs/tags"
+        for lock in (self.path / "packed-refs.lock", self.path / "packed-refs.new", *tags.rglob("*.lock")):
+            lock.unlink(missing_ok=True)  # Only a crash leaves one.
+        await self.run("fetch", "--quiet", "--update-shallow", "--", source, revision, env=env)
+        if any(tags.glob("*")):
+            await self.run("pack-refs")  # It puts the tags alone in one file, which `show_history` copies.
         return await self.run("rev-parse", "FETCH_HEAD^{commit}")
 
     async def check_out(self, tree: str, folder: Path, index: Path) -> None:
@@ -111,6 +120,12 @@ class Repository:
             update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
             await self._on_files(folder, index, *update, stdin=b"".join(os.fsencode(path) + b"\0" for path in paths))
         return await self._on_files(folder, index, "write-tree")
+
+    async def untracked(self, folder: Path, index: Path, exclude: Sequence[str]) -> list[str]:
+        """The files and folders that `index` lacks, even ignored ones, unless they match `exclude`."""
+        options = ["--others", "--directory", *(f"--exclude={pattern}" for pattern in exclude)]
+        listed = await self._on_files(folder, index, "ls-files", "-z", *options)
+        return [printable(path) for path in listed.split("\0") if path]
 
     async def commit(self, tree: str, parents: Sequence[str], message: str, author: str, email: str = "") -> str:
         who = {"NAME": author, "EMAIL": email or f"{author}@fleetable.invalid"}
@@ -160,7 +175,7 @@ class Repository:
             (own / "objects/info/alternates").write_text(f"{objects}\n")
             (own / "info/exclude").write_bytes(os.fsencode("".join(f"{pattern}\n" for pattern in exclude)))
             (own / "HEAD").write_text(f"{head}\n")
-            for source in (index, self.path / "shallow"):
+            for source in (index, self.path / "shallow", self.path / "packed-refs"):
                 if source and source.exists():
                     shutil.copyfile(source, own / source.name)
 

@@ -47,6 +47,17 @@ def listing(root: Path, skip: Callable[[str], bool] = lambda name: False) -> dic
     return found
 
 
+def entries_of(root: Path, names: Iterable[str]) -> dict[str, Entry]:
+    """A listing of only these paths."""
+    found: dict[str, Entry] = {}
+    for name in names:
+        parent, own_name = os.path.split(name)
+        with _unless_moved(), _folder(root, parent) as folder:
+            if entry := _entry(folder, own_name):
+                found[name] = entry
+    return found
+
+
 def read(root: Path, name: str, limit: int) -> bytes:
     """The start of a regular file. Anything else reads as empty."""
     parent, own_name = os.path.split(name)

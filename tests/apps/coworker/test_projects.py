@@ -1,4 +1,4 @@
-"""`task` on projects with dependencies. The replies of the first test are model-written."""
+"""`task` on projects with dependencies. The replies of the first two tests are model-written."""
 
 import json
 import logging
@@ -76,6 +76,45 @@ async def test_a_node_project_needs_no_configuration(options, server, tmp_path, 
     assert "Setting up Node from package.json" in caplog.text
 
 
+async def test_a_new_dependency_is_locked_and_checked_and_the_version_comes_from_tags(
+    options, server, tmp_path, caplog
+):
+    need("npm")
+    files = {
+        "package.json": '{"name": "app"}',
+        "package-lock.json": json.dumps(
+            {"name": "app", "lockfileVersion": 3, "requires": True, "packages": {"": {"name": "app"}}}, indent=2
+        )
+        + "\n",
+        ".npmrc": "offline=true\nupdate-notifier=false\n",
+        "vendor/pad/package.json": '{"name": "pad", "version": "1.0.0"}',
+        "vendor/pad/index.js": "",
+    }
+    git(commit(tmp_path / "app", files), "tag", "-a", "-m", "Release", "v1.2.0")
+    add = call("edit_file", path="package.json", old='"app"', new='"app", "dependencies": {"pad": "file:vendor/pad"}')
+    answer = "Depend on pad, as the reports for operators will need it\n\nIt gives `Padded<T>`, as @ana asked."
+    server.script = in_order(call("bash", command="git describe"), add, answer)
+    with caplog.at_level(logging.INFO):
+        result = await run_task(replace(options, checks=["node -e 'require(`pad`)'"]))
+    assert server.requests[1].last == "v1.2.0\n"
+    assert changed(options, result) == ["package-lock.json", "package.json"]
+    assert "node_modules/pad" in git(options.repo, "show", f"{result.branch}:package-lock.json")
+    assert result.branch.rpartition("-")[0] == "fleetable/depend-on-pad-as-the-reports-for"
+    assert "`Padded<T>`, as @\N{ZERO WIDTH SPACE}ana" in git(options.repo, "log", "-1", result.branch)
+    assert (caplog.text.count("Set-up took"), "Its output ends:" in caplog.text) == (2, True)
+
+
+async def test_a_check_cannot_pass_on_a_file_that_the_commit_lacks(options, server, tmp_path, caplog):
+    commit(tmp_path / "app", {".gitignore": "lib/\n"})
+    write, move = (call("bash", command=line) for line in ("mkdir lib; touch lib/b.txt c.txt", "mv lib src"))
+    server.script = in_order(write, "Done.", move, "Done.")
+    with caplog.at_level(logging.INFO):
+        result = await run_task(replace(options, checks=["ls */b.txt"]))
+    assert server.requests[2].last.endswith("It ran without what git ignores, as the branch will: lib/")
+    assert changed(options, result) == ["c.txt", "src/b.txt"]
+    assert "Not pushed: `ls */b.txt` failed" in caplog.text
+
+
 async def test_a_virtual_environment_is_on_the_path_is_made_once_and_is_never_committed(options, server, caplog):
     setup = "python3 -m venv --without-pip env && ln -s /bin/true env/bin/runner"
     options = replace(options, setup=setup, checks=["runner && python -V"])
@@ -96,17 +135,26 @@ async def test_a_dev_containers_image_and_commands_are_used(options, tmp_path, p
     assert changed(options, await run_task(options)) == ["a.txt"]
 
 
+async def test_a_script_of_the_users_takes_the_place_of_a_dev_container(options, tmp_path, caplog):
+    commit(tmp_path / "app", {".devcontainer.json": "unreadable"})
+    with caplog.at_level(logging.INFO):
+        assert changed(options, await run_task(replace(options, setup="true"))) == ["a.txt"]
+    assert "dev container" not in caplog.text
+
+
 @pytest.mark.parametrize(
-    ("flags", "problem"),
+    ("flags", "problem", "remedy"),
     [
-        (["--check", "pytset -q"], "can't run in the sandbox"),
-        (["--setup", "echo No such package; false"], "No such package"),
+        (["--check", "pytset -q"], "can't run in the sandbox", "--image"),
+        (["--check", "echo pytest: error: unrecognized arguments: --cov; exit 4"], "can't run in", "plug-in"),
+        (["--check", "echo Could not resolve host: index.example; exit 1"], "can't run in", "--network"),
+        (["--setup", "echo No such package; false"], "No such package", "--image"),
     ],
 )
-def test_what_cannot_run_stops_the_task_before_any_call_with_a_remedy(options, server, flags, problem):
+def test_what_cannot_run_stops_the_task_before_any_call_with_a_remedy(options, server, flags, problem, remedy):
     model = ["--model", "openai/m", "--base-url", f"{server.url}/v1"]
     said = command("task", "Renew a.txt", "--repo", options.repo, *model, *flags, status=3)
-    assert (problem in said, "--setup" in said, "--image" in said, server.count) == (True, True, True, 0)
+    assert (problem in said, "--setup" in said, remedy in said, server.count) == (True, True, True, 0)
 
 
 async def test_a_reply_finds_the_draft_after_the_config_was_edited(options, server, tmp_path):

@@ -150,13 +150,14 @@ def test_recall_comes_from_planted_positives_and_from_audited_rejects(funnel):
     assert sampled["planted"]["lost_at"] == {"odd": 1, "candidates": 1}
 
 
-def test_agents_cannot_tell_a_planted_positive_by_its_id(funnel, server):
+def test_agents_cannot_tell_a_planted_positive_by_its_id_or_its_columns(funnel, server):
     made = funnel([TRIAGE | {"batch": 5}], count=4, planted="known.jsonl").write(
-        "known.jsonl", '{"id": "known-1", "n": 7}'
+        "known.jsonl", '{"id": "known-1", "from": "a known paper", "N": 7}'
     )
     assert made.run()["recall"]["planted"]["value"] == 1
     (seen,) = server.requests
     assert "known" not in seen.task
+    assert "\nn: 7\n" in seen.task
     assert [len(id) for id in cards(seen.task)] == [12] * 5
 
 

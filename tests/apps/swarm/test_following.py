@@ -49,6 +49,23 @@ async def test_a_swarm_says_what_happens_and_hears_the_terminal(options, server,
     assert "has ended" in command("tell", options.folder, "More", status=2)
 
 
+async def test_a_reviewer_hears_what_the_person_has_asked_for_and_a_worker_sees_the_tags(options, server):  # noqa: F811
+    git(options.repo, "tag", "v1.2.0")
+    work = Say(calls=[("bash", {"command": "git describe --tags > b.txt"}), SUBMIT])
+
+    async def script(seen):
+        if server.count == 1:
+            await asyncio.to_thread(command, "tell", options.folder, "Put the version in it.")
+        if seen.tools:
+            return in_order(work, "done")(seen)
+        return f"VERDICT: {'APPROVE' if 'Put the version in it.' in seen.last else 'REJECT'}"
+
+    server.script = script
+    await swarm(replace(options, review=True))
+    assert git(options.repo, "show", "new:b.txt") == "v1.2.0"
+    assert await replays(options.folder)
+
+
 async def test_research_hears_the_viewer_once_even_across_a_stop(tmp_path, server, viewers):  # noqa: F811
     (corpus := tmp_path / "docs").mkdir()
     (corpus / "ferry.md").write_text("The Petrel mainly carries salt.")

@@ -23,7 +23,7 @@ def project(root, files):
     [
         ({"pyproject.toml": "\ufeff[project.optional-dependencies]\ntests = []\ndocs = []"}, "--quiet -e '.[tests]'"),
         ({"pyproject.toml": GROUPS}, "--quiet ruff 'six>=1'"),
-        ({"pyproject.toml": GROUPS, "uv.lock": ""}, "$tool sync --quiet --no-cache --group dev"),
+        ({"pyproject.toml": GROUPS, "uv.lock": ""}, "uv sync --quiet --no-cache --group dev"),
         ({"poetry.lock": ""}, "install --quiet poetry"),
         ({"setup.py": "", "tests/test_a.py": ""}, "-e '.[test,tests,testing,dev]' pytest"),
         (
@@ -32,14 +32,15 @@ def project(root, files):
         ),
         ({"package.json": "{}"}, "npm install --no-audit --no-fund --no-package-lock"),
         ({"package.json": '{"packageManager": "pnpm@9.1.0+sha1"}', "pnpm-lock.yaml": ""}, "pnpm@9.1.0\n"),
-        ({"package.json": "not JSON", "yarn.lock": ""}, "bin/yarn install"),
-        ({"go.mod": ""}, "go mod download"),
+        ({"package.json": "not JSON", "yarn.lock": ""}, "\nyarn install"),
+        ({"go.mod": ""}, "go mod download\ngo test -mod=mod -exec=true"),
+        ({"go.mod": "", "vendor/modules.txt": ""}, "\ngo test -exec=true"),
         ({"Cargo.toml": ""}, "cargo fetch"),
     ],
 )
 def test_a_projects_files_choose_its_set_up(tmp_path, files, chosen):
     (recipe,) = find_recipes(project(tmp_path, files))
-    assert chosen in "\n".join([*recipe.commands, ""])
+    assert chosen in "\n".join([recipe.installer, *recipe.commands, ""])
 
 
 @pytest.mark.parametrize("text", ["[tool.ruff]", "not = = TOML"])

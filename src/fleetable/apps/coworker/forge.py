@@ -118,6 +118,11 @@ def as_prose(text: str) -> str:
     return re.sub(r"@(?=\w)|<(?=[!/\w])|!(?=\[)", "\\g<0>\N{ZERO WIDTH SPACE}", shorten(text, MAX_BODY // 2))
 
 
+def as_commit_message(text: str) -> str:
+    """A forge shows a commit's message as plain text, so only its mentions need defusing."""
+    return re.sub(r"(?<!\w)@(?=\w)", "@\N{ZERO WIDTH SPACE}", shorten(text, MAX_BODY // 2))
+
+
 def _pull(found: dict[str, Any]) -> PullRequest:
     state = "merged" if found.get("merged") else found["state"]
     return PullRequest(

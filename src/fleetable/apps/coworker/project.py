@@ -1,6 +1,5 @@
 """Before a round's first model call, its repositories are set up and their checks are tried."""
 
-import shlex
 from pathlib import Path
 
 from msgspec import Struct
@@ -8,10 +7,9 @@ from msgspec import Struct
 from fleetable.agent.trial import MAIN, TrialState
 from fleetable.apps.coworker.coworker import Coworker
 from fleetable.apps.coworker.jobs import Job
-from fleetable.apps.coworker.publishing import StartingPoint
-from fleetable.core.events import announce
+from fleetable.apps.coworker.publishing import StartingPoint, in_folder
 from fleetable.core.templates import literal
-from fleetable.fleets.swarm.checks import refuse_if_it_cannot_run, run_check
+from fleetable.fleets.swarm.checks import announce_start, refuse_if_it_cannot_run, run_check
 from fleetable.fleets.team import Team
 from fleetable.sandbox.checkout import HISTORY, history_path, with_history
 from fleetable.sandbox.project.briefing import describe_limits, listed, read_instructions
@@ -84,10 +82,12 @@ class RoundProject:
 
     async def _try_check(self, workspace: ProjectWorkspace, folder: str, command: str) -> str:
         self._job.doing = f"Running {command}"
-        result = await run_check(workspace, f"cd {shlex.quote(f'./{folder}')} || exit\n{command}")
+        result = await run_check(workspace, in_folder(folder, command))
         refuse_if_it_cannot_run(command, result)
         said = f"At the start, `{command}` {result.summary}."
-        announce(said)
+        if result.status:
+            said += " Nothing is pushed until it passes."
+        announce_start(said, result)
         return said
 
     async def _show_histories(self, starts: list[StartingPoint], made: list[str]) -> None:

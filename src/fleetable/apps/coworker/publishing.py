@@ -9,20 +9,25 @@ from msgspec import Struct
 
 from fleetable.agent.loop import Agent
 from fleetable.apps.coworker.coworker import Coworker
-from fleetable.apps.coworker.forge import as_prose
+from fleetable.apps.coworker.forge import as_commit_message, as_prose
 from fleetable.apps.coworker.jobs import Change, Job, Post, ThreadMessage
 from fleetable.apps.coworker.remote import Remote
 from fleetable.core.errors import Stopped, shorten
+from fleetable.core.events import announce
 from fleetable.core.hashing import digest
-from fleetable.core.prompts import prompt
+from fleetable.core.prompts import prompt, prompt_version
 from fleetable.core.threads import call
 from fleetable.fleets.team import Team
 from fleetable.sandbox.files import remove
 from fleetable.sandbox.git import GitError
+from fleetable.sandbox.project.briefing import listed
 from fleetable.sandbox.project.changes import as_subject, diffstat, largest_commit, subject_and_body
 from fleetable.sandbox.project.workspace import ProjectWorkspace
 from fleetable.sandbox.workspace import Workspace
 from fleetable.study.spec.arms import file_name
+
+MAX_BRANCH_WORDS = 40
+"""A branch's name holds this many characters that say what it is for."""
 
 
 class StartingPoint(Struct):
@@ -39,6 +44,8 @@ class Commit(Struct):
     subject: str
     fault: str
     """This says what is wrong with the commit, as far as git can tell."""
+    left_out: list[str] = []
+    """These files of the agent's are not in the commit, since git ignores them."""
 
 
 class Publisher:
@@ -80,7 +87,10 @@ class Publisher:
         """Commit all that differs from what is pushed, as one commit for each repository."""
 
         async def commit(answer: str) -> list[Commit]:
-            await agent.workspace.close(keep=True)  # Nothing of the agent's may run while git reads its files.
+            if isinstance(agent.workspace, ProjectWorkspace):
+                await agent.workspace.settle()
+            else:
+                await agent.workspace.close(keep=True)  # Nothing of the agent's may run while git reads its files.
             found = [await self._commit(start, agent.workspace, answer) for start in starts]
             self._coworker.save(self._job)
             return list(filter(None, found))
@@ -91,16 +101,25 @@ class Publisher:
         """Run each repository's checks, and describe those that failed."""
         failures = []
         for commit in commits:
-            repo = self._coworker.remotes[commit.repo].repo
-            if commit.fault:
-                failures.append(commit.fault)
-            for command in repo.checks:
-                self._job.doing = f"Running {command}"
-                inside = f"cd {shlex.quote(f'./{self._subfolder(commit.repo)}')} || exit\n{command}"
-                passed, output = await self._team.check(inside, of=agent)
-                if not passed:
-                    failures.append(f"`{command}` failed in {commit.repo}:\n{output}")
+            failures.append(commit.fault)
+            for command in self._coworker.remotes[commit.repo].repo.checks:
+                failures.append(await self._failure_of(command, agent, commit))
+        failures = list(filter(None, failures))
+        for failure in failures:
+            announce(f"Not pushed: {failure}")
         return "\n\n".join(failures)
+
+    async def _failure_of(self, command: str, agent: Agent, commit: Commit) -> str:
+        """A check runs without the files that the commit lacks, or it could pass here and fail on the branch."""
+        self._job.doing = f"Running {command}"
+        if commit.left_out:
+            script = f'xargs -0 rm -rf -- < "$FLEETABLE_ANSWER"\n{command}'
+            note = f"\nIt ran without what git ignores, as the branch will: {listed(commit.left_out)}"
+        else:
+            script, note = command, ""
+        script = in_folder(self._subfolder(commit.repo), script)
+        passed, output = await self._team.check(script, of=agent, text="\0".join(commit.left_out))
+        return "" if passed else f"`{command}` failed in {commit.repo}:\n{output}{note}"
 
     async def hold_back_if_absurd(self, commits: Sequence[Commit]) -> None:
         """Stop before an absurdly large commit is pushed. The round goes on from here once a person has spoken."""
@@ -157,7 +176,7 @@ class Publisher:
         trailers += f"Requested-by: {job.principal}"
         if job.link:
             trailers += f"\nThread: {job.link}"
-        message = "\n\n".join(filter(None, (as_prose(subject), as_prose(rest), trailers)))
+        message = "\n\n".join(filter(None, (as_commit_message(subject), as_commit_message(rest), trailers)))
         place = self._subfolder(start.repo)
         folder = (workspace.path if workspace.exists else self._seed) / place
         exclude = workspace.never_committed(place) if isinstance(workspace, ProjectWorkspace) else []
@@ -167,13 +186,16 @@ class Publisher:
             return Commit(start.repo, "", subject, f"Your files can't be committed. {error.detail}")
         change = job.change_of(start.repo)
         if made and not change:
-            name = file_name(asked[0].text.encode("ascii", "ignore").decode().replace(".", " "))[:40].strip("-")
+            name = _branch_words(subject if prompt_version() >= 2 else asked[0].text)
             branch = f"fleetable/{name}-{digest(job.id, len(job.changes))[:6]}"
             change = Change(start.repo, branch, start.base, start.parents[0])
             job.changes.append(change)
         if change:
             change.draft = made
-        return Commit(start.repo, made, subject, await _fault_of(remote, start, made)) if made else None
+        if not made:
+            return None
+        left_out = await remote.left_out(folder, made, exclude) if isinstance(workspace, ProjectWorkspace) else []
+        return Commit(start.repo, made, subject, await _fault_of(remote, start, made), left_out)
 
     async def _push(self, change: Change, commit: Commit, answer: str) -> None:
         job, remote = self._job, self._coworker.remotes[commit.repo]
@@ -204,6 +226,17 @@ class Publisher:
         source = f"in [this thread]({job.link})" if job.link else f"by {job.principal}"
         checked = f"Passed in a sandbox: {checks}." if checks else "No checks are set."
         return f"\n\n---\nWritten by a model. Asked for {source}. {checked}"
+
+
+def in_folder(folder: str, script: str) -> str:
+    return f"cd {shlex.quote(f'./{folder}')} || exit\n{script}"
+
+
+def _branch_words(text: str) -> str:
+    name = file_name(text.encode("ascii", "ignore").decode().replace(".", " "))
+    if len(name) > MAX_BRANCH_WORDS and prompt_version() >= 2:
+        name = name[: MAX_BRANCH_WORDS + 1].rsplit("-", 1)[0]
+    return name[:MAX_BRANCH_WORDS].strip("-")
 
 
 def _subject_and_body(answer: str, request: str) -> tuple[str, str]:

@@ -88,6 +88,13 @@ class Remote:
             return ""
         return await self.git.commit(tree, parents, message, self._author.name, self._author.email)
 
+    async def left_out(self, folder: Path, commit: str, exclude: Sequence[str]) -> list[str]:
+        """List what a folder holds beyond this commit of it, and beyond what matches `exclude`."""
+        with tempfile.TemporaryDirectory() as scratch:
+            index = Path(scratch) / "index"
+            await self.git.run("read-tree", commit, env={"GIT_INDEX_FILE": str(index)})
+            return await self.git.untracked(folder, index, exclude)
+
     async def merged(self, ours: str, theirs: str) -> Merged:
         return await self.git.merge(ours, theirs)
 

@@ -110,7 +110,7 @@ class _Round:
         self._team = team
         self._publisher = Publisher(self._coworker, self._job, team, self._seed)
         self._tools = CoworkerTools(self._coworker, self._job, team, self._state.runtime)
-        self._job.doing = "Reading the thread"
+        self._job.doing = "Reading the thread" if self._coworker.is_channel else "Fetching the repository"
         opening = await team.record(self._open, name="open")
         project = ""
         if opening.starts and prompt_version() >= 2:
@@ -138,6 +138,7 @@ class _Round:
         fixes = 0
         while True:
             await agent.ask()
+            self.record_cost()
             if await self._listen(agent):
                 continue
             commits = await self._publisher.commit(agent, starts)
@@ -146,6 +147,7 @@ class _Round:
                 if fixes > MAX_FIXES:
                     return [], f"The checks still fail, so I pushed nothing.\n{clip(failures, 1500)}"
                 agent.hear(prompt("coworker/fix", failures=failures))
+                self._job.doing = "Thinking"
             elif not await self._listen(agent, before_pushing=commits):  # checks can take minutes
                 return commits, ""
 

@@ -14,6 +14,7 @@ from fleetable.apps.funnel.source import Found, generate_candidates, read_candid
 from fleetable.core.errors import InputError
 from fleetable.core.hashing import digest
 from fleetable.core.items import Row, cell_text, fold
+from fleetable.core.prompts import prompt_version
 from fleetable.core.templates import render
 from fleetable.core.threads import call
 
@@ -37,7 +38,10 @@ class Intake:
     async def chunks(self, sample: int | None) -> AsyncIterator[list[Candidate]]:
         planted = await call(self._planted)
         drawn = await call(self._sample, self._admitted(), sample) if sample else []
-        count = len(drawn) or (await call(lambda: sum(1 for _ in self._found())) if planted else 0)
+        count, columns = await call(self._survey, drawn) if planted else (0, [])
+        if prompt_version() >= 2:  # A column of their own, or another order, would give the planted ones away.
+            for one in planted:
+                one.facts = _with_columns(Row(one.facts), columns)
         candidates = _mixed(drawn or self._admitted(), count, planted, self._plan.seed)
         while chunk := await call(lambda: list(islice(candidates, CHUNK))):
             yield chunk
@@ -94,6 +98,17 @@ class Intake:
         self.population = self._account.passed
         return [candidate for _, candidate in sorted(drawn, key=lambda pair: pair[0])]
 
+    def _survey(self, drawn: list[Candidate]) -> tuple[int, list[str]]:
+        """Count the rows among which the planted ones go, and list their columns."""
+        rows = [one.facts for one in drawn] or (row for _, row in self._found())
+        count = 0
+        columns: dict[str, None] = {}
+        for row in rows:
+            count += 1
+            if not isinstance(row, str):
+                columns |= dict.fromkeys(row)
+        return count, list(columns)
+
     def _planted(self) -> list[Candidate]:
         name = self._plan.planted
         if not isinstance(name, str):
@@ -114,6 +129,10 @@ class Intake:
         if source.code:
             return generate_candidates(source, self._recorder)
         return read_candidates(self._recorder.folder.path(render(source.path, self._recorder.item)), source)
+
+
+def _with_columns(row: Row, columns: list[str]) -> Row:
+    return Row({name: row[name] for name in columns if row.get(name, ...) is not ...})
 
 
 def _mixed(candidates: Iterable[Candidate], count: int, planted: list[Candidate], seed: int) -> Iterator[Candidate]:

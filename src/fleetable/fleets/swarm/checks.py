@@ -5,13 +5,16 @@ import re
 from msgspec import Struct
 
 from fleetable.core.errors import shorten
-from fleetable.core.prompts import clip
+from fleetable.core.events import announce
+from fleetable.core.prompts import clip, prompt_version
 from fleetable.core.setting_names import setting_name
 from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.workspace import Workspace
 
 _NAME_THE_TESTS = 'export PYTEST_ADDOPTS="$PYTEST_ADDOPTS -rpfE --continue-on-collection-errors"'
+_NAME_GO_TESTS = 'export GOFLAGS="$GOFLAGS -v"'
+_GO_PROGRESS = ("=== RUN", "=== PAUSE", "=== CONT", "=== NAME")
 # pytest, unittest, go test, cargo test, TAP, Mocha, Jest, Vitest, and any script that prints PASS or FAIL beside a name.
 _PASS, _FAIL = "PASS(?:ED)?|ok|[✓✔]", "FAIL(?:ED)?|ERROR|not ok|[✕✖✗]"
 _BEFORE = re.compile(rf"[\s\[-]*({_PASS}|{_FAIL})\]?:?\s+(?:\d+ (?:- )?)?(?![(\s])(.+)")
@@ -23,6 +26,10 @@ _NOT_INSTALLED = re.compile(
     r"command not found|^\S*sh: \d+: \S+: not found$|^\S*sh: line \d+: (/|\S*(venv|node_modules)/)\S+: No such file"
     r"|^\S*env: .*No such file|: No module named (pytest|tox|nox|nose2?|coverage|ruff|mypy)$|Missing script",
     re.MULTILINE,
+)
+_NO_PLUGIN = re.compile(r"error: unrecognized arguments|^ERROR: Missing required plugins", re.MULTILINE)
+_NO_NETWORK = re.compile(
+    r"Temporary failure in name resolution|Could not resolve host|getaddrinfo (EAI_AGAIN|ENOTFOUND)|dial tcp: lookup"
 )
 _RAN = re.compile(r"^Ran (\d+) tests?", re.MULTILINE)
 _NOT_PASSED = re.compile(r"(?:failures|errors|skipped)=(\d+)")
@@ -56,19 +63,38 @@ class CheckResult(Struct):
 
 def refuse_if_it_cannot_run(command: str, result: CheckResult) -> None:
     """A check may fail before the work is done. But if its program is missing, no change can mend that."""
-    if result.is_opaque and _NOT_INSTALLED.search(result.output):
-        setup, image = setting_name("sandbox.setup"), setting_name("sandbox.image")
-        raise SandboxError(
-            f"the check `{command}` can't run in the sandbox: {result.output}\n"
+    if result.is_opaque and (remedy := _remedy(result.output)):
+        raise SandboxError(f"the check `{command}` can't run in the sandbox: {result.output}\n{remedy}")
+
+
+def _remedy(output: str) -> str:
+    setup, image, network = (setting_name(f"sandbox.{key}") for key in ("setup", "image", "network"))
+    if _NOT_INSTALLED.search(output):
+        return (
             f"The sandbox has only /usr and what set-up installed. Install the rest with {setup}, as in"
             f" `python3 -m venv .venv && .venv/bin/pip install pytest`, or give {image} an image that has it."
         )
+    if prompt_version() < 2:
+        return ""
+    if _NO_PLUGIN.search(output):
+        return f"Correct the command, or install the plug-in that it needs with {setup}."
+    if _NO_NETWORK.search(output):
+        return f"Only set-up has the network. Name the test runner itself, fetch more with {setup}, or add {network}."
+    return ""
+
+
+def announce_start(summary: str, result: CheckResult) -> None:
+    """If the check fails before any work, the person may want to stop, and so sees how it failed."""
+    announce(summary)
+    if result.status and result.output:
+        announce(f"Its output ends: {' '.join(result.output.split())[-250:]}")
 
 
 async def run_check(workspace: Workspace, command: str, seconds: float | None = None) -> CheckResult:
     """The check runs on a copy, so that nothing that one leaves behind can sway the next."""
+    opening = f"{_NAME_THE_TESTS}; {_NAME_GO_TESTS}" if prompt_version() >= 2 else _NAME_THE_TESTS
     async with workspace.throwaway("check", "") as (copy, _):
-        return read_check(await copy.shell(f"{_NAME_THE_TESTS}\n{command}", seconds))
+        return read_check(await copy.shell(f"{opening}\n{command}", seconds))
 
 
 def read_check(finished: ProcessResult) -> CheckResult:
@@ -83,7 +109,8 @@ def read_check(finished: ProcessResult) -> CheckResult:
             continue
         if word:
             failed.add(name)
-        shown.append(line)
+        if not (line.startswith(_GO_PROGRESS) and prompt_version() >= 2):
+            shown.append(line)
     passed -= failed
     count = len(passed)
     if ran := sum(map(int, _RAN.findall(finished.text))):

@@ -3,9 +3,15 @@
 import logging
 
 from fleetable.core.errors import shorten
-from fleetable.core.events import announce
 from fleetable.core.prompts import prompt_version
-from fleetable.fleets.swarm.checks import CheckResult, objection, refuse_if_it_cannot_run, run_check, strict_objection
+from fleetable.fleets.swarm.checks import (
+    CheckResult,
+    announce_start,
+    objection,
+    refuse_if_it_cannot_run,
+    run_check,
+    strict_objection,
+)
 from fleetable.fleets.swarm.queue import MergeQueue, MergeResult, Submission
 from fleetable.fleets.swarm.repo import SwarmRepo
 from fleetable.sandbox.project.changes import subject_and_body
@@ -36,9 +42,11 @@ class Merger:
     async def open(self) -> None:
         """Run the check on the commit that the swarm starts from."""
         self.standing = await self._check(self._git.start)
-        announce(f"At the start, the check {self.standing.summary}.")
-        if self.standing.is_opaque and prompt_version() < 2:
-            self._team.flag("opaque_check")
+        announce_start(f"At the start, the check {self.standing.summary}.", self.standing)
+        if not self.standing.is_opaque:
+            return
+        self._team.flag("opaque_check")
+        if prompt_version() < 2:
             log.warning(
                 "The check fails at the start and names no test, so all lands until it first passes:\n%s",
                 self.standing.output,

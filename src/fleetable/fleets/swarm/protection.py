@@ -20,6 +20,7 @@ class Protection:
         self._globs = [os.path.normpath(pattern).lstrip("/") for pattern in patterns]
         self._scripts = _scripts_of_check(files, check) if tests else set()
         self._tests = {file for file in files if _TEST.search(file)} if tests else set()
+        self._rust = {file for file in files if file.endswith(".rs")} - self._tests if tests else set()
 
     def covers(self, path: str) -> bool:
         return path in self._tests or self._is_fixed(path)
@@ -27,6 +28,10 @@ class Protection:
     def allows_additions(self, path: str) -> bool:
         """Whether this is a file of tests, to which a worker may add more."""
         return path in self._tests and can_compare(path) and not self._is_fixed(path)
+
+    def may_hold_tests(self, path: str) -> bool:
+        """Whether this is a file of code that may have its tests inside it, as is usual in Rust."""
+        return path in self._rust
 
     def describe(self) -> str:
         fixed = [*self._globs, *sorted(self._scripts)]

@@ -17,7 +17,7 @@ from fleetable.fleets.shared import Count
 from fleetable.fleets.swarm.protection import Protection
 from fleetable.fleets.swarm.queue import MergeQueue, MergeResult, Submission
 from fleetable.fleets.swarm.repo import SwarmRepo
-from fleetable.fleets.swarm.weakening import weakening
+from fleetable.fleets.swarm.weakening import rust_tests, weakening
 from fleetable.sandbox.checkout import Changeset
 from fleetable.sandbox.git import GitError
 from fleetable.sandbox.project.briefing import listed
@@ -128,7 +128,7 @@ class WorkerTools(Peers):
 
         team = self.team
         number = await self._reviews.change(Count.next)
-        reviewer = team.agent(f"reviewer-{number}", system="", tools=[], coordinates=True)
+        reviewer = team.agent(f"reviewer-{number}", system="", tools=[], coordinates=True, steerable=True)
         diff = await team.record(read_diff, name="diff")
         question = prompt("fleets/swarm_review", goal=team.task, summary=summary, diff=diff)
         try:
@@ -157,13 +157,17 @@ class WorkerTools(Peers):
         return work, ""
 
     async def _breach_of_protection(self, work: Changeset) -> str:
-        protection, git = self._protection, self._repo.git
+        protection = self._protection
         covered = [path for path in work.paths if protection.covers(path)]
         tests = [path for path in covered if protection.allows_additions(path)] if prompt_version() >= 2 else []
         if fixed := [path for path in covered if path not in tests]:
             return f"These paths are protected, so undo your changes to them: {listed(fixed)}."
+        if prompt_version() >= 2:
+            tests += filter(protection.may_hold_tests, work.paths)
         for path in tests:
-            before, after = await git.file(work.base, path), await git.file(work.commit, path)
+            before, after = [await self._repo.git.file(commit, path) for commit in (work.base, work.commit)]
+            if protection.may_hold_tests(path):
+                before, after = rust_tests(before), rust_tests(after)
             if how := await call(weakening, path, before, after):
                 return f"The tests in {path} are protected, so you may only add to them, but {how}. A new file is always allowed."
         return ""

@@ -36,6 +36,7 @@ _STRING_OR_COMMENT = re.compile(
 _SWITCH = re.compile(
     r"\.(only|skip)\b|\bf(it|describe)\(|\.Skip|#\[(ignore|should_panic)|@(Disabled|Ignore)|\b[eE]xit\("
 )
+_RUST_TESTS = re.compile(r"^#\[cfg\(test\)\]\s*mod \w+ \{.*?^\}", re.MULTILINE | re.DOTALL)
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
@@ -44,8 +45,15 @@ def can_compare(path: str) -> bool:
     return PurePosixPath(path).suffix in (".py", *_WITH_BRACKETS)
 
 
+def rust_tests(source: str) -> str:
+    """The modules of tests that a Rust file keeps beside its code."""
+    return "\n".join(_RUST_TESTS.findall(source))
+
+
 def weakening(path: str, before: str, after: str) -> str:
     """Say how the new text of a file of tests does more than add to the old, or nothing if it doesn't."""
+    if before == after or not (before or path.endswith(".py")):
+        return ""
     if max(len(before), len(after)) > MAX_COMPARED:
         return "it is too long to compare"
     if not path.endswith(".py"):
@@ -81,14 +89,23 @@ def _changed_statements(old: list[ast.stmt], new: list[ast.stmt]) -> Iterator[st
 
 
 def _is_twin(old: ast.stmt, new: ast.stmt) -> bool:
-    """Whether the new statement is the old one, apart from further cases in a table and a class's members."""
+    """Whether the new statement is the old one, apart from further cases, a class's members and a test's end."""
     if not (isinstance(old, Definition) and isinstance(new, Definition)):
         return _extends(old, new) if isinstance(old, ast.Assign | ast.AnnAssign) else ast.dump(old) == ast.dump(new)
     if old.name != new.name or not _all_extend(old.decorator_list, new.decorator_list):
         return False
     if isinstance(old, ast.ClassDef) or isinstance(new, ast.ClassDef):
         return isinstance(old, ast.ClassDef) and isinstance(new, ast.ClassDef) and _dump(old.bases) == _dump(new.bases)
-    return _dump([old.args, *old.body]) == _dump([new.args, *new.body])
+    kept, further = new.body[: len(old.body)], new.body[len(old.body) :]
+    if further and not (old.name.startswith("test") and all(map(_is_plain, further))):
+        return False
+    return _dump([old.args, *old.body]) == _dump([new.args, *kept])
+
+
+def _is_plain(statement: ast.stmt) -> bool:
+    """Whether a statement at the end of a test leaves what comes before it in force."""
+    takes_over = ast.Yield | ast.YieldFrom | ast.Global | ast.Nonlocal
+    return not any(isinstance(node, takes_over) for node in ast.walk(statement))
 
 
 def _extends(old: Any, new: Any) -> bool:

@@ -14,10 +14,10 @@ from fleetable.sandbox import live_files
 
 MAX_MANIFEST = 2_000_000
 
-_MANIFESTS = (
-    *("pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "poetry.lock", "Pipfile", "Pipfile.lock"),
-    *("package.json", "package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock"),
-    *("go.mod", "go.sum", "Cargo.toml", "Cargo.lock"),
+_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "Pipfile", "package.json", "Cargo.toml")
+_LOCKS = (
+    *("uv.lock", "poetry.lock", "Pipfile.lock", "go.mod", "go.sum", "Cargo.lock"),
+    *("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock"),
 )
 _REQUIREMENTS = re.compile(
     r"requirements([-_](dev|tests?|testing))?\.txt|(dev|tests?)[-_]requirements\.txt"
@@ -33,11 +33,20 @@ class Recipe(NamedTuple):
     source: str
     """The file that decided it."""
     commands: list[str]
+    installer: str = ""
+    """These lines of shell first fetch the tool that the commands use, into ~/.local/bin."""
+    variables: tuple[str, ...] = ()
+    """Every later command gets these, as NAME=VALUE."""
 
 
 def names_dependencies(path: str) -> bool:
     """Whether a change to this file calls for a new set-up."""
-    return Path(path).name in _MANIFESTS or fnmatchcase(path, "*requirements*.txt")
+    return Path(path).name in _MANIFESTS or is_lock(path) or fnmatchcase(path, "*requirements*.txt")
+
+
+def is_lock(path: str) -> bool:
+    """Whether an installer keeps this file in step with the dependencies."""
+    return Path(path).name in _LOCKS
 
 
 def find_recipes(root: Path) -> list[Recipe]:
@@ -51,20 +60,25 @@ def _python(root: Path) -> Recipe | None:
     groups = [name for name in _FOR_TESTING if name in _table(project, "dependency-groups")]
     if (root / "uv.lock").exists():
         options = [*(f"--extra {name}" for name in extras), *(f"--group {name}" for name in groups)]
-        return Recipe("Python", "uv.lock", _with_tool("uv", " ".join(["$tool sync --quiet --no-cache", *options])))
+        sync = " ".join(["uv sync --quiet --no-cache", *options])
+        # `uv run` would otherwise reach for the network, to build the project again.
+        return Recipe("Python", "uv.lock", [sync], _from_pypi("uv"), ("UV_NO_SYNC=1",))
     if (root / "poetry.lock").exists() or _table(project, "tool", "poetry", "dependencies"):
-        install = " ".join(["$tool install --no-cache", *(f"--extras {name}" for name in extras)])
-        commands = ["export POETRY_VIRTUALENVS_IN_PROJECT=1", f"{install} || ($tool lock && {install})"]
-        return Recipe("Python", "Poetry's files", _with_tool("poetry", *commands))
+        install = " ".join(["poetry install --no-cache", *(f"--extras {name}" for name in extras)])
+        commands = [f"{install} || (poetry lock && {install})"]
+        return Recipe("Python", "Poetry's files", commands, _from_pypi("poetry"), ("POETRY_VIRTUALENVS_IN_PROJECT=1",))
     if (root / "Pipfile").exists():
-        return Recipe("Python", "Pipfile", _with_tool("pipenv", "PIPENV_VENV_IN_PROJECT=1 $tool install --dev"))
+        return Recipe(
+            "Python", "Pipfile", ["pipenv install --dev"], _from_pypi("pipenv"), ("PIPENV_VENV_IN_PROJECT=1",)
+        )
     return _pip(root, project, extras, groups)
 
 
-def _with_tool(name: str, *commands: str) -> list[str]:
-    """The installer itself is removed afterwards, so that no checkout has to carry it."""
-    install = ["tools=$(mktemp -d)", "python3 -m venv $tools", f"$tools/bin/pip install --quiet {name}"]
-    return [*install, f"tool=$tools/bin/{name}", *commands, "rm -r $tools"]
+def _from_pypi(tool: str) -> str:
+    """The tool stays, since a project's instructions and checks use it, as in `uv run pytest`."""
+    home = f"~/.local/share/installers/{tool}"
+    install = f"python3 -m venv {home}\n{home}/bin/pip install --quiet {tool}"
+    return f"{install}\nmkdir -p ~/.local/bin\nln -sf {home}/bin/{tool} ~/.local/bin"
 
 
 def _pip(root: Path, project: dict[str, Any], extras: list[str], groups: list[str]) -> Recipe | None:
@@ -119,12 +133,17 @@ def _node(root: Path) -> Recipe | None:
     package = manager if manager.startswith(f"{name}@") else name
     if name == "yarn" and (root / ".yarnrc.yml").exists():  # from version 2 on, Yarn has another name on npm
         package = f"@yarnpkg/cli-dist@{manager.partition('@')[2] or 'latest'}"
-    get_manager = f"npm install --global --prefix ~/.local --no-audit --no-fund {shlex.quote(package)}"
-    return Recipe("Node", source, [get_manager, f"~/.local/bin/{install}", "rm -rf ~/.npm"])
+    installer = f"npm install --global --prefix ~/.local --no-audit --no-fund {shlex.quote(package)}\nrm -rf ~/.npm"
+    return Recipe("Node", source, [install], installer)
 
 
 def _go(root: Path) -> Recipe | None:
-    return Recipe("Go", "go.mod", ["go mod download"]) if (root / "go.mod").exists() else None
+    """The tests are built and not run. That fills the build cache, or each check would compile the standard library."""
+    if not (root / "go.mod").exists():
+        return None
+    if (root / "vendor").exists() or (root / "go.work").exists():
+        return Recipe("Go", "go.mod", ["go test -exec=true ./... || true"])
+    return Recipe("Go", "go.mod", ["go mod download", "go test -mod=mod -exec=true ./... || true"])
 
 
 def _rust(root: Path) -> Recipe | None:

@@ -18,7 +18,6 @@ from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest, digest_bytes
 from fleetable.core.items import Row
-from fleetable.core.prompts import clip
 from fleetable.core.setting_names import setting_name
 from fleetable.core.templates import render
 from fleetable.core.threads import call
@@ -26,7 +25,7 @@ from fleetable.sandbox import live_files
 from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.project.devcontainer import find_devcontainer
 from fleetable.sandbox.project.host_tools import registry_access, toolchain
-from fleetable.sandbox.project.recipes import MAX_MANIFEST, Recipe, find_recipes, names_dependencies
+from fleetable.sandbox.project.recipes import MAX_MANIFEST, Recipe, find_recipes, is_lock, names_dependencies
 from fleetable.sandbox.settings import SandboxSettings
 from fleetable.sandbox.workspace import Workspace
 
@@ -52,10 +51,11 @@ class Installation(Struct):
     """The new files and folders, without what is inside those folders."""
     large: list[str] = []
     rewritten: list[str] = []
-    """The project's own files that the script changed, such as a lock file. No checkout gets these changes."""
+    """The project's own files that the script changed."""
     programs: list[str] = []
     """The folders that go on PATH, as words of shell."""
     toolchains: list[str] = []
+    variables: list[str] = []
 
     @property
     def made_in_project(self) -> list[str]:
@@ -71,6 +71,7 @@ class Environment(Struct):
     is_set_up: bool = False
     made: list[str] = []
     shared: list[str] = []
+    rewritten: list[str] = []
 
 
 @dataclass
@@ -93,7 +94,7 @@ class Setups:
     def __post_init__(self) -> None:
         self._script = render(self.settings.setup, self.row)
         self.settings = self.settings.model_copy(update={"setup": ""})
-        self.made_at_first: list[str] = []
+        self.at_first = Environment()
         self._sandboxes: dict[str, Workspace] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -109,7 +110,7 @@ class Setups:
     async def first(self, source: Path, *, must_work: bool = True) -> Environment:
         """Set up the files that the work starts from. With `must_work`, a failure is the user's to mend."""
         environment = Environment()
-        if self.detect and (found := await find_devcontainer(source, self.settings)):
+        if self.detect and not self._script and (found := await find_devcontainer(source, self.settings)):
             environment.image, environment.script = found
             self.adopt(environment)
         try:
@@ -117,11 +118,14 @@ class Setups:
         except SetupFailed as failure:
             if not must_work:
                 return environment
-            script, image = setting_name("sandbox.setup"), setting_name("sandbox.image")
-            raise SandboxError(
-                f"the set-up failed: {failure}\nGive {script} the commands that install this project's dependencies"
-                f" (or `true` for none), or {image} an image that has its tools."
-            ) from None
+            raise SandboxError(f"the set-up failed: {failure}\n{_remedy(environment)}") from None
+        except SandboxError as error:
+            if environment.image:
+                raise SandboxError(f"{error.detail}\n{_remedy(environment)}") from None
+            raise
+        if installation.rewritten:
+            announce(f"Set-up changed {', '.join(installation.rewritten)}, which no checkout or commit gets.")
+        environment.rewritten = installation.rewritten
         environment.made = installation.made_in_project
         environment.is_set_up = bool(installation.script)
         environment.shared = [
@@ -130,7 +134,7 @@ class Setups:
         return environment
 
     def adopt(self, environment: Environment) -> None:
-        self.made_at_first = environment.made
+        self.at_first = environment
         if environment.image:
             self.settings = self.settings.model_copy(update={"image": environment.image})
         self._script = self._script or environment.script
@@ -148,11 +152,20 @@ class Setups:
         """Return the set-up with this key. If there is none yet, it is made from the files in `source`."""
         if not key:
             return Installation()
-        record = self.home / key / "installation.json"
+        record = self._record(key)
         async with self._locks[key]:
             if not record.exists():
                 write_whole(record, msgspec.json.encode(await self._set_up(key, source, set(made))))
         return msgspec.json.decode(record.read_bytes(), type=Installation)
+
+    def updated_locks(self, installation: Installation) -> list[str]:
+        """The lock files that follow a change of dependencies. One that set-up rewrote from the start is left alone."""
+        return [name for name in installation.rewritten if is_lock(name) and name not in self.at_first.rewritten]
+
+    def reuse(self, installation: Installation, key: str) -> None:
+        """Let a set-up also serve the files with this key, which hold the lock files that it wrote."""
+        if not (self._record(key).exists() or self._locks[key].locked()):
+            write_whole(self._record(key), msgspec.json.encode(installation))
 
     def sandbox(self, key: str) -> Workspace:
         """The workspace in which a set-up ran."""
@@ -175,6 +188,9 @@ class Setups:
             return []
         return installation.large if await self.sandbox(installation.key).backend.takes_layers() else []
 
+    def _record(self, key: str) -> Path:
+        return self.home / key / "installation.json"
+
     async def _set_up(self, key: str, source: Path, made: set[str]) -> Installation:
         sandbox = self.sandbox(key)
         await sandbox.discard()
@@ -189,8 +205,6 @@ class Setups:
         finally:
             await sandbox.close(keep=True)
         await call(_note_what_was_made, installation, sandbox.backend.root, before, source)
-        if installation.rewritten:
-            announce(f"Set-up changed {', '.join(installation.rewritten)}, which no checkout or commit gets.")
         return installation
 
     async def _choose(self, key: str, root: Path) -> Installation:
@@ -203,6 +217,7 @@ class Setups:
         elif found:
             installation.script = "\n".join(["set -e", *(_in_folder(*pair) for pair in found)])
             for _, recipe in found:
+                installation.variables += recipe.variables
                 announce(f"Setting up {recipe.language} from {recipe.source}: {'; '.join(recipe.commands)}")
         if self.is_portable and not self.settings.uses_image:
             roots = [await toolchain(language) for language in dict.fromkeys(recipe.language for _, recipe in found)]
@@ -215,7 +230,19 @@ def equip(workspace: Workspace, installation: Installation) -> None:
     """Show a workspace's sandbox the toolchains, and put the installed programs on its PATH."""
     mounts = {root: root for root in installation.toolchains} | workspace.settings.mounts
     workspace.backend.settings = workspace.settings = workspace.settings.model_copy(update={"mounts": mounts})
-    workspace.preamble = f'export PATH={":".join(installation.programs)}:"$PATH"; ' if installation.programs else ""
+    exported = list(installation.variables)
+    if installation.programs:
+        exported.append(f'PATH={":".join(installation.programs)}:"$PATH"')
+    workspace.preamble = f"export {' '.join(exported)}; " if exported else ""
+
+
+def _remedy(environment: Environment) -> str:
+    script, image = setting_name("sandbox.setup"), setting_name("sandbox.image")
+    remedy = (
+        f"Give {script} the commands that install this project's dependencies (or `true` for none),"
+        f" or {image} an image that has its tools."
+    )
+    return f"{remedy} With either, the dev container is not used." if environment.image else remedy
 
 
 async def _run(sandbox: Workspace, installation: Installation) -> None:
@@ -225,12 +252,13 @@ async def _run(sandbox: Workspace, installation: Installation) -> None:
     finished = await sandbox.shell(installation.script, sandbox.settings.setup_seconds)
     if finished.status:
         announce("Set-up failed.")
-        raise SetupFailed(f"{finished.killed or f'exit status {finished.status}'}\n{clip(finished.text.strip(), 2000)}")
+        raise SetupFailed(finished.summary)
     announce(f"Set-up took {time.monotonic() - started:.0f} s.")
 
 
 def _in_folder(project: str, recipe: Recipe) -> str:
-    return "\n".join(["(", f"cd {shlex.quote(f'./{project}')}", *recipe.commands, ")"])
+    installer = [recipe.installer, "PATH=~/.local/bin:$PATH"] if recipe.installer else []
+    return "\n".join(["(", *installer, f"cd {shlex.quote(f'./{project}')}", *recipe.commands, ")"])
 
 
 def _dependency_files(source: Path, made: set[str], script: str) -> dict[str, str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from fleetable.core.events import announce
 from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row
@@ -57,7 +58,7 @@ class ProjectWorkspace(Workspace):
     def never_committed(self, project: str = "") -> list[str]:
         if not self._setups:
             return []
-        return never_committed([*self._setups.made_at_first, *self.installation.made_in_project], project)
+        return never_committed([*self._setups.at_first.made, *self.installation.made_in_project], project)
 
     async def shell(self, script: str, seconds: float | None = None) -> ProcessResult:
         await self.prepare()
@@ -83,6 +84,13 @@ class ProjectWorkspace(Workspace):
         if self._failure:
             copy.refusal = self._failure
         return copy
+
+    async def settle(self) -> None:
+        """Get ready for git to read the files: nothing of the agent's runs, and the lock files match the dependencies."""
+        await self.close(keep=True)
+        if self.exists and await self._dependencies_have_changed():
+            await self.prepare()
+            await self.close(keep=True)
 
     async def _restart(self) -> None:
         await self.close(keep=True)
@@ -115,6 +123,8 @@ class ProjectWorkspace(Workspace):
                 wanted = await setups.installation(self._tried_key, self.path, present.made_in_project)
             except SetupFailed as failure:
                 self._failure = prompt("project/set_up_failed", output=failure)
+            if wanted.key == self._tried_key:
+                await self._take_locks(setups, wanted)
         shared = [] if self.stands_alone else await setups.shared(wanted)
         is_new = wanted.key != present.key
         if is_new:
@@ -129,6 +139,16 @@ class ProjectWorkspace(Workspace):
         equip(self, wanted)
         return is_new
 
+    async def _take_locks(self, setups: Setups, installation: Installation) -> None:
+        """An agent without the network can add a dependency, but only the set-up can lock it."""
+        if not (locks := setups.updated_locks(installation)):
+            return
+        source = setups.sandbox(installation.key).path
+        await self._on_disk(live_files.copy, source, self.path, live_files.entries_of(source, locks))
+        self._tried_key = await setups.key_of(self.path, self.installation.made_in_project)
+        setups.reuse(installation, self._tried_key)
+        announce(f"Set-up updated {', '.join(locks)}.")
+
     async def _take_from(self, sandbox: Workspace, installation: Installation, shared: list[str]) -> None:
         await self._on_disk(_copy_made, sandbox.backend.root, self._root, installation.made, shared)
         if self.settings.uses_image:  # what set-up installed outside the folders needs a new container
@@ -142,7 +162,7 @@ class ProjectWorkspace(Workspace):
         """Run the set-up here, and then put back those of the project's own files that it rewrites."""
         if not installation.script:
             return
-        kept = {name: entry for name, entry in live_files.listing(self.path).items() if name in installation.rewritten}
+        kept = live_files.entries_of(self.path, installation.rewritten)
         aside = self._home / "kept"
         for name in kept:
             (aside / name).parent.mkdir(parents=True, exist_ok=True)
