@@ -35,8 +35,23 @@ def test_identical_arms_are_rarely_called_different(sequential, clusters):
     )
 
 
-def test_a_clear_difference_takes_a_quarter_of_the_calls():
-    assert simulate.share_of_calls(40) <= 0.25
+def test_a_clear_difference_takes_under_15_percent_of_the_calls():
+    assert simulate.share_of_calls(40) <= 0.15
+
+
+def test_a_race_finds_the_best_of_16_arms_for_a_fifth_of_the_calls():
+    calls, dropped, won = simulate.race(simulate.SIXTEEN, 15)
+    assert (calls <= 0.2, dropped, won) == (True, 0, 1)
+
+
+def test_a_race_seldom_drops_an_arm_that_none_is_better_than():
+    assert simulate.race([0.5] * 3, 60, items=150)[1] <= 0.05
+
+
+@pytest.mark.parametrize("kind", ["binary", "graded", "epochs", "clusters"])
+def test_intervals_cover_when_most_differences_are_zero_and_the_rest_lean_one_way(kind):
+    draw, truth = simulate.shared_difference(kind, 100, diverging=0.2, gain=0.5)
+    assert simulate.coverage(lambda rng: draw(rng).interval, truth, 500)[0] >= 0.93
 
 
 def test_repeated_tries_count_subsets_of_the_epochs():

@@ -1,12 +1,16 @@
 """Seeded simulations of the statistics, for the tests and, at a larger size, for the published figures."""
 
+from collections import deque
+
 import numpy as np
 from scipy.stats import binom
 
 from fleetable.stats import correction
 from fleetable.stats.means import mean_interval
 from fleetable.stats.paired import paired
+from fleetable.study.analysis.race import Standings
 from fleetable.study.analysis.sequence import SequentialTest
+from fleetable.study.run.schedule import slow_start
 
 UNEQUAL = np.repeat(np.arange(10), [2, 2, 3, 3, 5, 5, 10, 10, 20, 40])
 
@@ -83,8 +87,8 @@ def called_different(runs, clusters, sequential):
     return wrong / runs
 
 
-def share_of_calls(runs, items=1000, in_flight=64):
-    """Independent arms at 50% and 70%."""
+def share_of_calls(runs, items=1000, concurrency=64):
+    """Independent arms at 50% and 70%. All that the slow start allows in flight at the stop is paid for."""
     rng, calls = np.random.default_rng(0), 0
     for _ in range(runs):
         a, b = ((rng.random((items, 1)) < rate).astype(float) for rate in (0.7, 0.5))
@@ -92,5 +96,55 @@ def share_of_calls(runs, items=1000, in_flight=64):
         while done < items and sequence.verdict(True, None) == "inconclusive":
             ended[done], done = True, done + 1
             sequence.advance(a, b, ended, ended)
-        calls += min(2 * items, 2 * done + in_flight)
+        calls += min(2 * items, 2 * done + min(concurrency, slow_start(2 * done)))
     return calls / runs / (2 * items)
+
+
+def race(rates, runs, items=1000, concurrency=64, margin=None):
+    """Independent arms, of which the first is the best. Gives the share of the calls, and how often it dropped and won."""
+    rng, names, calls, dropped, won = np.random.default_rng(0), list(map(str, range(len(rates)))), 0, 0, 0
+    for _ in range(runs):
+        values = {name: (rng.random((items, 1)) < rate).astype(float) for name, rate in zip(names, rates, strict=True)}
+        settled = {name: np.zeros((items, 1), bool) for name in names}
+        standings = Standings(names, np.arange(items), (0, 1), margin, higher_is_better=True)
+        in_flight, ended = deque(), 0
+        for row in range(items):
+            for name in names:
+                if name in standings.left and not standings.ending:
+                    in_flight.append((name, row))
+                    calls += 1
+                if len(in_flight) >= min(concurrency, slow_start(ended)):
+                    oldest, at = in_flight.popleft()
+                    settled[oldest][at], ended = True, ended + 1
+                    if oldest == standings.left[-1]:
+                        standings.advance(values, settled)
+            if standings.ending:
+                break
+        standings.advance(values, dict.fromkeys(names, np.ones((items, 1), bool)))
+        dropped += "0" not in standings.left
+        won += standings.left == ["0"]
+    return calls / runs / (len(rates) * items), dropped / runs, won / runs
+
+
+SIXTEEN = [0.7, *np.linspace(0.3, 0.5, 15)]
+
+
+def shared_difference(kind, items, diverging, gain):
+    """Arms that share steps. A share of the trials diverge and end anew, at a rate that is `gain` above one half.
+
+    This gives a function from a generator to a `Difference`, and the true difference.
+    """
+    epochs = 3 if kind == "epochs" else 1
+    clusters = np.arange(items) // 5 if kind == "clusters" else None
+
+    def scores(rng, rate):
+        if kind == "graded":
+            return rng.beta(2 * rate, 2 * (1 - rate), (items, 1)) if 0 < rate < 1 else np.full((items, 1), rate)
+        return (rng.random((items, epochs)) < rate).astype(float)
+
+    def draw(rng):
+        baseline = scores(rng, 0.5)
+        arm = np.where(rng.random((items, epochs)) < diverging, scores(rng, 0.5 + gain), baseline)
+        return paired(arm.mean(axis=1), baseline.mean(axis=1), clusters, (0, 1), shared=True)
+
+    return draw, diverging * gain

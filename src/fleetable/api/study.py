@@ -39,6 +39,7 @@ class Study:
         *arms: str,
         retry: bool = False,
         sequential: bool = False,
+        race: bool = False,
         holdout: bool = False,
         otel: bool = False,
         ray: str | None = None,
@@ -48,17 +49,21 @@ class Study:
         Args:
             retry: Run lost trials again, from their last good step.
             sequential: Drop each arm once its verdict is known.
+            race: Find the best arm: drop each one once another has beaten it. The result's `best` names it.
             holdout: Use the held-out items. It counts as a look at them.
             otel: Send OpenTelemetry spans to your OTLP endpoint.
             ray: Run the trials on the Ray cluster at this address.
         """
-        return run_blocking(self.arun(*arms, retry=retry, sequential=sequential, holdout=holdout, otel=otel, ray=ray))
+        return run_blocking(
+            self.arun(*arms, retry=retry, sequential=sequential, race=race, holdout=holdout, otel=otel, ray=ray)
+        )
 
     async def arun(
         self,
         *arms: str,
         retry: bool = False,
         sequential: bool = False,
+        race: bool = False,
         holdout: bool = False,
         otel: bool = False,
         ray: str | None = None,
@@ -71,7 +76,7 @@ class Study:
         arguments.check("ray", ray, str | None, "a cluster's address")
         design = Design.load(self.path, arms, holdout=holdout)
         with showing_progress() as watch:
-            options = RunOptions(retry=retry, sequential=sequential, otel=otel, ray=ray, watch=watch)
+            options = RunOptions(retry=retry, sequential=sequential, race=race, otel=otel, ray=ray, watch=watch)
             await run(design, design.select(arms), options)
         evidence = await call(look_at, design)
         comparison = await call(comparison_of, evidence)

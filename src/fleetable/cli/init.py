@@ -34,7 +34,7 @@ def init(
         return
     if folder is None:
         raise InputError("Name a folder for the study, as in `fleetable init my-study`.")
-    files = scaffold(folder, template, model, base_url)
+    files = scaffold(folder, template, model, base_url, shared=True)
     if as_json:
         output.say_json({"study": str(folder), "files": list(map(str, files))})
         return

@@ -23,6 +23,9 @@ def run(
     ] = False,
     retry: Annotated[bool, typer.Option("--retry", help="Run lost trials again, from their last good step.")] = False,
     sequential: Annotated[bool, typer.Option("--sequential", help="Drop each arm once its verdict is known.")] = False,
+    race: Annotated[
+        bool, typer.Option("--race", help="Find the best arm: drop each one once another has beaten it.")
+    ] = False,
     holdout: Holdout = False,
     otel: Annotated[bool, typer.Option("--otel", help="Send OpenTelemetry spans to your OTLP endpoint.")] = False,
     ray: Ray = None,
@@ -31,7 +34,15 @@ def run(
     """Run what is missing, control included, and give the verdict."""
     if not dry_run:
         run_and_report(
-            study, arms or [], as_json, holdout=holdout, retry=retry, otel=otel, ray=ray, sequential=sequential
+            study,
+            arms or [],
+            as_json,
+            holdout=holdout,
+            retry=retry,
+            otel=otel,
+            ray=ray,
+            sequential=sequential,
+            race=race,
         )
         return
     from fleetable.study.run.estimate import estimate
@@ -61,6 +72,8 @@ def _say_estimate(found: "Estimate", cap: float | None) -> None:
     output.say(
         f"In all: {found['calls']:,} calls, {found['tokens']:,} tokens, cost {money(found['usd'])}. Judges come on top."
     )
+    if any(arm.shared_calls is None for arm in found.arms.values()):
+        output.say("Shared steps will lower that. Run ten items, and a dry run says by how much.")
     if cap is not None and (found["usd"] or 0) > cap:
         output.say(f"That is more than `limits.usd`, {money(cap)}, so the run may stop early.", "yellow")
     output.say(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fleetable.report import numbers
+from fleetable.report import numbers, savings
 from fleetable.study.analysis.compare import check_breakdown, compare_arms
 from fleetable.study.analysis.evidence import Evidence, look_at
 from fleetable.study.analysis.records import Comparison, Contrast, Threat
@@ -19,6 +19,8 @@ def comparison_of(evidence: Evidence, by: str | None = None, tries: Sequence[int
     comparison = compare_arms(evidence, by, tries)
     for name, arm in comparison.arms.items():
         arm.summary = summarise(name, comparison)
+    if comparison.race:
+        comparison.race.summary = savings.describe_race(comparison.race)
     return comparison
 
 
@@ -33,8 +35,9 @@ def marked_verdict(contrast: Contrast) -> str:
 
 
 def verdicts(comparison: Comparison) -> list[str]:
-    """Each arm's verdict in words, or the control's score if it is alone."""
-    return [arm.summary for arm in comparison.arms.values() if arm.vs_control or len(comparison.arms) == 1]
+    """Each arm's verdict in words, or the control's score if it is alone, and then the result of any race."""
+    found = [arm.summary for arm in comparison.arms.values() if arm.vs_control or len(comparison.arms) == 1]
+    return [*found, comparison.race.summary] if comparison.race else found
 
 
 def other_warnings(comparison: Comparison) -> list[str]:
@@ -66,6 +69,8 @@ def summarise(name: str, comparison: Comparison, *, with_threats: bool = True) -
         sentences = [_verdict(name, contrast, comparison), *_qualifications(contrast, comparison)]
     if arm.length_controlled:
         sentences.append(f"At equal length its win rate is {numbers.estimate(arm.length_controlled, rate=True)}.")
+    if sharing := savings.describe_sharing(arm):
+        sentences.append(sharing)
     if with_threats:
         sentences += map(describe_threat, contrast.threats_to_verdict)
     elif contrast.caveat and contrast.diff is not None:

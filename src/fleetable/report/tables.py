@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from fleetable.core.errors import shorten
+from fleetable.report import savings
 from fleetable.report.comparison import marked_verdict
 from fleetable.report.numbers import NONE, estimate, money, number, p_value
 from fleetable.study.analysis.records import ArmComparison, Breakdown, Comparison, Contrast, Estimate
@@ -66,7 +67,11 @@ def _other_scores(comparison: Comparison) -> Iterator[Table]:
 
 def _about_the_runs(comparison: Comparison) -> Iterator[Table]:
     arms = _arms_that_ran(comparison)
+    if comparison.race:
+        yield Table("race", ["arm", "items", "standing"], savings.race_rows(comparison.race))
     yield _costs(arms)
+    header = ["arm", "trials that diverged", "where", "calls paid for", "paid"]
+    yield Table("shared steps", header, savings.sharing_rows(comparison))
     yield from _fleets({name: arm for name, arm in arms.items() if arm.trials})
     if any(set(arm.outcomes) - {"completed"} for arm in arms.values()):
         yield _outcomes(arms, comparison.is_rate)

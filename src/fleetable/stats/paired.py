@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleetable.stats.distributions import binomial_tail, normal_quantile, student_tail
+from fleetable.stats.distributions import binomial_tail, normal_quantile, student_quantile, student_tail
 from fleetable.stats.means import (
     ALPHA,
     Floats,
@@ -35,9 +35,18 @@ class Difference:
 
 
 def paired(
-    arm: Floats, baseline: Floats, clusters: Labels | None = None, scale: Interval | None = None, alpha: float = ALPHA
+    arm: Floats,
+    baseline: Floats,
+    clusters: Labels | None = None,
+    scale: Interval | None = None,
+    alpha: float = ALPHA,
+    *,
+    shared: bool = False,
 ) -> Difference:
-    """Compare the items that both arms scored. NaN marks an item with no score."""
+    """Compare the items that both arms scored. NaN marks an item with no score.
+
+    `shared` says that the arms shared steps, so that most differences may be exactly zero.
+    """
     both = ~(np.isnan(arm) | np.isnan(baseline))
     arm, baseline = arm[both], baseline[both]
     n = len(arm)
@@ -57,12 +66,34 @@ def paired(
         p = mcnemar(estimate.units, 0)  # there is no t statistic, but every unit has the same sign
     else:
         p = 1.0
+    possible = None
     if scale:
         possible = (scale[0] - scale[1], scale[1] - scale[0])
-        interval = clip(_mean_interval(diffs, estimate, possible, alpha), possible)
+        interval = _mean_interval(diffs, estimate, possible, alpha)
     else:
         interval = _unbounded_interval(arm, baseline, estimate, alpha)
-    return Difference(n, estimate.mean, estimate.se, interval, p, "t" if estimate.units == n else "cr2")
+    if shared and interval:
+        interval = _allow_for_skew(interval, diffs, None if clusters is None else clusters[both], estimate, alpha)
+    method = "t" if estimate.units == n else "cr2"
+    return Difference(n, estimate.mean, estimate.se, clip(interval, possible), p, method)
+
+
+def _allow_for_skew(
+    interval: Interval, diffs: Floats, clusters: Labels | None, estimate: MeanEstimate, alpha: float
+) -> Interval:
+    """Widen an interval on the side to which a few differences lean: had there been more, the spread would be larger too.
+
+    The variance is taken to grow with the mean as the third moment says. For a rare event this is the score interval.
+    """
+    residuals = diffs - estimate.mean
+    if clusters is not None:
+        residuals = np.bincount(clusters, residuals)
+    if not estimate.se:
+        return interval
+    critical = student_quantile(1 - alpha / 2, estimate.df)
+    lean = critical**2 * float((residuals**3).sum() / (residuals**2).sum()) / len(diffs) / 2
+    end = estimate.mean + lean + math.copysign(math.hypot(lean, critical * estimate.se), lean)
+    return min(interval[0], end), max(interval[1], end)
 
 
 def _unbounded_interval(arm: Floats, baseline: Floats, estimate: MeanEstimate, alpha: float) -> Interval | None:

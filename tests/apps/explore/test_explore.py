@@ -134,3 +134,15 @@ def test_a_threat_on_the_holdout_keeps_an_arm_from_being_confirmed_unless_it_is_
     assert (found["holdout"]["verdict"], found["confirmed"]) == ("better", False)
     assert "Threat (stack_changed)" in (made.path / "report" / "explore.md").read_text()
     assert command("explore", made.path, "--arms", 1, "--allow", "stack_changed", "--json").json["confirmed"]
+
+
+async def test_on_many_items_the_arms_race_and_one_that_fails_leaves_the_race(bench, server):
+    proposals = proposal("polite", "Please."), proposal("odd", "Break."), proposal("sum", "Add.")
+    made = bench(*proposals).items(sums(150))
+    found = await explore(made.path, Search(arms=3, agents=3))
+    states = {one.arm.partition("-")[2]: one.state for one in found.tried}
+    assert (states, found.confirmed) == ({"polite": "dropped", "odd": "failed", "sum": "ran"}, True)
+    assert sum(seen.system == "Please." for seen in server.requests) < found.item_count / 3
+    calls = server.count
+    assert await explore(made.path, Search(arms=3, agents=3)) == found
+    assert server.count == calls

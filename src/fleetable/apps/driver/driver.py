@@ -4,7 +4,7 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +120,14 @@ class Driver:
         design = await call(self.design, arm, holdout=holdout)
         design = design.with_budget(design.budget.scope(budget))
         await runner.run(design, design.select([arm]), runner.RunOptions(retry=True, watch=watch))
+
+    async def race(
+        self, arms: Sequence[str], budget: Budget, *, watch: Callable[[runner.Progress], None] | None = None
+    ) -> None:
+        """As `run`, for a race among these arms and the control."""
+        design = await call(self.design, *arms)
+        design = design.with_budget(design.budget.scope(budget))
+        await runner.run(design, design.select(arms), runner.RunOptions(retry=True, race=True, watch=watch))
 
     def spent(self) -> Cost:
         with reading(self.design()) as connection:

@@ -9,7 +9,7 @@ from fleetable.report.numbers import money
 
 def verdict(found: Explored) -> str:
     if not found.holdout:
-        return "No arm that ran to its end did better than the control, so the holdout was not used."
+        return "No arm that stayed to the end did better than the control, so the holdout was not used."
     opening = "Confirmed" if found.confirmed else "Not confirmed"
     return f"{opening} on the holdout (look {found.holdout['looks']}): {found.holdout['summary']}"
 

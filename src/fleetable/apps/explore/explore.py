@@ -42,6 +42,8 @@ HEADROOM = 1.5
 """The confirmation may cost this much more than the dearest arm so far suggests."""
 OUTAGE = 0.1
 """If the server never answered for more than this share of an arm's trials, its result says too little of the arm."""
+FEWEST_TO_RACE = 50
+"""On fewer items a race would seldom drop an arm, and would only widen the intervals."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,9 @@ class _Exploration:
         self._start = Cost(*start)
         self._budget = Budget.of(design.settings.limits).scope(search, since=self._start)
         self._attempts = msgspec.convert(self._marks.get("attempts", []), list[Attempt])
+        # An exploration under the first prompts goes on as it began, since its agents read the verdicts.
+        can_race = design.metric.scale is not None and not design.metric.needs_rival and design.prompts > 1
+        self._races = can_race and len(design.items) >= FEWEST_TO_RACE
 
     async def run(self) -> Explored:
         try:
@@ -144,7 +149,10 @@ class _Exploration:
             arms_tried=comparison.arms_tried,
             explorer=self._model.name,
             control=comparison.arms[CONTROL].summary,
-            tried=[_tried(one, comparison.arms.get(one.arm or "")) for one in self._attempts],
+            tried=[
+                _tried(one, comparison.arms.get(one.arm or ""), self._standing(one, comparison))
+                for one in self._attempts
+            ],
             ended=ended,
             best=best,
             holdout=holdout,
@@ -160,15 +168,53 @@ class _Exploration:
 
     async def _search_rounds(self) -> None:
         while True:
-            arms = self._compare().arms
-            pending = {name for name, arm in arms.items() if arm.pending or _is_outage(arm.outcomes)}
-            for one in self._attempts:
-                if one.arm and one.arm in pending and not one.error:
-                    await self._test(one, one.arm)
+            await (self._race() if self._races else self._test_each())
             left = sorted({*range(1, self._search.arms + 1)} - {one.number for one in self._attempts})
             if not left:
                 return
             await self._propose(left[: self._search.agents])
+
+    async def _test_each(self) -> None:
+        arms = self._compare().arms
+        pending = {name for name, arm in arms.items() if arm.pending or _is_outage(arm.outcomes)}
+        for one in self._attempts:
+            if one.arm and one.arm in pending and not one.error:
+                await self._test(one, one.arm)
+
+    async def _race(self) -> None:
+        """Race all the arms so far. One that fails leaves the race, which starts again on the trials that it has."""
+        while entrants := self._entrants():
+            log.info("Racing %s.", ", ".join(entrants))
+            stop = None
+            try:
+                await self._driver.race(list(entrants), self._search_budget(), watch=self._search.watch)
+            except BudgetSpent:
+                raise
+            except (InputError, Stopped) as error:
+                stop = error
+            for arm, one in entrants.items():
+                self._stop_at_an_outage(arm)
+                one.error = self._loss(arm)
+            if isinstance(stop, InputError):  # It names no arm, so each one runs alone until it has shown.
+                await self._test_each()
+            self._mark("attempts", self._attempts)
+            if self._entrants().keys() == entrants.keys():
+                if stop:
+                    raise stop
+                return
+
+    def _entrants(self) -> dict[str, Attempt]:
+        arms = self._driver.design().arms
+        return {one.arm: one for one in self._attempts if one.arm and one.arm in arms and not one.error}
+
+    def _standing(self, one: Attempt, comparison: Comparison) -> State | None:
+        """What became of an arm in the race, if that is settled."""
+        race = comparison.race
+        if not (self._races and race and one.arm in race.arms):
+            return None
+        if one.arm not in race.left:
+            return "dropped"
+        return "ran" if race.ended else None
 
     async def _propose(self, numbers: list[int]) -> None:
         async def one(number: int, briefing: Briefing) -> None:
@@ -232,6 +278,9 @@ class _Exploration:
 
     async def _run_arm(self, arm: str, budget: Budget, *, holdout: bool = False) -> None:
         await self._driver.run(arm, budget, holdout=holdout, watch=self._search.watch)
+        self._stop_at_an_outage(arm, holdout=holdout)
+
+    def _stop_at_an_outage(self, arm: str, *, holdout: bool = False) -> None:
         if hit := self._outage(arm, holdout=holdout):
             remedy = "Once it is back" if hit == CONTROL else "Once it is back, or that arm's file is deleted"
             raise Stopped(f"The server kept failing on trials of {hit}. {remedy}, the same command goes on.")
@@ -246,10 +295,13 @@ class _Exploration:
     def _best(self, comparison: Comparison) -> str | None:
         """The arm with the highest gain summed over items, so that an arm gets nothing for the items that it lost."""
         gains: dict[str, float] = {}
-        for name in filter(None, (one.arm for one in self._attempts)):
-            arm = comparison.arms.get(name)
-            if arm and arm.vs_control and not arm.pending:
-                gains[name] = _sign(comparison) * (arm.vs_control.diff or 0) * arm.vs_control.pairs
+        for one in self._attempts:
+            arm, standing = comparison.arms.get(one.arm or ""), self._standing(one, comparison)
+            if not (one.arm and arm and arm.vs_control) or standing == "dropped":
+                continue
+            # The budget may end a race, in which an arm has already shown its worth.
+            if standing or not arm.pending or (self._races and arm.vs_control.verdict == "better"):
+                gains[one.arm] = _sign(comparison) * (arm.vs_control.diff or 0) * arm.vs_control.pairs
         return max((name for name, gain in gains.items() if gain > 0), key=gains.__getitem__, default=None)
 
     async def _confirm(self, best: str) -> dict[str, Any]:
@@ -296,17 +348,17 @@ def _sign(comparison: Comparison) -> int:
     return 1 if comparison.better == "higher" else -1
 
 
-def _tried(one: Attempt, arm: ArmComparison | None) -> Tried:
+def _tried(one: Attempt, arm: ArmComparison | None, standing: State | None) -> Tried:
     results = {key: arm[key] if arm else None for key in ("summary", "mean", "vs_control", "outcomes", "usd")}
-    fields: dict[str, Any] = msgspec.to_builtins(one) | {"state": _state(one, arm)} | results
+    fields: dict[str, Any] = msgspec.to_builtins(one) | {"state": _state(one, arm, standing)} | results
     return Tried(**fields)
 
 
-def _state(one: Attempt, arm: ArmComparison | None) -> State:
+def _state(one: Attempt, arm: ArmComparison | None, standing: State | None) -> State:
     if not one.arm:
         return "refused"
     if not arm:
         return "deleted"
     if one.error:
         return "failed"
-    return "cut short" if arm.pending else "ran"
+    return standing or ("cut short" if arm.pending else "ran")

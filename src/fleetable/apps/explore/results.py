@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from fleetable.core.records import Record
 
-State = Literal["refused", "deleted", "failed", "cut short", "ran"]
+State = Literal["refused", "deleted", "failed", "cut short", "dropped", "ran"]
 
 
 class Tried(Record):

@@ -31,6 +31,8 @@ def say_comparison(comparison: "Comparison", as_json: bool) -> None:
             output.say(arm.summary, f"bold {colour}")
             for key, values in arm.changes.items():
                 output.say(f"  {numbers.change(key, values)}", "dim")
+    if comparison.race:
+        output.say(comparison.race.summary, "bold")
 
 
 def run_and_report(study: Path, arms: list[str], as_json: bool, holdout: bool = False, **options: Any) -> None:

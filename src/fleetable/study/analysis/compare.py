@@ -24,6 +24,7 @@ from fleetable.study.analysis.records import (
     Tokens,
 )
 from fleetable.study.analysis.results import COSTS, ArmResults
+from fleetable.study.analysis.sharing import shared_steps
 from fleetable.study.analysis.warnings import find_warnings
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
@@ -73,6 +74,9 @@ def compare_arms(evidence: Evidence, by: str | None = None, tries: Sequence[int]
         warnings=[notice.text for notice in notices],
         notices=notices,
     )
+    if race := evidence.race:
+        comparison.race = race
+        comparison.best = race.left[0] if race.ended == "one_left" else None
     if by:
         is_varied = factors.is_varied(design, by)
         comparison.by = factors.by_level(evidence, by) if is_varied else breakdown.subgroups(evidence, by)
@@ -123,6 +127,7 @@ def _compare_arm(
         scores={label: by_arm[name] for label, by_arm in scores.items()},
         per_trial={unit: by_arm[name] for unit, by_arm in costs.items()},
         repeats={label: by_arm[name] for label, by_arm in repeats.items()},
+        sharing=shared_steps(results, baseline) if baseline else None,
     )
 
 

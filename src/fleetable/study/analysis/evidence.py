@@ -1,5 +1,6 @@
 """The one body of evidence: which trials a verdict may rest on, and what threatens it."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property, partial
 
@@ -9,14 +10,15 @@ from fleetable.journal.ledger import settled_runs
 from fleetable.journal.store import Store
 from fleetable.scoring.judge import TIE
 from fleetable.scoring.scorer import Scorer
-from fleetable.stats.means import Floats, Labels
-from fleetable.study.analysis import cache, order, threats
+from fleetable.stats.means import Floats, Labels, Mask
+from fleetable.study.analysis import cache, order, sharing, threats
 from fleetable.study.analysis.history import History, record_look
 from fleetable.study.analysis.measure import Measure
-from fleetable.study.analysis.records import Threat
+from fleetable.study.analysis.race import Standings
+from fleetable.study.analysis.records import RaceResult, Threat
 from fleetable.study.analysis.results import ArmResults
 from fleetable.study.spec import lock
-from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.arms import CONTROL, distinct
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.holdout import HOLDOUT
 
@@ -42,6 +44,7 @@ class Evidence:
             self.history = History(connection, version)
             self.sequential = frozenset(filter(self._could_stop_early, self.baselines))
             """The arms that keep a confidence sequence."""
+            self.bold = frozenset(filter(self._bets_boldly, self.sequential))
             order_matters = self.sequential or any(results.pending for results in self.results.values())
             self.units = (
                 order.planned_units(connection, design, version) if order_matters else order.seeded_units(design)
@@ -76,6 +79,23 @@ class Evidence:
     def metric(self) -> Measure:
         return self.scores[self.design.metric.label]
 
+    @cached_property
+    def race(self) -> RaceResult | None:
+        """The latest race on this version, unless one of its arms has since been edited or deleted."""
+        names = {arm.id: arm.name for arm in distinct(self.design.arms.values())}
+        if not self.history.race or not names.keys() >= set(self.history.race):
+            return None
+        standings = self.standings([names[id] for id in self.history.race])
+        scores = {name: own.scores[self.design.metric.label] for name, own in self.results.items()}
+        standings.advance(scores, {name: own.settled for name, own in self.results.items()})
+        return standings.result()
+
+    def standings(self, names: Sequence[str]) -> Standings:
+        """A race among these arms, at its start."""
+        metric, margin = self.design.metric, self.design.settings.margin
+        assert metric.scale
+        return Standings(names, self.units, metric.scale, margin, higher_is_better=metric.better == "higher")
+
     def cost(self, unit: str) -> Measure:
         """What a trial took, in `usd`, `tokens` or `seconds`."""
         values = {name: results.costs[unit] for name, results in self.results.items()}
@@ -91,6 +111,7 @@ class Evidence:
             margin=None,
             family=self.family,
             find_threats=partial(self._threats_to_cost, unit),
+            shared=self.design.shares_steps,
             may_be_rate=False,  # a cost of 0 is no failed trial
         )
 
@@ -109,6 +130,8 @@ class Evidence:
             family=self.family,
             find_threats=partial(self._threats_to_score, label),
             sequential=self.sequential if scale else frozenset(),
+            bold=self.bold,
+            shared=self.design.shares_steps,
             as_baseline=self._ties() if scorer.needs_rival else None,
         )
 
@@ -120,27 +143,41 @@ class Evidence:
         """The metric's threats are shown for the whole arm, so they include the threat to its cost."""
         pair = (self.results[arm], self.results[baseline])
         found = [*self._threats_to_all(arm, baseline), threats.scorer_suspect(label, *pair)]
+        is_pairwise = any(scorer.needs_rival and scorer.label == label for scorer in self.design.settings.scorers)
+        values = None if is_pairwise else (pair[0].values(label), pair[1].values(label))
+        found.append(sharing.not_exercised(*pair, self._counted_rows(arm, baseline), values))
         if label == self.design.metric.label:
             found.append(threats.cost_unknown(*pair, in_money=True))
         return [threat for threat in found if threat]
 
     def _threats_to_cost(self, unit: str, arm: str, baseline: str) -> list[Threat]:
         found: list[Threat | None] = [*self._threats_to_all(arm, baseline)]
+        pair = (self.results[arm], self.results[baseline])
+        values = (pair[0].costs[unit], pair[1].costs[unit])
+        found.append(sharing.not_exercised(*pair, self._counted_rows(arm, baseline), values))
         if unit != "seconds":
-            found.append(threats.cost_unknown(self.results[arm], self.results[baseline], in_money=unit == "usd"))
+            found.append(threats.cost_unknown(*pair, in_money=unit == "usd"))
         return [threat for threat in found if threat]
 
     def _threats_to_all(self, arm: str, baseline: str) -> list[Threat]:
         if (arm, baseline) not in self._threats_of_runs:
-            rows = self.units < min(self.finished[arm], self.finished[baseline])
+            rows = self._counted_rows(arm, baseline)
             found = (find(self.results[arm], self.results[baseline], rows) for find in threats.OF_THE_RUNS)
             self._threats_of_runs[arm, baseline] = [threat for threat in found if threat]
         return self._threats_of_runs[arm, baseline]
 
+    def _counted_rows(self, arm: str, baseline: str) -> Mask:
+        return self.units < min(self.finished[arm], self.finished[baseline])
+
     def _could_stop_early(self, name: str) -> bool:
+        return self.history.could_stop_early(self.results[name].arm, self._oldest_trial(name))
+
+    def _bets_boldly(self, name: str) -> bool:
+        return self.history.bets_boldly(self.results[name].arm, self._oldest_trial(name))
+
+    def _oldest_trial(self, name: str) -> float:
         results = self.results[name]
-        oldest_trial = float(results.end_times[results.ended].min(initial=np.inf))
-        return self.history.could_stop_early(results.arm, oldest_trial)
+        return float(results.end_times[results.ended].min(initial=np.inf))
 
 
 def look_at(design: Design) -> Evidence:

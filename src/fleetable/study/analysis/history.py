@@ -15,6 +15,9 @@ from fleetable.study.spec.holdout import HOLDOUT
 
 _LOOKS = "holdout looks"
 _SEQUENTIAL = "sequential:"
+_BOLD, _CAUTIOUS = True, "cautious"
+"""A sequential arm's mark says how its sequence bets. fleetable 0.1.0 bet boldly, and what it stopped keeps its verdict."""
+_RACES = "races"
 
 
 class ArmRun(NamedTuple):
@@ -32,7 +35,12 @@ def record_look(connection: Connection) -> None:
 
 def record_sequential(connection: Connection, version: str, arms: Iterable[Arm]) -> None:
     """Remember that these arms may stop early, so that no fixed test is ever applied to their trials."""
-    put_marks(connection, _SEQUENTIAL + version, {arm.id: True for arm in arms})
+    marked = read_marks(connection, _SEQUENTIAL + version)
+    put_marks(connection, _SEQUENTIAL + version, {arm.id: marked.get(arm.id, _CAUTIOUS) for arm in arms})
+
+
+def record_race(connection: Connection, version: str, arms: Iterable[Arm]) -> None:
+    put_marks(connection, _RACES, {version: [arm.id for arm in arms]})
 
 
 class History:
@@ -48,6 +56,8 @@ class History:
             self._starts.setdefault(run.version, run.started)
         self._sequential = {name: read_marks(connection, _SEQUENTIAL + name) for name in {version, *self._starts}}
         self.looks = len(read_marks(connection, _LOOKS))
+        self.race: list[str] = read_marks(connection, _RACES).get(version, [])
+        """The ids of the arms in the latest race on this version."""
 
     @property
     def arms_tried(self) -> set[str]:
@@ -56,13 +66,18 @@ class History:
 
     def could_stop_early(self, arm: Arm, oldest_trial: float) -> bool:
         """Whether the arm ran sequentially on this version, or on an earlier one from which it still has a trial."""
-        if arm.id in self._sequential[self._version]:
-            return True
+        return bool(self._sequential_marks(arm, oldest_trial))
+
+    def bets_boldly(self, arm: Arm, oldest_trial: float) -> bool:
+        return _BOLD in self._sequential_marks(arm, oldest_trial)
+
+    def _sequential_marks(self, arm: Arm, oldest_trial: float) -> list[bool | str]:
+        versions = [self._version]
         for version, start in self._starts.items():
             end = min((later for later in self._starts.values() if later > start), default=math.inf)
-            if arm.id in self._sequential[version] and oldest_trial < end:
-                return True
-        return False
+            if oldest_trial < end:
+                versions.append(version)
+        return [self._sequential[version][arm.id] for version in versions if arm.id in self._sequential[version]]
 
     def has_changed(self, arm: Arm) -> bool:
         """Whether an arm of this name ran with other settings, on this version or on the last one before it."""

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fleetable.stats.means import Floats, Interval, Labels, Mask, is_binary, item_means, mean_interval
+from fleetable.stats.means import ALPHA, Floats, Interval, Labels, Mask, is_binary, item_means, mean_interval
 from fleetable.stats.paired import Difference, paired
 from fleetable.stats.verdicts import Verdict, decide, equivalence_alpha, holm
 from fleetable.study.analysis import threats
@@ -61,6 +61,10 @@ class Measure:
     """Gives the threats to a pair of arms, other than those from missing trials."""
     sequential: frozenset[str] = frozenset()
     """The arms whose runs could stop early, so that only a confidence sequence is valid for them."""
+    bold: frozenset[str] = frozenset()
+    """Those of them whose sequences bet as in fleetable 0.1.0."""
+    shared: bool = False
+    """Whether the arms share steps."""
     may_be_rate: bool = True
     as_baseline: dict[str, Floats] | None = None
     """The values that each arm has when another is compared with it, if they are not its own."""
@@ -119,7 +123,7 @@ class Measure:
         """The paired difference, by the test that is valid for this arm."""
         if arm in self.sequential:
             return self._sequential_test(arm, pair).difference()
-        return paired(item_means(pair.arm), item_means(pair.baseline), self.clusters, self.scale)
+        return self._paired(pair)
 
     def mean(self, arm: str) -> float | None:
         return _mean(self.counted(arm))
@@ -151,6 +155,10 @@ class Measure:
         lost = [np.where(self.ended[name] & counted, np.isnan(values), np.nan) for name, values in sides.items()]
         return threats.unequal_loss(item_means(lost[0]), item_means(lost[1]), self.clusters)
 
+    def _paired(self, pair: Pair, alpha: float = ALPHA) -> Difference:
+        means = item_means(pair.arm), item_means(pair.baseline)
+        return paired(*means, self.clusters, self.scale, alpha, shared=self.shared)
+
     def _sides(self, arm: str) -> dict[str, Floats]:
         """The values of an arm, and then those of its baseline."""
         baseline = self.baselines[arm]
@@ -180,7 +188,8 @@ class Measure:
             from_missing.append(threat)
         if pair.missing and verdict != "inconclusive" and self._could_be_overturned(arm, pair, verdict, p_values):
             from_missing.append(threats.missing(is_bounded=self.scale is not None))
-        if any(threat.code == "unequal_loss" for threat in from_missing):
+        found = from_missing + self.find_threats(arm, self.baselines[arm])
+        if any(threat.code in ("unequal_loss", "not_exercised") for threat in found):
             verdict = "inconclusive"
         low, high = difference.interval or (None, None)
         return Contrast(
@@ -195,7 +204,7 @@ class Measure:
             method=difference.method,
             verdict=verdict,
             caveat=from_missing[0].text if from_missing else None,
-            threats=from_missing + self.find_threats(arm, self.baselines[arm]),
+            threats=found,
         )
 
     def _could_be_overturned(self, arm: str, pair: Pair, verdict: Verdict, p_values: dict[str, float]) -> bool:
@@ -215,7 +224,7 @@ class Measure:
         strict = None
         if self.margin:
             alpha = equivalence_alpha(self.family)
-            strict = paired(item_means(pair.arm), item_means(pair.baseline), self.clusters, self.scale, alpha).interval
+            strict = self._paired(pair, alpha).interval
         verdict = decide(
             difference.interval, p, higher_is_better=self.higher_is_better, margin=self.margin, strict=strict
         )
@@ -223,7 +232,7 @@ class Measure:
 
     def _sequential_test(self, arm: str, pair: Pair) -> SequentialTest:
         assert self.scale
-        test = SequentialTest(self.units, self.scale, self.family)
+        test = SequentialTest(self.units, self.scale, self.family, bold=arm in self.bold)
         counted = self.counted_rows(arm, self.baselines[arm])
         test.advance(pair.arm, pair.baseline, counted, counted)
         return test

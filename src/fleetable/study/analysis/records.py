@@ -12,6 +12,7 @@ ThreatCode = Literal[
     "stack_changed",
     "code_changed",
     "same_trials",
+    "not_exercised",
     "scorer_suspect",
     "disturbed",
     "cost_unknown",
@@ -153,6 +154,68 @@ class FleetFigures(Record):
     findings: Findings | None
 
 
+DivergenceCause = Literal["request", "ending", "output"]
+
+
+class Divergence(Record):
+    """Where a trial first differed from the baseline's trial whose steps it shared."""
+
+    cause: DivergenceCause
+    agent: str
+    turn: int
+    """The agent's model calls are counted from 1."""
+
+
+class DivergencePlace(Record):
+    """The trials that diverged for one cause in one agent."""
+
+    cause: DivergenceCause
+    agent: str
+    trials: int
+    first_turn: int
+    median_turn: int
+    last_turn: int
+
+
+class SharedSteps(Record):
+    """What an arm shared with its baseline. The arm's other figures are what it would have used alone."""
+
+    trials: int
+    """How many trials followed one of the baseline's, with neither of the two lost."""
+    diverged: int
+    places: list[DivergencePlace]
+    """Where they diverged, the commonest place first."""
+    shared_calls: int
+    paid_calls: int
+    paid_tokens: int | None
+    paid_usd: float | None
+
+
+class Drop(Record, keys={"item_count": "items"}):
+    """An arm dropped out of a race after so many items."""
+
+    arm: str
+    beaten_by: str
+    item_count: int
+
+
+RaceEnding = Literal["one_left", "within_margin", "out_of_items"]
+
+
+class RaceResult(Record, keys={"item_count": "items"}):
+    """The latest race on this version of the study."""
+
+    arms: list[str]
+    left: list[str]
+    drops: list[Drop]
+    """In the order in which they happened."""
+    item_count: int
+    """How many items the race has taken in."""
+    ended: RaceEnding | None
+    summary: str = ""
+    """The result in words, which `report.comparison` writes."""
+
+
 class ArmComparison(Estimate):
     """All that is known of one arm. The fields that it inherits are those of the study's metric."""
 
@@ -181,6 +244,7 @@ class ArmComparison(Estimate):
     scores: dict[str, Estimate]
     per_trial: dict[str, Estimate]
     repeats: dict[str, Estimate]
+    sharing: SharedSteps | None
     summary: str = ""
     """The verdict and its threats in words, which `report.comparison` writes."""
 
@@ -229,6 +293,9 @@ class Comparison(Record, keys={"item_count": "items"}):
     holdout: HoldoutUse | None
     sweeps: Sweeps
     by: Breakdown | None = None
+    race: RaceResult | None = None
+    best: str | None = None
+    """After a race, the one arm that is left, if only one is."""
     warnings: list[str]
     notices: list[Notice]
     """The same warnings, each with its code."""
@@ -238,4 +305,5 @@ class Comparison(Record, keys={"item_count": "items"}):
         self.warnings = [notice.text for notice in self.notices]
 
     def __str__(self) -> str:
-        return "\n".join([*(arm.summary for arm in self.arms.values()), *self.warnings])
+        race = [self.race.summary] if self.race else []
+        return "\n".join([*(arm.summary for arm in self.arms.values()), *race, *self.warnings])

@@ -8,20 +8,25 @@ from fleetable.stats.sequential import ConfidenceSequence
 from fleetable.stats.verdicts import Verdict, decide
 
 
+def rows_by_unit(units: Labels) -> list[Labels]:
+    """The rows of each unit's items, in the planned order."""
+    order = np.argsort(units, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
+
+
 class SequentialTest:
-    def __init__(self, units: Labels, scale: Interval, family: int) -> None:
+    def __init__(self, units: Labels, scale: Interval, family: int, *, bold: bool = False) -> None:
         """`units` gives each item's place in the plan, and `family` is the number of arms that share alpha."""
-        self._order = np.argsort(units, kind="stable")
-        self._edges = np.flatnonzero(np.diff(units[self._order], prepend=-1, append=-1))
+        self._units = rows_by_unit(units)
         self._family = max(1, family)
         self._next_unit = 0
-        largest_unit = int(np.diff(self._edges).max())
-        self._sequence = ConfidenceSequence(scale[1] - scale[0], ALPHA / self._family, largest_unit)
+        largest_unit = max(map(len, self._units))
+        self._sequence = ConfidenceSequence(scale[1] - scale[0], ALPHA / self._family, largest_unit, bold=bold)
 
     def advance(self, arm: Floats, baseline: Floats, arm_ended: Mask, baseline_ended: Mask) -> None:
         """Take in whole units, up to the first that is unfinished: quick trials may be unlike slow ones."""
-        while self._next_unit + 1 < len(self._edges):
-            rows = self._order[self._edges[self._next_unit] : self._edges[self._next_unit + 1]]
+        while self._next_unit < len(self._units):
+            rows = self._units[self._next_unit]
             if not (arm_ended[rows].all() and baseline_ended[rows].all()):
                 return
             self._next_unit += 1

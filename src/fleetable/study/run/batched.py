@@ -7,7 +7,7 @@ study too large to keep in memory, such a trial is put down, and is taken up fro
 import asyncio
 import contextvars
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from fleetable.agent.trial import TrialState
@@ -48,7 +48,7 @@ class BatchedRun:
         self._ready: deque[tuple[Job, bool]] = deque()
         self._changed = asyncio.Event()
 
-    async def run(self, jobs: Iterator[Job], run_job: RunJob, has_failed: Callable[[], bool]) -> None:
+    async def run(self, draw: Callable[[], Job | None], run_job: RunJob, has_failed: Callable[[], bool]) -> None:
         async with asyncio.TaskGroup() as group:
             while True:
                 has_room = self._running < MAX_LIVE
@@ -56,7 +56,7 @@ class BatchedRun:
                     job, has_reply = self._ready.popleft()
                     if has_reply or not has_failed():  # What is paid for is scored, even if the run must stop.
                         await self._start(group, job, run_job, is_taken_up=True)
-                elif has_room and not has_failed() and (job := next(jobs, None)):
+                elif has_room and not has_failed() and (job := draw()):
                     await self._start(group, job, run_job, is_taken_up=False)
                 elif self._running or self._put_down:
                     self._changed.clear()

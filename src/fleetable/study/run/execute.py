@@ -18,13 +18,16 @@ from fleetable.journal.steps import Diverged, TrialLog
 from fleetable.runtime.epochs import in_epoch
 from fleetable.runtime.jobs import new_job, open_job
 from fleetable.runtime.runtime import Runtime
+from fleetable.runtime.tally import SHARED_CALLS
 from fleetable.sandbox.files import remove
 from fleetable.scoring.context import ScoringContext
 from fleetable.scoring.judge import TIE, Judged
 from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.trial import Trial
+from fleetable.study.analysis.sharing import is_as_baseline
 from fleetable.study.run.plan import Job
 from fleetable.study.run.real_work import is_real_work
+from fleetable.study.run.sharing import Followed, sharing_counts, start_sharing
 from fleetable.study.run.stop_on import watched
 from fleetable.study.run.tasks import fleet_of
 from fleetable.study.spec.arms import CONTROL, Arm
@@ -45,6 +48,9 @@ class Ending(NamedTuple):
     scores: dict[str, float | None] = {}
     earlier_scores: dict[str, float | None] = {}
     """What the scorers of the same names had given this trial, if it was scored before."""
+    shared_calls: int = 0
+    is_as_baseline: bool = False
+    """Whether it shared steps, and is not known to have gone another way than the baseline's trial."""
 
 
 def has_diverged(record: TrialRecord) -> bool:
@@ -94,6 +100,7 @@ async def execute(
         log = _reopen_log(runtime, design, job, has_ended=record is not None)
     if not log.recorded and not record:
         put_provenance(runtime.writer, job.trial, job.arm.id, design.provenance(job.arm))
+    followed = start_sharing(runtime.store, log, job) if design.shares_steps else None
     reads = ReadRecorder(runtime.writer, job.item)
     reads.begin(trial_reader(job.arm, design.row_key(job.arm, job.item)), job.arm.columns)
     state = TrialState(runtime, log, job.arm.settings, reads.item)
@@ -104,12 +111,14 @@ async def execute(
         if record:
             ending = Ending(record.outcome, record.error, record.output)
         else:
-            ending, new_record = await _run(state, design, job)
+            ending, new_record = await _run(state, design, job, followed)
             # A scorer may read what the tools keep in memory. If a stop comes first, the trial must resume to be flagged.
             if state.has_host_effects:
                 held_back = new_record
             else:
                 put_trial(runtime.writer, new_record)
+        if log.sharing:
+            log.sharing.order.close()
         if ending.outcome not in LOST:
             earlier = _earlier_scores(runtime, design, job) if record else {}
             ending = ending._replace(scores=await _score(state, design, job, ending, reads), earlier_scores=earlier)
@@ -184,7 +193,7 @@ async def _against(rival: Arm, judge: Scorer, trial: Trial, design: Design, job:
     return await judge.apply(trial, Trial(context, record.output, record.outcome))
 
 
-async def _run(state: TrialState, design: Design, job: Job) -> tuple[Ending, TrialRecord]:
+async def _run(state: TrialState, design: Design, job: Job, followed: Followed | None) -> tuple[Ending, TrialRecord]:
     started, log = time.monotonic(), state.log
     is_experiment = not is_real_work(design.settings)
     log.ends_at_loss = is_experiment and not _may_have_gone_on(log)
@@ -197,6 +206,10 @@ async def _run(state: TrialState, design: Design, job: Job) -> tuple[Ending, Tri
         state.tally.counts.setdefault(f"flag:{WENT_ON}", 1)
         ending = ending._replace(outcome=log.loss.outcome, error=log.loss.detail)
     log.ends_at_loss = False  # A judge that is lost costs only its own score.
+    if followed:
+        counts = sharing_counts(state.runtime.store, followed, job.trial, ending.outcome, ending.output)
+        state.tally.counts.update(counts)
+        ending = ending._replace(shared_calls=state.tally.counts[SHARED_CALLS], is_as_baseline=is_as_baseline(counts))
     return ending, _record_of(state, design, job, ending, time.monotonic() - started)
 
 

@@ -27,6 +27,8 @@ class Job(NamedTuple):
     """Set when the trial has ended, and only its scores are missing."""
     retry: bool = False
     """Whether a judge whose recorded replies can't be read is asked anew."""
+    source: str | None = None
+    """The baseline's trial whose replies this one may take."""
 
 
 @dataclass(eq=False)
@@ -36,6 +38,7 @@ class ArmPlan:
     again: bool = False
     """Whether scored trials are scored again. Scorers in a sandbox are not: a container's own changes are gone."""
     retry: bool = False
+    source: Arm | None = None
     to_run: int = 0
     to_score: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)
@@ -46,7 +49,7 @@ class ArmPlan:
 
 
 def plan_arm(design: Design, arm: Arm, connection: Connection, *, again: bool = False, retry: bool = False) -> ArmPlan:
-    plan = ArmPlan(arm, read_outcomes(connection, arm.id), again, retry)
+    plan = ArmPlan(arm, read_outcomes(connection, arm.id), again, retry, design.source(arm))
     if not plan.recorded:
         plan.to_run = len(design.items) * design.settings.epochs
         return plan
@@ -86,7 +89,8 @@ def jobs_of(design: Design, plan: ArmPlan, item: Item) -> Iterator[Job]:
                 if (plan.again and not scorer.needs_sandbox)
                 or any((key, scorer.revision) not in scored for key in _keys(design, scorer, plan.arm, item))
             ]
-        yield Job(plan.arm, item, epoch, trial, scorers, outcome, plan.retry)
+        source = design.trial_id(plan.source, item, epoch) if plan.source and scorers else None
+        yield Job(plan.arm, item, epoch, trial, scorers, outcome, plan.retry, source)
 
 
 def _keys(design: Design, scorer: Scorer, arm: Arm, item: Item) -> list[str]:
@@ -95,8 +99,13 @@ def _keys(design: Design, scorer: Scorer, arm: Arm, item: Item) -> list[str]:
 
 
 def interleaved(design: Design, plans: Sequence[ArmPlan], items: Iterable[Item]) -> Iterator[Job]:
-    """The jobs, item by item. The arms take turns to go first, so that drift and an early stop hit all alike."""
+    """The jobs, item by item. The arms take turns to go first, so that drift and an early stop hit all alike.
+
+    An arm that shares steps still comes after its source.
+    """
+    depths = {plan: len(design.sources(plan.arm)) for plan in plans}
     for index, item in enumerate(items):
         first = index % len(plans)
-        for jobs in zip(*(jobs_of(design, plan, item) for plan in [*plans[first:], *plans[:first]]), strict=True):
+        in_turn = sorted([*plans[first:], *plans[:first]], key=depths.__getitem__)
+        for jobs in zip(*(jobs_of(design, plan, item) for plan in in_turn), strict=True):
             yield from (job for job in jobs if job.scorers)

@@ -5,6 +5,8 @@ It runs the jobs that it is given. `runner.py` chooses them for a study, and `gr
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -20,6 +22,7 @@ from fleetable.study.run.execute import Ending, clear_workspaces, execute
 from fleetable.study.run.plan import Job
 from fleetable.study.run.progress import Progress, Watcher
 from fleetable.study.run.retry import must_start_afresh
+from fleetable.study.run.schedule import Schedule
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.holdout import SeenItems
@@ -30,6 +33,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.2
+
+Choice = Callable[[list[Arm], list[Arm]], list[Arm]]
+"""Given the arms that are free, and all that wait, this gives those that can run now."""
 
 
 class TrialRunner:
@@ -44,17 +50,15 @@ class TrialRunner:
         self._last_item: Item | None = None
         self._failure: FleetableError | None = None
 
-    async def holding(self, arms: Sequence[Arm], work: Callable[[list[Arm]], Awaitable[None]]) -> None:
+    async def holding(
+        self, arms: Sequence[Arm], work: Callable[[list[Arm]], Awaitable[None]], choose: Choice = lambda free, _: free
+    ) -> None:
         """Do `work` on the arms that no other process holds, and then on each other arm once it is free."""
         waiting, has_said = list(arms), False
         while waiting:
+            started = time.monotonic()
             with ExitStack() as locks:
-                held = []
-                for arm in waiting:
-                    if lock := self.runtime.store.try_lock(_lock_name(arm)):
-                        locks.enter_context(lock)
-                        held.append(arm)
-                if held:
+                if held := self._lock(waiting, choose, locks):
                     waiting = [arm for arm in waiting if arm not in held]
                     async with self.runtime.writer.leasing(list(map(_lock_name, held)), self.runtime.ledger.id):
                         await work(held)
@@ -62,7 +66,18 @@ class TrialRunner:
             if not has_said:
                 log.info("Waiting for another process, which is running %s.", ", ".join(arm.name for arm in waiting))
                 has_said = True
-            await asyncio.sleep(TICK_SECONDS)
+            await asyncio.sleep(max(TICK_SECONDS, 10 * (time.monotonic() - started)))  # Choosing may read many trials.
+
+    def _lock(self, waiting: list[Arm], choose: Choice, locks: ExitStack) -> list[Arm]:
+        free: dict[Arm, ExitStack] = {}
+        for arm in waiting:
+            if lock := self.runtime.store.try_lock(_lock_name(arm)):
+                free[arm] = locks.enter_context(ExitStack())
+                free[arm].enter_context(lock)
+        held = choose(list(free), waiting)
+        for arm in free.keys() - set(held):
+            free[arm].close()
+        return held
 
     async def reopen(self, lost: Iterable[str]) -> None:
         """Let lost trials run again from where they stood. One whose steps are of no use starts afresh."""
@@ -75,30 +90,36 @@ class TrialRunner:
         await self.runtime.writer.call(lambda connection: reopen(connection, afresh, whole=True))
         await self.runtime.writer.call(lambda connection: reopen(connection, trials - afresh, whole=False))
 
-    async def run(self, jobs: Iterator[Job], count: int, on_end: Callable[[Job, Ending], None]) -> None:
+    async def run(
+        self,
+        jobs: Iterator[Job],
+        count: int,
+        on_end: Callable[[Job, Ending], None],
+        *,
+        admit: Callable[[Job], bool] = lambda _: True,
+        width: Callable[[], int] | None = None,
+    ) -> None:
         """Run up to `count` jobs of arms that are held. A job is drawn only when there is room to start it.
 
+        `admit` can refuse a job at that moment, and `width` can hold fewer in flight than the study allows.
         A stop or a fault in the input, also one that `on_end` raises, ends the other jobs at their next model call.
         """
         self.progress.total += count
         with self.runtime.store.connect() as connection:
             begun = unfinished(connection)
-        concurrency = self.design.settings.limits.concurrency
+        concurrency, in_batches = self.design.settings.limits.concurrency, uses_batches(self.design)
+        most = math.inf if in_batches else concurrency  # A trial that waits for a batch takes no place.
+        schedule = Schedule(jobs, admit, (lambda: min(most, width())) if width else lambda: most)
 
         async def run_job(job: Job, is_taken_up: bool = False) -> None:
             await self._run_job(job, on_end, has_steps=is_taken_up or job.trial in begun)
+            schedule.end(job)
 
-        async def work() -> None:
-            while not self._failure and (job := next(jobs, None)):
-                await run_job(job)
-
-        if uses_batches(self.design):
+        if in_batches:
             batched = BatchedRun(concurrency, count, self.progress.live, self.runtime.writer.commit)
-            await batched.run(jobs, run_job, lambda: self._failure is not None)
+            await batched.run(schedule.draw, run_job, lambda: self._failure is not None)
         else:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(min(count, concurrency)):
-                    group.create_task(work())
+            await _work_through(lambda: None if self._failure else schedule.draw(), run_job)
         if self._failure:
             raise self._failure
 
@@ -117,6 +138,8 @@ class TrialRunner:
         if not self.design.holdout:
             self._note_as_seen(job.item)
         try:
+            if job.source:  # Its record may not be on disk yet.
+                await self.runtime.writer.commit()
             ending = await run(self.runtime, self.design, job, self.progress.live, has_steps=has_steps)
             self.progress.done += 1
             if ending.outcome in LOST:
@@ -152,6 +175,23 @@ async def open_runner(
                 runtime.cleanup.callback(runner.report, watch)
                 runtime.cleanup.callback(asyncio.create_task(_keep_reporting(runner, watch)).cancel)
             yield runner
+
+
+async def _work_through(draw: Callable[[], Job | None], run_job: Callable[[Job], Awaitable[None]]) -> None:
+    """Start each job that can be drawn, at first and whenever one ends. A task goes on with the next job itself."""
+
+    def start_all() -> None:
+        while job := draw():
+            group.create_task(work(job))
+
+    async def work(job: Job | None) -> None:
+        while job:
+            await run_job(job)
+            job = draw()
+            start_all()
+
+    async with asyncio.TaskGroup() as group:
+        start_all()
 
 
 async def _keep_reporting(runner: TrialRunner, watch: Watcher) -> None:

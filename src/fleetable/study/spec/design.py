@@ -30,7 +30,7 @@ from fleetable.models.settings import ModelSettings
 from fleetable.scoring.judge import Judged
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.spec import checks
-from fleetable.study.spec.arms import CONTROL, Arm, arm_files, check_vary, load_arm, validate
+from fleetable.study.spec.arms import CONTROL, Arm, arm_files, check_vary, distinct, load_arm, validate
 from fleetable.study.spec.data.examples import shots, with_examples
 from fleetable.study.spec.data.images import image_files
 from fleetable.study.spec.data.items import read_items, sample_in_order
@@ -239,9 +239,37 @@ class Design:
             raise InputError(problem, self.file.path.parent / "arms" / f"{arm.name}.yaml")
         return self.arms[name]
 
+    @property
+    def shares_steps(self) -> bool:
+        return self.settings.pairing == "shared"
+
+    def source(self, arm: Arm) -> Arm | None:
+        """The arm whose recorded replies this one takes, if any."""
+        return next(iter(self.sources(arm)), None)
+
+    def sources(self, arm: Arm) -> list[Arm]:
+        """An arm's source, then that one's, and so on. Arms whose baselines lead round in a circle have none."""
+        found: list[Arm] = []
+        last = self._first_with_id.get(arm.id, arm)
+        while self.shares_steps and (baseline := self.arms.get(last.notes.baseline)):
+            if baseline.id == last.id or baseline.notes.replicate != last.notes.replicate:
+                break
+            last = self._first_with_id[baseline.id]
+            if last.id == arm.id:
+                return []
+            if last in found:
+                return found[: found.index(last) + 1]
+            found.append(last)
+        return found
+
+    @cached_property
+    def _first_with_id(self) -> dict[str, Arm]:
+        return {arm.id: arm for arm in distinct(self.arms.values())}
+
     def select(self, names: Sequence[str]) -> list[Arm]:
         """These arms with the control and their baselines, or all arms if no name is given."""
         chosen = {name for arm in map(self.arm, names) for name in (arm.name, arm.notes.baseline, CONTROL)}
+        chosen |= {source.name for arm in map(self.arm, names) for source in self.sources(arm)}
         return [arm for arm in self.arms.values() if not names or arm.name in chosen]
 
     def provenance(self, *arms: Arm) -> Provenance:

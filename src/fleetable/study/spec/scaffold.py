@@ -13,6 +13,7 @@ from fleetable.models.settings import ModelSettings
 from fleetable.study.spec.arms import validate
 
 TEMPLATES = Path(__file__).parents[2] / "templates"
+_PAIRING = b"pairing: shared  # an arm takes its baseline's replies until it asks something else\n"
 _LEFT_BY_A_RUN = {"__pycache__", ".fleetable", "report", "study.lock"}
 
 _PURPOSES = {
@@ -45,8 +46,10 @@ def templates_by_purpose() -> dict[str, dict[str, str]]:
     return groups | ({"Other": left} if left else {})
 
 
-def scaffold(target: Path, template: str, model: str | None = None, base_url: str | None = None) -> list[Path]:
-    """Copy a template to a folder, with the model put in. Gives the files that were written."""
+def scaffold(
+    target: Path, template: str, model: str | None = None, base_url: str | None = None, *, shared: bool = False
+) -> list[Path]:
+    """Copy a template to a folder, with the model put in. With `shared`, its arms share steps. Gives the files written."""
     if template not in templates():
         raise InputError(f"There is no template `{template}`. {suggest(template, templates())}")
     files = {}
@@ -62,6 +65,8 @@ def scaffold(target: Path, template: str, model: str | None = None, base_url: st
         files |= {
             path: _with_model(content, model, base_url) for path, content in files.items() if path.suffix == ".yaml"
         }
+    if shared:
+        files[target / "study.yaml"] += _PAIRING
     if not (guide := target / "AGENTS.md").exists():  # a repository's own is left alone
         files[guide] = f"{prompt('study/agents')}\n".encode()
     for path, content in files.items():

@@ -1,7 +1,7 @@
 """The keys of study.yaml."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, SerializeAsAny, model_validator
 
@@ -20,7 +20,7 @@ from fleetable.study.spec.benchmarks import choose_benchmark
 from fleetable.study.spec.data.settings import TASK, DatasetSettings
 from fleetable.study.spec.listed_files import matching
 
-MEASURE = ("question", "vary", "epochs", "margin", "scorers")
+MEASURE = ("question", "vary", "epochs", "margin", "pairing", "scorers")
 """Keys that say how arms are compared, and change no trial."""
 UNFROZEN = ("usd", "tokens", "concurrency")
 """The keys of `limits` that change no result, and that the lock therefore leaves out."""
@@ -38,6 +38,8 @@ class StudySettings(AgentSettings):
     vary: Annotated[list[str], BeforeValidator(listed)] = []
     epochs: int = Field(default=1, ge=1, le=10_000)
     margin: float | None = Field(default=None, gt=0)
+    pairing: Literal["independent", "shared"] = "independent"
+    """With `shared`, an arm takes its baseline's recorded replies for as long as it makes the same requests."""
     environment: EnvironmentSettings | None = None
     followups: list[Followup] = []
     fleet: Annotated[SerializeAsAny[Fleet], BeforeValidator(Fleet.choose)] = Solo(kind="solo")

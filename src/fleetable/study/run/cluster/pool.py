@@ -65,7 +65,7 @@ class Cluster:
             CURRENT_CLUSTER.set(None if _needs_a_socket(job.arm) else self)
             return await execute(runtime, design, job, live, has_steps=has_steps)
         for attempt in self.tries():
-            arguments = (job.arm.name, job.item, job.epoch, job.trial, has_steps or attempt > 0)
+            arguments = (job.arm.name, job.item, job.epoch, job.trial, job.source, has_steps or attempt > 0)
             node = await self.idlest()
             async with InFlight():
                 reply = await self.ask(node, "execute", *arguments)

@@ -87,13 +87,13 @@ class Worker:
             return error
 
     async def execute(
-        self, arm: str, item: Item, epoch: int, trial: str, has_steps: bool
+        self, arm: str, item: Item, epoch: int, trial: str, source: str | None, has_steps: bool
     ) -> tuple[Ending, list[Change]] | FleetableError:
         """Run a trial. Its workspaces come back with its ending, so that the driver can score them again."""
         design, runtime = self._design, self._runtime
         assert runtime
         try:
-            job = Job(design.arm(arm), item, epoch, trial, design.settings.scorers)
+            job = Job(design.arm(arm), item, epoch, trial, design.settings.scorers, source=source)
             if design.trial_id(job.arm, item, epoch) != trial:
                 return InputError(f"A node reads the arm {arm} differently. Give all nodes one version of fleetable.")
             with using_prompts(design.prompts):
