@@ -26,6 +26,8 @@ MAIN = "main"
 
 FLEET = "fleet"
 """This starts the name of the steps that a fleet's own code takes."""
+GATEWAY = "gateway-"
+"""This starts the name of each conversation that comes through `team.gateway()`."""
 ACCOUNT = "fleet:"
 """This starts the name of a fleet's own figure among a trial's counts."""
 OUTSIDE = "@"

@@ -51,7 +51,7 @@ class UserCode:
     def digest(self, path: Path) -> str:
         """The digest of a file and of the files beside it that it imports."""
         # Git may rewrite line ends on checkout, and Python doesn't see them.
-        return digest(sorted(digest_bytes(self.source(file).replace(b"\r\n", b"\n")) for file in self._reached(path)))
+        return digest(sorted(digest_bytes(self.source(file).replace(b"\r\n", b"\n")) for file in self.reached(path)))
 
     def defines_class(self, path: Path, name: str) -> bool:
         """Whether a `class` statement in the file defines this name. The file is not run."""
@@ -69,7 +69,8 @@ class UserCode:
             self._directories[path] = _Directory(self, path)
         return self._directories[path]
 
-    def _reached(self, path: Path) -> set[Path]:
+    def reached(self, path: Path) -> set[Path]:
+        """A file, and the files beside it that it imports."""
         found = {path}
         pending = [path]
         while pending:

@@ -14,6 +14,10 @@ class Command(Program, Fleet):
     uses_agent_loop: ClassVar = False
     needs_local_sandbox: ClassVar = True
 
+    @property
+    def may_call_unseen(self) -> bool:
+        return True
+
     def prepare(self, folder: Folder, settings: AgentSettings) -> None:
         self.check_can_run(folder, settings)
         if settings.tools or getattr(settings, "followups", None) or not settings.context.works_in_gateway:

@@ -49,6 +49,11 @@ class Fleet(Plugin):
     ledgers: ClassVar[tuple[str, ...]] = ()
     """The viewer's tables that can be read from its steps: claims, findings, merges or moves."""
 
+    @property
+    def may_call_unseen(self) -> bool:
+        """Whether it runs the user's own code, which may call a model without passing through fleetable."""
+        return self.kind not in FLEETS.builtin
+
     def prepare(self, folder: Folder, settings: AgentSettings) -> None:
         """Find faults in the settings before a run starts."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import shutil
 import tempfile
 import uuid
@@ -18,6 +19,7 @@ from msgspec import Struct
 from fleetable.agent.episodes import NotRestored
 from fleetable.agent.loop import Agent
 from fleetable.agent.trial import TrialState
+from fleetable.core.files import write_whole
 from fleetable.core.messages import Message, as_task, images_in
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import clip
@@ -30,6 +32,7 @@ from fleetable.journal.allowance import Allowance
 from fleetable.journal.branch import current
 from fleetable.journal.steps import Steps
 from fleetable.sandbox.process import ProcessResult, killed_because
+from fleetable.sandbox.venv import Venv, find_venv
 from fleetable.sandbox.workspace import Workspace
 
 INSIDE = "/fleetable"
@@ -150,7 +153,10 @@ class _Session:
         if self.program.preset:
             script = (presets / f"{self.program.preset}.sh").read_text()
         else:
-            script = render(self.program.command, self.trial.item.row)
+            script = render(self._with_code(shared), self.trial.item.row)
+        if self._venv:
+            root = shlex.quote(str(self._venv.root))
+            script = f'export VIRTUAL_ENV={root} PATH={root}/bin:"$PATH"\n{script}'
         model = self.trial.settings.model
         (shared / "run.sh").write_text(f"{(presets / 'environment.sh').read_text()}\n{script}\n")
         (shared / "task").write_text(self._task(shared), "utf-8")
@@ -160,6 +166,21 @@ class _Session:
         if self.tools:
             (shared / "peers").touch()
         shutil.copyfile(relay.__file__, shared / "relay.py")
+
+    @property
+    def _venv(self) -> Venv | None:
+        return find_venv(self.program.venv, self.trial.runtime.folder) if self.program.venv else None
+
+    def _with_code(self, shared: Path) -> str:
+        """Copy in the command's Python file with those beside it that it imports, and give the command that runs it."""
+        command, folder = self.program.command, self.trial.runtime.folder
+        word = self.program.script(folder)
+        if word is None:
+            return command
+        script = folder.path(word[0])
+        for file in folder.code.reached(script):
+            write_whole(shared / "code" / file.relative_to(script.parent), folder.code.source(file))
+        return f'{command[: word.start()]}"$FLEETABLE_FILES"/code/{script.name}{command[word.end() :]}'
 
     def _task(self, shared: Path) -> str:
         """A program reads its task as text, so each image is a file whose path follows its marker."""
@@ -179,8 +200,12 @@ class _Session:
         else:
             await workspace.discard()
         workspace.backend.writable[INSIDE] = shared
+        python = "python3"
+        if self._venv:
+            workspace.backend.readable = {str(path): path.resolve() for path in self._venv.shown}
+            python = shlex.quote(str(self._venv.root / "bin" / "python"))
         here = workspace.backend.inner_path(INSIDE)
-        relayed = f"python3 {here}/relay.py {here}/socket bash {here}/run.sh 2>{here}/errors"
+        relayed = f"{python} {here}/relay.py {here}/socket bash {here}/run.sh 2>{here}/errors"
         await workspace.prepare()
         gateway.clock.restart()
         timekeeper = asyncio.create_task(self._keep_time(gateway, shared))
@@ -202,8 +227,7 @@ class _Session:
         with suppress(FileExistsError):
             (shared / relay.OVERTIME).mkdir()  # Unlike a write, this follows no link that the agent has left.
         await asyncio.sleep(GRACE_SECONDS)
-        if not gateway.ending.done():
-            gateway.ending.set_result(Ended("time_limit", f"the command {killed_because(self._seconds, 0)}"))
+        gateway.end(Ended("time_limit", f"the command {killed_because(self._seconds, 0)}"))
 
 
 def _output(finished: ProcessResult, gateway: TrialGateway) -> str:

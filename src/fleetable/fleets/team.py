@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import Any, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 import msgspec
 
@@ -16,7 +16,7 @@ from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.function import fleet_tool
 from fleetable.agent.tools.source import ToolSource
 from fleetable.agent.transcript import owner
-from fleetable.agent.trial import ACCOUNT, FLEET, MAIN, TrialState
+from fleetable.agent.trial import ACCOUNT, FLEET, GATEWAY, MAIN, TrialState
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.items import Row
@@ -29,7 +29,7 @@ from fleetable.fleets.board import Board, Posts
 from fleetable.fleets.followups import Followup, user_turns
 from fleetable.fleets.imported import Result, record_result
 from fleetable.fleets.members import derive_settings, identity_above, split_tools, take_name
-from fleetable.fleets.program import Program
+from fleetable.fleets.program import Program, check_gateway
 from fleetable.fleets.repository import TrialRepository
 from fleetable.fleets.shared import Shared, recorded_changes
 from fleetable.fleets.tasks import Task, TaskGroup
@@ -38,6 +38,9 @@ from fleetable.journal.cancellation import CURRENT, Cancelled
 from fleetable.journal.steps import Steps
 from fleetable.models.settings import ModelSettings
 from fleetable.sandbox.workspace import Workspace
+
+if TYPE_CHECKING:
+    from fleetable.gateway.in_process import Connection
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -59,6 +62,7 @@ class Team:
         self._tasks = tasks
         self._followups = followups
         self._names: set[str] = set()
+        self._gateway_names: set[str] = set()
         self._speaker: Agent | None = None
         self._draft = ""
         self._changes = recorded_changes(trial.log.recorded.values())
@@ -221,6 +225,25 @@ class Team:
         result = await outside.run_alone(program, self._trial, self.opening)
         self.draft(result.answer)
         return result.answer_or_raise()
+
+    @asynccontextmanager
+    async def gateway(self) -> AsyncIterator["Connection"]:
+        """Serve the arm's model to any SDK in this process, with the trial's journal, limits and context policy.
+
+        A limit or a failure ends the block with `Ended`, and the model's last reply is then the draft of the answer.
+        """
+        from fleetable.gateway.in_process import InProcessGateway  # It loads a server, which few fleets need.
+
+        check_gateway(self.settings)
+        gateway, branch = InProcessGateway(self._trial, self._gateway_names), current()
+        try:
+            async with gateway.serving() as connection:
+                yield connection
+        except Ended:
+            self.draft(gateway.answer or self.answer_so_far)
+            raise
+        finally:
+            branch.clock += gateway.model_seconds
 
     # Concurrency
 
@@ -385,6 +408,8 @@ async def run_fleet(
             trial.seconds = root.clock
             await tasks.close(root, at_once=at_once)
             trial.answer_so_far = team.answer_so_far
+            if any(agent.startswith(GATEWAY) for agent, _ in trial.log.recorded):  # It asked other things this time.
+                trial.flag("restarted")
             await trial.end_background()  # Nothing may change the files while they are scored.
 
 

@@ -18,7 +18,7 @@ from fleetable.gateway.peer_tools import PeerTools
 from fleetable.gateway.server import Gateway
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.cancellation import Cancelled
-from fleetable.journal.steps import Steps
+from fleetable.journal.steps import Diverged, Steps
 from fleetable.models.calls import Reply, Request
 from fleetable.runtime.client import ModelClient
 
@@ -29,7 +29,7 @@ class TrialGateway(Gateway):
     """After a crash the agent starts again. While it asks what it asked before, the journal answers."""
 
     def __init__(
-        self, trial: TrialState, name: str, allowance: Allowance, tools: PeerTools | None, seconds: float
+        self, trial: TrialState, name: str, allowance: Allowance, tools: PeerTools | None, seconds: float | None
     ) -> None:
         """`name` starts the names of its steps, and `seconds` is the agent's time limit."""
         settings = trial.settings
@@ -50,10 +50,7 @@ class TrialGateway(Gateway):
     async def call(self, conversation: Conversation, request: Request, exchange: Exchange) -> Reply:
         counts = self._trial.tally.counts
         try:
-            if self.ending.done():
-                raise self.ending.result()
-            if (turns := self._trial.settings.limits.turns) <= self._calls:
-                raise Ended("turn_limit", f"no answer after {turns} model calls")
+            self._check_limits()
             self._calls += 1
             with self.clock.waiting():
                 reply = await super().call(conversation, request, exchange)
@@ -73,14 +70,24 @@ class TrialGateway(Gateway):
             self._longest_history, self.answer = len(conversation.history), reply.message.content
         return reply
 
+    def end(self, failure: BaseException) -> None:
+        """End the agent with this failure, unless another came first."""
+        if not self.ending.done():
+            self.ending.set_result(failure)
+
+    def _check_limits(self) -> None:
+        if self.ending.done():
+            raise self.ending.result()
+        if (turns := self._trial.settings.limits.turns) <= self._calls:
+            raise Ended("turn_limit", f"no answer after {turns} model calls")
+
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        if not (self._tools and http.path == "/mcp" and self._is_allowed(http)):
-            return await super()._handle(http)
         try:
-            return await self._tools.handle(http)
-        except (Ended, FleetableError, Cancelled) as failure:
-            if not self.ending.done():
-                self.ending.set_result(failure)
+            if self._tools and http.path == "/mcp" and self._is_allowed(http):
+                return await self._tools.handle(http)
+            return await super()._handle(http)
+        except (Ended, FleetableError, Cancelled, Diverged) as failure:
+            self.end(failure)
             return web.Response(status=503)
 
     def _client_for(self, request: Request) -> ModelClient:

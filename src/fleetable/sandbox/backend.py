@@ -41,6 +41,8 @@ class Backend(ABC):
     workdir: str = WORKDIR
     layers: dict[str, Path] = field(default_factory=dict)
     """Shared folders, by their place under `root`. A command may write to them, but its changes end with it."""
+    readable: dict[str, Path] = field(default_factory=dict)
+    """Further files and folders that commands may read, by their path inside."""
 
     @abstractmethod
     def command(self, argv: Sequence[str]) -> Command:
@@ -79,7 +81,8 @@ class Backend(ABC):
 
     def mounts(self) -> dict[str, Path]:
         """The host's folders that commands may read, by their path inside."""
-        return {inner: self.folder.path(outer).resolve() for inner, outer in self.settings.mounts.items()}
+        named = {inner: self.folder.path(outer).resolve() for inner, outer in self.settings.mounts.items()}
+        return self.readable | named
 
     async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> ProcessResult:
         try:

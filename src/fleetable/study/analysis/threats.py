@@ -145,7 +145,9 @@ def cost_unknown(arm: ArmResults, baseline: ArmResults, *, in_money: bool) -> Th
         name = results.arm.name
         if results.has_unseen_calls:
             text = f"The fleet of {name} made no model call through fleetable, so its cost is unknown."
-            return Threat(code="cost_unknown", text=text, remedy="Make its calls through the `Team` that it is given.")
+            return Threat(
+                code="cost_unknown", text=text, remedy="Make its calls through `team.gateway()` or the team's agents."
+            )
         if results.unmetered:
             text = f"{results.unmetered:,} trials of {name} have no token counts, so its cost is unknown."
             return Threat(code="cost_unknown", text=text, remedy="Use a server that reports its usage.")
