@@ -36,13 +36,13 @@ PARTS = [
 ]
 
 
-def fill(bench, program, pending):
+def fill(bench, program, pending, items=ITEMS):
     """Run one item with this program, and copy its rows for all the others but the last `pending`."""
     cpu_seconds(program, "run", bench.path)
-    cpu_seconds(program, "freeze", bench.items(sums(ITEMS)).path)
+    cpu_seconds(program, "freeze", bench.items(sums(items)).path)
     design = Design.load(bench.path)
     first = next(item for item in design.items if item.id == "q0")
-    others = [item for item in design.items[: ITEMS - pending] if item is not first]
+    others = [item for item in design.items[: items - pending] if item is not first]
     with closing(sqlite3.connect(design.folder.state / "journal.db")) as journal, journal:
         journal.row_factory = sqlite3.Row
         for table, key in (("trials", "id"), ("scores", "trial"), ("provenance", "trial")):

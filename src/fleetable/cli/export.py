@@ -38,7 +38,7 @@ def export(
     """Print a line for each trial."""
     from fleetable.core.files import writing_whole
     from fleetable.study.io import training
-    from fleetable.study.io.export import FORMATS, WITH_MESSAGES, trial_lines
+    from fleetable.study.io.export import FORMATS, WITH_COLUMNS, WITH_MESSAGES, trial_lines
     from fleetable.study.spec.design import Design
 
     if format in training.FORMATS:
@@ -48,11 +48,13 @@ def export(
         return
     if format not in FORMATS:
         raise InputError(f"There is no format `{format}`. {suggest(format, [*FORMATS, *training.FORMATS])}")
-    if everything and format in ("csv", "parquet"):
+    if everything and format in WITH_COLUMNS:
         raise InputError("Versions can have different scorers, so --all has no fixed columns. Use jsonl.")
     if format == "parquet" and not out and output.stdout().isatty():
         raise InputError("Parquet is not text. Add --out FILE.")
-    lines = trial_lines(Design.load(study), everything=everything, messages=format in WITH_MESSAGES)
+    lines = trial_lines(
+        Design.load(study), everything=everything, messages=format in WITH_MESSAGES, columns=format in WITH_COLUMNS
+    )
     with writing_whole(out) if out else nullcontext(output.stdout().buffer) as file:
         FORMATS[format](lines, file)
         file.flush()

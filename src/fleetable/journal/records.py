@@ -123,6 +123,18 @@ def read_trials(connection: Connection, arm: str) -> Iterator[tuple[TrialRecord,
         yield TrialRecord(*rows[0][:width]), by_scorer
 
 
+def read_records(connection: Connection, arm: str) -> list[TrialRecord]:
+    """Read all of an arm's trials at once, in no order. It is quicker than `read_trials`, and takes more memory."""
+    return list(map(TrialRecord._make, connection.execute(select(trials).where(trials.c.arm == arm)).all()))
+
+
+def read_values(connection: Connection, arm: str) -> dict[tuple[str, str], tuple[float | None, str, str]]:
+    """Read the value, reason and parts of each of an arm's scores, by trial and scorer."""
+    query = select(*scores.c["trial", "scorer", "value", "reason", "parts"]).join(trials, scores.c.trial == trials.c.id)
+    rows = connection.execute(query.where(trials.c.arm == arm)).all()
+    return {(trial, scorer): (value, reason, parts) for trial, scorer, value, reason, parts in rows}
+
+
 Outcomes = dict[str, tuple[str, frozenset[tuple[str, int]]]]
 """Each ended trial's outcome, with the key and revision of each scorer that has seen it."""
 
@@ -159,6 +171,11 @@ def read_scores(connection: Connection, trial: str) -> dict[str, ScoreRecord]:
 
 def has_score_parts(connection: Connection) -> bool:
     return connection.scalar(select(scores.c.trial).where(scores.c.parts != "").limit(1)) is not None
+
+
+def has_calls(connection: Connection, arm: str) -> bool:
+    """Whether any ended trial of an arm called a model."""
+    return connection.scalar(select(trials.c.id).where(trials.c.arm == arm, trials.c.calls > 0).limit(1)) is not None
 
 
 def read_steps(connection: Connection, trial: str) -> list[Step]:

@@ -1,5 +1,8 @@
 """The journal's tables. Any change here raises FORMAT and needs a step in migrations.py."""
 
+from collections.abc import Callable
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Column,
@@ -33,9 +36,11 @@ class AnyText(TypeDecorator[str]):
         return self.escape(value) if value and dialect.name != "sqlite" else value
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        if not value or dialect.name == "sqlite":
-            return value
-        return value.replace("\uffff0", "\0").replace("\uffff1", "\uffff")
+        return value.replace("\uffff0", "\0").replace("\uffff1", "\uffff") if value else value
+
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], str | None] | None:
+        """SQLite's text is not escaped, and a call for each cell would slow down every large read."""
+        return None if dialect.name == "sqlite" else super().result_processor(dialect, coltype)
 
 
 metadata = MetaData()

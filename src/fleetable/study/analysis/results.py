@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -13,15 +14,16 @@ from fleetable.agent.trial import ACCOUNT
 from fleetable.core.items import Item
 from fleetable.core.outcomes import LOST
 from fleetable.core.usage import Spend, Usage
-from fleetable.fleets.fleet import FLEETS
 from fleetable.journal.provenance import UNRECORDED, Provenance, count_provenance, read_provenance
-from fleetable.journal.records import ScoreRecord, TrialRecord, by_label, read_trials
+from fleetable.journal.records import ScoreRecord, TrialRecord, by_label, has_calls, read_trials
 from fleetable.judge.judge import INCONSISTENT
 from fleetable.runtime.prices import cost_at_todays_price
 from fleetable.scoring.curves import Point, read_points
 from fleetable.stats.means import Floats, Mask
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
+
+T = TypeVar("T")
 
 COSTS = ("usd", "tokens", "seconds")
 MAX_PART_NAMES = 200
@@ -41,6 +43,11 @@ def current_trials(design: Design, arm: Arm, connection: Connection) -> Iterator
         yield row, record, _labelled(stored, design.scorer_keys(arm, design.items[row]))
 
 
+def has_unseen_calls(arm: Arm, connection: Connection) -> bool:
+    """As `ArmResults.has_unseen_calls`, for a reader that takes one trial at a time."""
+    return arm.settings.fleet.may_call_unseen and not has_calls(connection, arm.id)
+
+
 def game_keys(design: Design, arm: Arm, item: Item) -> dict[str, str]:
     """Give the key of each pairwise score of a trial, by `judge/rival`."""
     return {
@@ -54,9 +61,16 @@ def game_keys(design: Design, arm: Arm, item: Item) -> dict[str, str]:
 def _current_records(
     design: Design, arm: Arm, connection: Connection
 ) -> Iterator[tuple[int, TrialRecord, dict[str, ScoreRecord]]]:
+    return among_current(design, arm, read_trials(connection, arm.id))
+
+
+def among_current(
+    design: Design, arm: Arm, trials: Iterable[tuple[TrialRecord, T]]
+) -> Iterator[tuple[int, TrialRecord, T]]:
+    """Keep the trials that belong to the study as it stands, each with its item's row, and at today's price."""
     rows = {design.item_key(arm, item): row for row, item in enumerate(design.items)}
     models = list(arm.settings.model_copy(update={"scorers": []}).models())
-    for record, stored in read_trials(connection, arm.id):
+    for record, stored in trials:
         row = rows.get(record.item_key)
         if row is None or record.epoch >= design.settings.epochs:
             continue
@@ -161,8 +175,7 @@ class ArmResults:
     @property
     def has_unseen_calls(self) -> bool:
         """Whether the user's own code answered with no call through fleetable, as it does if it uses its own SDK."""
-        is_outside_code = self.arm.settings.fleet.kind not in FLEETS.builtin
-        return is_outside_code and self.outcomes["completed"] > 0 and not self.spend.calls
+        return self.arm.settings.fleet.may_call_unseen and self.outcomes["completed"] > 0 and not self.spend.calls
 
     def scored(self, label: str) -> int:
         """How many trials have a score from this scorer."""

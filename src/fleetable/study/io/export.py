@@ -13,11 +13,13 @@ from sqlalchemy import Connection
 from fleetable.agent.transcript import read_conversations
 from fleetable.agent.trial import ACCOUNT
 from fleetable.core.extras import require
+from fleetable.core.items import cell_text
 from fleetable.core.outcomes import BLAME
 from fleetable.core.tables import spreadsheet_text
 from fleetable.core.usage import Usage
 from fleetable.journal.records import ScoreRecord, TrialRecord, arms_tried, by_label, has_score_parts, read_trials
-from fleetable.study.analysis.results import Scores, current_trials
+from fleetable.study.analysis.results import Scores, current_trials, has_unseen_calls
+from fleetable.study.io.item_columns import ItemColumns
 from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.reading import reading
@@ -51,39 +53,49 @@ class ExportRow(TypedDict):
     messages: NotRequired[list[dict[str, Any]]]
     """The first agent's conversation."""
     other_agents: NotRequired[dict[str, list[dict[str, Any]]]]
+    columns: NotRequired[dict[str, str]]
+    """The item's input, target and columns, which only a flat table gets."""
 
 
-def trial_lines(design: Design, *, everything: bool = False, messages: bool = False) -> Iterator[ExportRow]:
+def trial_lines(
+    design: Design, *, everything: bool = False, messages: bool = False, columns: bool = False
+) -> Iterator[ExportRow]:
     """The study's trials. `everything` adds those of earlier versions, and of arms since edited or deleted."""
     if not everything:
         lock.verify(design)
     with reading(design) as connection:
-        trials = _all_trials(design, connection) if everything else _current_trials(design, connection)
-        for arm, record, scores in trials:
-            row = _row(arm, record, scores)
+        for row in _all_trials(design, connection) if everything else _current_trials(design, connection, columns):
             if messages:
                 _add_conversations(row, connection)
             yield row
 
 
-def _current_trials(design: Design, connection: Connection) -> Iterator[tuple[str, TrialRecord, Scores]]:
+def _current_trials(design: Design, connection: Connection, with_columns: bool) -> Iterator[ExportRow]:
     """Every trial gets the same names of scores, as a table needs, though a scorer may give some only at times."""
     blank: Scores = {}
     if has_score_parts(connection):
         for arm in design.arms.values():
             for _, _, scores in current_trials(design, arm, connection):
                 blank |= dict.fromkeys(scores)
+    items = ItemColumns(design, ExportRow.__annotations__) if with_columns else None
     for name, arm in design.arms.items():
+        is_unseen = has_unseen_calls(arm, connection)
+        columns = items.of(arm) if items else {}
         for index, record, scores in current_trials(design, arm, connection):
-            yield name, record._replace(item=design.items[index].id), blank | scores
+            row = _row(name, record._replace(item=design.items[index].id), blank | scores)
+            if is_unseen:
+                row["usd"], row["tokens"] = None, dict.fromkeys(row["tokens"])
+            if columns:
+                row["columns"] = {column: cell_text(cells[index]) for column, cells in columns.items()}
+            yield row
 
 
-def _all_trials(design: Design, connection: Connection) -> Iterator[tuple[str, TrialRecord, Scores]]:
+def _all_trials(design: Design, connection: Connection) -> Iterator[ExportRow]:
     held_out = {item.id for item in design.all_items if item.held_out}
     for arm, name in arms_tried(connection).items():
         for record, scores in read_trials(connection, arm):
             if record.item not in held_out:
-                yield name, record, _by_name(scores)
+                yield _row(name, record, _by_name(scores))
 
 
 def _by_name(scores: dict[str, ScoreRecord]) -> Scores:
@@ -148,7 +160,7 @@ def _flat(row: ExportRow) -> dict[str, Any]:
         flat[key] = msgspec.json.encode(row[key]).decode()
     for key in ("scores", "reasons", "tokens"):
         flat |= {f"{key}.{name}": value for name, value in row[key].items()}
-    return flat
+    return flat | row.get("columns", {})
 
 
 def _json_lines(lines: Iterable[ExportRow], out: IO[bytes]) -> None:
@@ -162,7 +174,7 @@ def _csv(lines: Iterable[ExportRow], out: IO[bytes]) -> None:
     for row in map(_flat, lines):
         if writer is None:
             writer = csv.DictWriter(text, list(row))
-            writer.writeheader()
+            writer.writerow({key: spreadsheet_text(key) for key in row})
         writer.writerow(
             {key: spreadsheet_text(value) if isinstance(value, str) else value for key, value in row.items()}
         )
@@ -193,3 +205,4 @@ FORMATS: dict[str, Callable[[Iterable[ExportRow], IO[bytes]], None]] = {
     "parquet": _parquet,
 }
 WITH_MESSAGES = ("messages", "chat")
+WITH_COLUMNS = ("csv", "parquet")
