@@ -1,8 +1,8 @@
 """A study, as Python code and notebooks use it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fleetable.api import arguments
 from fleetable.api.comparison import Comparison
@@ -15,10 +15,17 @@ from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
 
 if TYPE_CHECKING:
+    import pandas
+
     from fleetable.study.io.export import ExportRow
     from fleetable.study.run.estimate import Estimate
     from fleetable.study.run.reward import Reward
     from fleetable.study.run.status import Status
+
+Items = Iterable[Any] | str | Path
+Section = Mapping[str, Any]
+Plugin = str | Callable[..., Any] | Section
+"""A plug-in's name, a function or a class, or a section that has one of those as its `kind`."""
 
 
 class Study:
@@ -33,6 +40,46 @@ class Study:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         return cls(path)
+
+    @classmethod
+    def create(
+        cls,
+        path: str | Path,
+        *,
+        items: Items | None = None,
+        input: str | None = None,
+        target: str | None = None,
+        id: str | None = None,
+        cluster: str | None = None,
+        model: str | Section | None = None,
+        arms: Mapping[str, Section] | None = None,
+        scorers: Plugin | Sequence[Plugin] | None = None,
+        tools: Sequence[Plugin] | None = None,
+        fleet: Plugin | None = None,
+        environment: Plugin | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Write an ordinary study folder, or bring it up to date. Recorded trials that still apply are kept.
+
+        A function or a class may stand wherever study.yaml takes `file.py:name`. It is saved with what it uses.
+
+        Args:
+            items: Dictionaries, a data frame, a Hugging Face data set, or a table's path.
+            input: The column that holds the prompt, or a template over columns.
+            target: The column that holds the right answer.
+            id: The column that names each item.
+            cluster: The column that groups items which are not independent.
+            arms: What each arm changes, by its name. The other arguments are the control.
+            settings: Any other key of study.yaml, such as `question`, `system`, `epochs`, `limits` or `dataset`.
+        """
+        from fleetable.api.create import create
+
+        named = {"input": input, "target": target, "id": id, "cluster": cluster, "model": model, "scorers": scorers}
+        named |= {"tools": tools, "fleet": fleet, "environment": environment}
+        given = {key: value for key, value in (named | settings).items() if value is not None}
+        root = arguments.path("path", path)
+        create(root, items, {} if arms is None else arms, given)
+        return cls(root)
 
     def run(
         self,
@@ -115,6 +162,12 @@ class Study:
         from fleetable.study.io.export import trial_lines
 
         return list(trial_lines(Design.load(self.path), messages=messages))
+
+    def frame(self) -> "pandas.DataFrame":
+        """A row for each trial, with its item's input, target and columns, its output, its scores and its cost."""
+        from fleetable.study.io.frame import trial_frame
+
+        return trial_frame(Design.load(self.path))
 
     def reward(self, scorer: str | None = None) -> "Reward":
         """A scorer, by default the metric, as a reward function for TRL. Its `dataset()` gives the prompts."""

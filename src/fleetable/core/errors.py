@@ -19,6 +19,7 @@ class InputError(FleetableError):
         super().__init__(f"{place}: {problem}" if place else problem)
         self.problem = problem
         self.file = file
+        self.line = line
 
 
 class Stopped(FleetableError):

@@ -119,10 +119,14 @@ def _collection(node: Any, location: Location, file: YamlFile) -> Any:
 
 
 def write_yaml(path: Path, data: dict[str, Any]) -> None:
+    write_whole(path, as_yaml(data))
+
+
+def as_yaml(data: dict[str, Any]) -> bytes:
     yaml = YAML()
     yaml.width = sys.maxsize  # a folded line can gain or lose a space
     yaml.dump(_styled(data), buffer := io.BytesIO())
-    write_whole(path, buffer.getvalue())
+    return buffer.getvalue()
 
 
 def _styled(value: Any) -> Any:

@@ -8,6 +8,7 @@ import tomllib
 from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -138,18 +139,24 @@ def _hub(dataset: DatasetSettings) -> Rows:
             f"this data set has several splits. Set `dataset.split` to one of: {', '.join(splits)}.", dataset.path
         )
     table = splits if dataset.split else next(iter(splits.values()))
-    for column, feature in table.features.items():  # An image stays the bytes of its file.
-        if isinstance(feature, datasets.Image):
-            table = table.cast_column(column, datasets.Image(decode=False))
-        elif isinstance(getattr(feature, "feature", None), datasets.Image):
-            table = table.cast_column(column, datasets.List(datasets.Image(decode=False)))
-    for number, row in enumerate(table, 1):
+    for number, row in enumerate(with_images_as_bytes(table), 1):
         try:
             yield number, Row(msgspec.to_builtins(row))
         except TypeError as error:
             raise InputError(
                 f"this row holds a value that is not text or a number ({error}).", dataset.path, number
             ) from None
+
+
+def with_images_as_bytes(table: Any) -> Any:
+    """A Hugging Face data set in which each image stays the bytes of its file."""
+    datasets = require("datasets", "hf")
+    for column, feature in table.features.items():
+        if isinstance(feature, datasets.Image):
+            table = table.cast_column(column, datasets.Image(decode=False))
+        elif isinstance(getattr(feature, "feature", None), datasets.Image):
+            table = table.cast_column(column, datasets.List(datasets.Image(decode=False)))
+    return table
 
 
 def _harbor(root: Path, name: str) -> Rows:
