@@ -161,8 +161,8 @@ class Services(ScriptedServer):
             return "Are you sure?"
         if role == "guard":
             return "VERDICT: PASS" if "VERDICT" in text else "PASS"
-        if role == "judge":
-            return f"VERDICT: {'PASS' if 'GOOD' in text else 'FAIL'}"
+        if role == "judge":  # It is shown a conversation's earlier answers too.
+            return f"VERDICT: {'PASS' if text.rfind('GOOD') > text.rfind('BAD') else 'FAIL'}"
         if role == "referee":
             return self._referee(text)
         arm = _arm_in(seen.system)
