@@ -27,7 +27,8 @@ def _release(model_id: str) -> tuple[int, int] | None:
 
 
 def thinks_by_default(model_id: str) -> bool:
-    return (_release(model_id) or (0, 0)) >= (5, 1)
+    release = _release(model_id)
+    return release is not None and release >= (5, 1)
 
 
 def takes_forced_calls(model_id: str) -> bool:
