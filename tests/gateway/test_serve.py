@@ -19,6 +19,12 @@ from tests.support.vendors.rules import GEMINI_SIGNATURE
 
 PROTOCOLS = ["chat", "messages", "responses"]
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
+API_FIELDS = {
+    "role": True,
+    "content": True,
+    "tool_calls": {"__all__": {"id": True, "type": True, "function": {"name", "arguments"}}},
+}
+"""The SDK's stream helper adds fields of its own to a message, which its request types don't have."""
 TOKEN = "test-token"
 HI = {"model": "any", "messages": [{"role": "user", "content": "hi"}]}
 
@@ -42,7 +48,7 @@ def chat_agent(url, stream, result):
             return asked, message.content, reply.usage.prompt_tokens
         asked += [json.loads(made.function.arguments) for made in message.tool_calls]
         messages += [
-            message.to_dict(),
+            message.model_dump(include=API_FIELDS),
             *({"role": "tool", "tool_call_id": made.id, "content": result} for made in message.tool_calls),
         ]
 
