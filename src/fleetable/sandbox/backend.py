@@ -31,6 +31,8 @@ class Backend(ABC):
     """The program that must be installed on this machine, if there is one."""
     isolates_commands: ClassVar[bool] = False
     """Whether each command gets processes and a network of its own, and so can't see those of another."""
+    keeps_processes: ClassVar[bool] = False
+    """Whether background processes go on after a run has stopped, for the next run to find."""
 
     settings: SandboxSettings
     folder: Folder

@@ -14,7 +14,8 @@ from fleetable.sandbox.process import MAX_OUTPUT, Pipes, ProcessResult, killed_b
 GRACE_SECONDS = 10
 """The shell has this long to answer, beyond its command's own time."""
 
-_PRELUDE = "exec 2>/dev/null; trap 'kill -9 $started' EXIT\n"
+_PRELUDE = "exec 2>/dev/null\n"
+_END_ALL_AT_EXIT = "trap 'kill -9 $started' EXIT\n"
 _LAUNCH = '{command} </dev/null >"{log}" 2>&1 & started="$started $!"; echo "= $!"\n'
 # The output goes to a file, because a process that the command leaves behind would hold a pipe open.
 _RUN = """file=$(mktemp -p /dev/shm); exec 3>"$file" 4<"$file"; rm "$file"
@@ -41,6 +42,8 @@ class ResidentShell:
             await self.close()
             self._pipes = await self._stack.enter_async_context(backend.spawn(["/bin/sh", "-s"]))
             self._pipes.write(_PRELUDE.encode())
+            if not backend.keeps_processes:
+                self._pipes.write(_END_ALL_AT_EXIT.encode())
         reply = await self._ask(_LAUNCH.format(command=shlex.join(argv), log=log), 0)
         return reply.status if reply else None
 

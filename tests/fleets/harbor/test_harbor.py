@@ -141,7 +141,7 @@ def test_compose_services_are_healthy_and_known_by_name(harbor, engine):
 @pytest.mark.parametrize("is_stopped_meanwhile", [False, True])
 def test_a_service_survives_a_stop_of_the_run_or_the_trial_gets_no_score(harbor, engine, server, is_stopped_meanwhile):
     task = {"tests/test.sh": passes_if("wget -qO /dev/null 127.0.0.1:8000")}
-    bench = harbor({"serve": task}, in_order(call("bash", command=SERVE), error(401)))
+    bench = harbor({"serve": task}, in_order(call("bash", command=f"{SERVE} -f", background=True), error(401)))
     with pytest.raises(Stopped):
         bench.run()
     if is_stopped_meanwhile:
@@ -197,6 +197,19 @@ def test_a_task_that_cannot_run_is_set_aside_by_name(harbor, monkeypatch):
     assert [item.id for item in design.items] == ["fine"]
     set_aside = design.settings.task.read(design.folder, {})[1]
     assert [word for n, word in enumerate(reasons) if word not in set_aside[f"t{n}"]] == []
+
+
+def test_as_a_plain_data_set_a_task_that_needs_its_settings_is_set_aside(harbor, caplog):
+    tasks = {
+        "fine": {},
+        "apart": {"task.toml": '[verifier]\nenvironment_mode = "separate"'},
+        "steps": {"task.toml": '[[steps]]\nname = "one"'},
+        "two": {"environment/docker-compose.yaml": "services: {}"},
+    }
+    dataset = {"path": "tasks", "id": "id", "input": "instruction"}
+    bench = harbor(tasks).set(task=None, dataset=dataset, scorers=[{"kind": "command", "run": "true"}])
+    assert [item.id for item in Design.load(bench.path).items] == ["fine"]
+    assert all(f"The task {name} is set aside" in caplog.text for name in ("apart", "steps", "two"))
 
 
 @pytest.mark.parametrize(

@@ -174,8 +174,10 @@ def _harbor_task(id: str, task: Path, root: Path, root_name: str) -> Row:
         config = tomllib.loads(read_text(task / "task.toml", MAX_TEXT))
     except tomllib.TOMLDecodeError as error:
         raise CannotRun(f"its task.toml can't be read: {error}") from None
-    if config.get("steps") or any(task.glob("environment/*compose.y*ml")):
-        raise CannotRun("it has several steps or containers, and so needs `task.harbor`")
+    verifier = config.get("verifier", {})
+    has_separate_verifier = verifier.get("environment_mode") == "separate" or "environment" in verifier
+    if config.get("steps") or has_separate_verifier or any(task.glob("environment/*compose.y*ml")):
+        raise CannotRun("it has several steps or containers, or a separate verifier, and so needs `task.harbor`")
     place = os.path.join(".", root_name, task.relative_to(root)).replace("/./", "/").removesuffix("/.")
     metadata = msgspec.to_builtins(config.get("metadata", {}))
     return Row(
