@@ -48,6 +48,11 @@ def search_fewer_rules(folder, request):
     (folder / "items.jsonl").write_text('{"id": "few", "operators": "+ &"}')
 
 
+REPOSITORY = (
+    "git init -q; git config user.name a; git config user.email a@b; echo bug > code.txt; git add .; git commit -qm a"
+)
+
+
 def with_one_row(**row):
     """Put a row with the published columns in place of the file that a user downloads."""
 
@@ -55,7 +60,8 @@ def with_one_row(**row):
         (folder / "rows.jsonl").write_text(json.dumps(row))
         edit(folder / "study.yaml", r"^  path: .*(\n  split: .*)?", "  path: rows.jsonl")
         edit(folder / "study.yaml", r"^  limit: \d\d.*\n", "")
-        edit(folder / "study.yaml", r"^  (image|setup): .*\n", "")
+        edit(folder / "study.yaml", r"^  image: .*\n", "")
+        edit(folder / "study.yaml", "^  setup: .*", f"  setup: {REPOSITORY}")
 
     return prepare
 
@@ -110,8 +116,6 @@ def test_swe_bench_writes_predictions_and_reads_the_harnesss_report(tmp_path, se
     server.script = in_order(call("bash", command="echo fixed > code.txt; git commit -qam fix"), "Done.")
     command("init", tmp_path, "--template", "swe-bench", "--model", "openai/m", "--base-url", f"{server.url}/v1")
     BENCHMARKS["swe-bench"](tmp_path, request)
-    setup = "git init -q; git config user.name a; git config user.email a@b; echo bug > code.txt; git add .; git commit -qm a"
-    edit(tmp_path / "study.yaml", "^sandbox:", f"sandbox:\n  setup: {setup}")
     run_study(tmp_path, "control")
     prediction = json.loads(subprocess.check_output([sys.executable, tmp_path / "predictions.py", "control"]))
     assert (prediction["instance_id"], prediction["model_name_or_path"]) == ("a__b-1", "control")

@@ -12,6 +12,8 @@ async def solve(team: fleetable.Team) -> str:
         return "" if finished.status else finished.text
 
     start = (await team.record(git, "git rev-parse HEAD")).strip()
+    if not start:
+        raise fleetable.Ended("sandbox_error", "the image's working folder is no git repository")
     diff = f"git add -A >/dev/null 2>&1 && git diff --cached --binary {start} 2>/dev/null"
     try:
         await team.converse(team.agent())
