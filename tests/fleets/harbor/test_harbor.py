@@ -220,6 +220,16 @@ def test_the_steps_rewards_are_combined_as_the_task_says(strategy, last, expecte
     assert combined([Verdict({"a": 1}, ""), Verdict(last, "")], strategy).rewards == expected
 
 
+def test_an_engine_that_does_not_work_is_refused_before_any_task(harbor, monkeypatch, server):
+    bench = harbor({"fine": {}}).write("bin/podman", "#!/bin/sh\necho It is down.; exit 1")
+    (bench.path / "bin/podman").chmod(0o755)
+    monkeypatch.setenv("PATH", str(bench.path / "bin"), prepend=":")
+    for start in (bench.run, lambda: run_blocking(check_solutions(Design.load(bench.path)))):
+        with pytest.raises(InputError, match=r"(?s)It is down.*sandbox\.kind"):
+            start()
+    assert server.count == 0
+
+
 def test_a_sandbox_that_has_no_containers_is_refused(harbor):
     with pytest.raises(InputError, match="need containers"):
         harbor({"fine": {}}, sandbox="bubblewrap").run()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fleetable.core.errors import InputError
+from fleetable.core.folder import Folder
 from fleetable.core.items import Row
 from fleetable.core.outcomes import Ended
 from fleetable.core.templates import render
@@ -16,9 +17,11 @@ from fleetable.runtime.runtime import Runtime
 from fleetable.sandbox import process
 from fleetable.sandbox.backend import OPT_OUT
 from fleetable.sandbox.container import ENGINE_SECONDS
+from fleetable.sandbox.settings import SandboxSettings
 from fleetable.sandbox.workspace import Workspace
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.settings import StudySettings
 
 
 def check_prices(design: Design, arms: Sequence[Arm]) -> None:
@@ -34,12 +37,18 @@ async def open_services(runtime: Runtime, design: Design, arms: Sequence[Arm]) -
     """Find the API keys, load local models and try the sandbox."""
     for arm in arms:
         settings = arm.settings
-        if isinstance(settings.task, HarborTasks):
-            await _try_engine(engine_of(settings.sandbox))
-        elif any(part.needs_sandbox for part in settings.parts()):
-            await runtime.shared(("sandbox", str(settings.sandbox)), lambda arm=arm: _try_sandbox(design, arm))
+        await try_sandbox(runtime, settings, design.items[0].row)
         for model in settings.models():
             await runtime.model(model)
+
+
+async def try_sandbox(runtime: Runtime, settings: StudySettings, row: Row) -> None:
+    """Refuse a sandbox that these settings need and that doesn't work. `row` fills in the name of its image."""
+    sandbox = settings.sandbox
+    if isinstance(settings.task, HarborTasks):
+        await runtime.shared(("engine", sandbox.kind), lambda: _try_engine(engine_of(sandbox)))
+    elif any(part.needs_sandbox for part in settings.parts()):
+        await runtime.shared(("sandbox", str(sandbox)), lambda: _try_workspace(runtime.folder, sandbox, row))
 
 
 async def _try_engine(engine: str) -> None:
@@ -47,14 +56,14 @@ async def _try_engine(engine: str) -> None:
     if not shutil.which(engine):
         raise InputError("Harbor's tasks run in Docker or Podman. Install one, and name it as `sandbox.kind`.")
     if (finished := await process.run(process.Command([engine, "version"]), ENGINE_SECONDS)).status:
-        raise InputError(f"`{engine}` doesn't work here: {finished.summary}\nSee docs/sandboxes.md.")
+        remedy = "`sandbox.kind` chooses between docker and podman. See docs/sandboxes.md."
+        raise InputError(f"`{engine}` doesn't work here: {finished.summary}\n{remedy}")
 
 
-async def _try_sandbox(design: Design, arm: Arm) -> None:
-    image = render(arm.settings.sandbox.image, design.items[0].row)
-    settings = arm.settings.sandbox.model_copy(update={"setup": "", "snapshots": False, "image": image})
-    with tempfile.TemporaryDirectory(prefix="probe-", dir=design.folder.state) as home:
-        workspace = Workspace(settings, design.folder, Path(home) / "probe", Row(), "")
+async def _try_workspace(folder: Folder, sandbox: SandboxSettings, row: Row) -> None:
+    settings = sandbox.model_copy(update={"setup": "", "snapshots": False, "image": render(sandbox.image, row)})
+    with tempfile.TemporaryDirectory(prefix="probe-", dir=folder.state) as home:
+        workspace = Workspace(settings, folder, Path(home) / "probe", Row(), "")
         try:
             if (finished := await workspace.shell("true")).status:
                 raise Ended("sandbox_error", finished.text)

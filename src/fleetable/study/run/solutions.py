@@ -1,6 +1,7 @@
 """Whether hidden tests are sound: each item's own solution must pass them, and doing nothing must not."""
 
 import asyncio
+import logging
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,8 +31,11 @@ from fleetable.scoring.context import ScoringContext
 from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.task_scores import TaskScorer
 from fleetable.scoring.trial import Trial
+from fleetable.study.run.preflight import try_sandbox
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.tasks import check_task
+
+log = logging.getLogger(__name__)
 
 AT_ONCE = 8
 
@@ -71,10 +75,13 @@ async def check_solutions(design: Design) -> SolutionsCheck:
             solved = await _attempt(runtime, design, scorer, item, solve=True) if has_solution else None
             empty = await _attempt(runtime, design, scorer, item, solve=False)
             checks[item.id] = ItemCheck(item.id, solved, empty, _problems(scorer, solved, empty))
+            if len(checks) % max(1, len(design.all_items) // 10) == 0:
+                log.info("Checked %d of %d items.", len(checks), len(design.all_items))
 
     with tempfile.TemporaryDirectory(prefix="fleetable-") as name, using_prompts(design.prompts):
         folder = Folder(design.folder.root, Path(name))
         async with open_runtime(folder, Budget(), store_url=location.parse("sqlite", folder.state)) as runtime:
+            await try_sandbox(runtime, study, design.all_items[0].row)
             waiting = iter(design.all_items)
             workers = [
                 asyncio.create_task(work(runtime, waiting)) for _ in range(min(AT_ONCE, study.limits.concurrency))
