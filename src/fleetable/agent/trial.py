@@ -9,6 +9,7 @@ import msgspec
 
 from fleetable.agent.environments.settings import EnvironmentSettings
 from fleetable.agent.episodes import Episodes
+from fleetable.agent.rebuild import Rebuild
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.tool import ToolResult
 from fleetable.core.files import write_whole
@@ -79,6 +80,8 @@ class TrialState:
         """Whether a tool outside the sandbox may have changed something that only lives as long as this run."""
         self.after_turn: list[Callable[[Any], Awaitable[None]]] = []
         """Each new agent's `after_turn` starts as this."""
+        self.rebuild: Rebuild | None = None
+        """It is set while a fork brings back the files of a recorded trial."""
         self._workspaces: dict[str, Workspace] = {}
         self._snapshots: defaultdict[str, list[Snapshot]] = defaultdict(list)
         if settings.sandbox.snapshots:
@@ -116,8 +119,12 @@ class TrialState:
         """The snapshots that an earlier run took of this workspace."""
         return self._snapshots[name]
 
+    @property
+    def workspaces(self) -> list[Workspace]:
+        return list(self._workspaces.values())
+
     async def end_background(self) -> None:
-        for workspace in list(self._workspaces.values()):
+        for workspace in self.workspaces:
             await workspace.end_background()
 
     def put_workspace(self, workspace: Workspace) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fleetable.agent.trial import TrialState
+from fleetable.core.threads import call
+from fleetable.fleets.heads import head_at, note_head
 from fleetable.sandbox.checkout import REPOSITORY, Checkout, history_path, with_history
-from fleetable.sandbox.files import remove
+from fleetable.sandbox.files import copy_into, remove
 from fleetable.sandbox.git import Repository
 from fleetable.sandbox.project.setups import SETUPS, Environment, Setups
 
@@ -26,6 +28,10 @@ class TrialRepository(Repository):
     async def fill(self, source: str, commit: str) -> tuple[str, list[str]]:
         """Start afresh from a commit of another repository, or else from the arm's `workspace`."""
         remove(self.path)
+        if rebuild := self._trial.rebuild:  # Commits that were made again would have other ids than the recorded ones.
+            await call(copy_into, rebuild.origin / REPOSITORY, self.path)
+            await self.move_branch(self.start)
+            return self.start, self.files
         await self.create()
         if source:
             start = await self.fetch(self._trial.runtime.folder.path(source).resolve(), f"{commit}:refs/start")
@@ -66,8 +72,14 @@ class TrialRepository(Repository):
 
         `head` returns the commit to hold. It is asked when the files are first needed, and after each `update`.
         """
-        trial = self._trial
+        trial, log = self._trial, self.path / "checkouts" / name
+
+        def noted_head() -> str:
+            return head_at(log, trial.rebuild.moment) if trial.rebuild else note_head(log, head())
+
         settings = self._setups.settings if self._setups else trial.settings.sandbox
-        checkout = Checkout(settings, trial.runtime.folder, trial.home / name, trial.item.row, self, head, self._setups)
+        checkout = Checkout(
+            settings, trial.runtime.folder, trial.home / name, trial.item.row, self, noted_head, self._setups
+        )
         trial.put_workspace(checkout)
         return checkout

@@ -12,6 +12,7 @@ import msgspec
 
 from fleetable.agent.inbox import Inbox
 from fleetable.agent.loop import Agent
+from fleetable.agent.rebuild import FleetRerun
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.function import fleet_tool
 from fleetable.agent.tools.source import ToolSource
@@ -274,11 +275,14 @@ class Team:
         """Make an object, as it stands at the start, into state that concurrent work can change and wait for."""
         return Shared(name, state, self._changes.pop(name, ()))
 
-    async def record(self, function: Callable[..., Any], /, *args: Any, name: str | None = None) -> Any:
+    async def record(
+        self, function: Callable[..., Any], /, *args: Any, name: str | None = None, rerun: bool = True
+    ) -> Any:
         """Call a plain or async function once, however often the trial resumes: a clock, a request, a file's text.
 
         Its arguments and result must fit JSON. A call that a crash cut short runs again. The journal stores the step
         under `name`, by default the function's own. With a name, the function can be renamed later.
+        A fork of a trial that has files calls it again to bring those back, unless `rerun` is off.
         """
 
         async def effect() -> tuple[msgspec.Raw, float]:
@@ -287,6 +291,10 @@ class Team:
 
         branch = current()
         name = name or getattr(function, "__name__", "call").strip("_<>")
+        if rerun and (rebuild := self._trial.rebuild):
+            steps = branch.steps
+            if (step := steps.log.recorded.get((steps.agent, steps.last + 1))) and step.state == "done":
+                rebuild.reruns.append(FleetRerun(step, effect))
         result, seconds = await branch.steps.run(f"record:{name}", args, effect, tuple[msgspec.Raw, float])
         branch.clock += seconds
         return msgspec.json.decode(result, type=_result_type(function))
@@ -333,7 +341,7 @@ class Team:
                 finished = await copy.shell(f"{export}\n{command}")
             return not finished.status, clip(f"{finished.text.strip()}\n{finished.killed}".strip(), CHECK_OUTPUT)
 
-        return await self.record(check, command, text, name="check")
+        return await self.record(check, command, text, name="check", rerun=False)
 
     async def adopt(self, agent: Agent) -> None:
         """Make this agent's workspace, and its instance of the environment, the ones that are scored."""

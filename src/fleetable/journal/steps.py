@@ -26,6 +26,9 @@ from fleetable.journal.writer import Writer
 
 T = TypeVar("T")
 
+ANY_REQUEST = "*"
+"""A fork stores this as the request of a step whose result stands, whatever the changed trial would ask."""
+
 _MAY_RUN_AGAIN = "stopped"
 """A begun step holds this if a lasting fault ended it, and no crash. It then runs again, as a lost one does."""
 
@@ -230,7 +233,7 @@ class Steps:
         if self.log.interruption:
             raise self.log.interruption
         earlier = self.log.recorded.pop((step.agent, step.seq), None)
-        if earlier and (earlier.kind, earlier.request) != (step.kind, step.request):
+        if earlier and (earlier.kind != step.kind or earlier.request not in (step.request, ANY_REQUEST)):
             raise Diverged(step, "has a request that differs from the recorded one")
         if earlier and earlier.state in ("ended", "lost"):
             raise Ended(*msgspec.json.decode(earlier.result))

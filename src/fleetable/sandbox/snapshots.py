@@ -5,12 +5,13 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable
+from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from fleetable.sandbox.files import remove, walk
+from fleetable.sandbox.files import readable, remove, walk
 
 
 class Entry(NamedTuple):
@@ -77,8 +78,33 @@ class Snapshots:
                 path.chmod(entry.mode & 0o777)
             os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=False)
 
-    def discard(self) -> None:
-        remove(self._objects)
+    def prune(self) -> None:
+        """Keep only the contents that the last snapshot lacks. The files themselves hold the rest."""
+        for content in self._contents():
+            (self._objects / content.hex()).unlink(missing_ok=True)
+
+    def gather(self, objects: Path, files: Path) -> bool:
+        """Copy what a restore needs from a pruned store and its files, and say whether all of it was there."""
+        self._objects.mkdir(parents=True, exist_ok=True)
+        missing = set()
+        for content in self._contents():
+            if (objects / content.hex()).is_file():
+                shutil.copyfile(objects / content.hex(), self._objects / content.hex())
+            else:
+                missing.add(content)
+        for name, info in walk(files) if missing and files.is_dir() else ():
+            if stat.S_ISREG(info.st_mode):
+                with (
+                    readable(files / name, info),
+                    open(os.open(files / name, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file,
+                ):
+                    if (content := _digest_of(file)) in missing:
+                        self._store(file, content)
+                        missing.remove(content)
+        return not missing
+
+    def _contents(self) -> set[bytes]:
+        return {entry.content for entry in self._entries.values() if stat.S_ISREG(entry.mode)}
 
     def _apply(self, snapshot: Snapshot) -> None:
         self.number = snapshot.number
@@ -101,12 +127,19 @@ class Snapshots:
         if not info.st_mode & 0o400:
             path.chmod(info.st_mode | 0o400)
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
-            content = hashlib.file_digest(file, "sha256").digest()[:16]
-            target = self._objects / content.hex()
-            if not target.exists():
-                file.seek(0)
-                draft = self._objects / "draft"
-                with draft.open("wb") as copy:
-                    shutil.copyfileobj(file, copy)
-                draft.replace(target)
+            content = _digest_of(file)
+            self._store(file, content)
         return content
+
+    def _store(self, file: BufferedReader, content: bytes) -> None:
+        target = self._objects / content.hex()
+        if not target.exists():
+            file.seek(0)
+            draft = self._objects / "draft"
+            with draft.open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+            draft.replace(target)
+
+
+def _digest_of(file: BufferedReader) -> bytes:
+    return hashlib.file_digest(file, "sha256").digest()[:16]

@@ -116,11 +116,24 @@ class Workspace:
         await self.prepare()
         return await self._resident.launch(self.backend, [*self.backend.shell, self.preamble + script], log)
 
+    @property
+    def has_background(self) -> bool:
+        return self._resident.is_running
+
     async def end_background(self) -> None:
         await self._resident.close()
 
     async def snapshot(self) -> Snapshot | None:
         return await self._on_disk(self._snapshots.take) if self._snapshots and self._ready else None
+
+    async def restore_from(self, other: Path) -> bool:
+        """Make the files those of the last recorded snapshot, if the ended workspace at `other` has their contents."""
+        snapshots = self._snapshots
+        if not (snapshots and await self._on_disk(snapshots.gather, other / "objects", other / "files")):
+            return False
+        await self._on_disk(snapshots.restore)
+        await self._on_disk((self._home / "ready").touch)
+        return True
 
     async def prepare(self) -> None:
         """Make the workspace, or take up one that an earlier run left, as of its last recorded step."""
@@ -182,7 +195,7 @@ class Workspace:
             await self._backend.close(keep=keep)
         self._ready = False
         if self._snapshots and not keep:
-            await self._on_disk(self._snapshots.discard)
+            await self._on_disk(self._snapshots.prune)
 
     async def discard(self) -> None:
         """Close the sandbox and remove its files."""

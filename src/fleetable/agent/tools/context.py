@@ -9,6 +9,7 @@ from fleetable.access.settings import Auto, Elevation
 from fleetable.agent.conversation import Conversation
 from fleetable.agent.episodes import Episodes
 from fleetable.agent.limits import Limits
+from fleetable.agent.rebuild import Rebuild
 from fleetable.core.folder import Folder
 from fleetable.core.items import Item
 from fleetable.journal.steps import TrialLog
@@ -54,6 +55,7 @@ class TrialView(Protocol):
     epoch: int
     episodes: Episodes
     user_said: list[str]
+    rebuild: Rebuild | None
 
     @property
     def home(self) -> Path: ...

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from fleetable.access.grants import Grant
+from fleetable.agent.rebuild import ToolRerun
 from fleetable.agent.tools import elevation
 from fleetable.agent.tools.context import ToolContext
 from fleetable.agent.tools.guard import Decision, Guard
@@ -24,7 +25,7 @@ from fleetable.core.prompts import clip, prompt
 from fleetable.core.tasks import gather
 from fleetable.journal.branch import Branch
 from fleetable.journal.images import link_images, put_images
-from fleetable.journal.steps import Diverged, Steps
+from fleetable.journal.steps import Diverged, Step, Steps
 from fleetable.judge.judge import Verdict
 from fleetable.models.calls import Reply
 
@@ -145,11 +146,29 @@ class Gate:
                 ToolResult,
                 if_interrupted=interrupted,
             )
+        if earlier and not result.denied:
+            self._offer_to_run_again(earlier, call, tool, arguments)
         has_output = not (result.denied or result.interrupted or tool.traits.asks)
         if has_output and tool.traits.may_keep_state and not tool.episode:
             self._context.trial.note_host_effect(was_replayed=earlier is not None and earlier.state == "done")
         suspect = has_output and await self._guard.is_suspect(aside, tool, result.message)
         return _Handled(call, result, took_turns=bool(workspace or tool.episode), suspect=suspect)
+
+    def _offer_to_run_again(self, step: Step, call: ToolCall, tool: Tool, arguments: dict[str, Any]) -> None:
+        """A fork makes again the recorded calls that may have left something behind. They were allowed the first time."""
+        context, traits = self._context, tool.traits
+        if not context.trial.rebuild or tool.episode or not (traits.in_sandbox or traits.may_keep_state):
+            return
+        by_code = context.called_by_code
+
+        async def run() -> Message:
+            context.called_by_code = by_code
+            if traits.in_sandbox:
+                await context.workspace.prepare()
+            output, is_error, _ = await self._call_until_available(tool, arguments)
+            return self._result_message(call, output, is_error=is_error)
+
+        context.trial.rebuild.reruns.append(ToolRerun(step, call.name, run, traits.in_sandbox))
 
     async def _run(
         self,

@@ -111,7 +111,7 @@ class Merger:
 
     async def _check(self, commit: str) -> CheckResult:
         self.checks += 1
-        return await self._team.record(self._run_check, commit, name="check")
+        return await self._team.record(self._run_check, commit, name="check", rerun=False)
 
     async def _run_check(self, commit: str) -> CheckResult:
         self._under_check = commit

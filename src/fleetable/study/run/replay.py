@@ -12,7 +12,7 @@ from fleetable.core.prompts import using_prompts
 from fleetable.core.records import Record
 from fleetable.journal.budget import Budget
 from fleetable.journal.records import TrialRecord, arms_tried, read_recorded, read_trials
-from fleetable.journal.steps import Diverged, Interruption, Step, TrialLog
+from fleetable.journal.steps import ANY_REQUEST, Diverged, Interruption, Step, TrialLog
 from fleetable.runtime.runtime import Runtime, open_runtime
 from fleetable.study.run.execute import play
 from fleetable.study.run.plan import Job
@@ -85,9 +85,16 @@ async def can_go_on(runtime: Runtime, job: Job) -> bool:
 
 
 async def _replay_unfinished(runtime: Runtime, job: Job, steps: _Steps) -> Difference | None:
-    log = _UnfinishedLog(job.trial, steps)
+    return await replay_unfinished(
+        TrialState(runtime, UnfinishedLog(job.trial, steps), job.arm.settings, job.item), job
+    )
+
+
+async def replay_unfinished(state: TrialState, job: Job) -> Difference | None:
+    """Replay a trial as far as its steps go. The state's log is an `UnfinishedLog`."""
+    log = state.log
     with suppress(Diverged):  # either an agent came to the end of its steps, or the log has kept the difference
-        await play(TrialState(runtime, log, job.arm.settings, job.item), job)
+        await play(state, job)
     return _difference(log.interruption) if isinstance(log.interruption, Diverged) else _step_left_over(log)
 
 
@@ -102,7 +109,7 @@ def _step_left_over(log: TrialLog) -> Difference | None:
     return _difference(Diverged(min(left, key=lambda step: step.started), "is in the journal, but was not asked for"))
 
 
-class _UnfinishedLog(TrialLog):
+class UnfinishedLog(TrialLog):
     """An agent that comes to the end of its recorded steps does not interrupt the others, so all are checked."""
 
     def __init__(self, trial: str, recorded: _Steps) -> None:
@@ -120,7 +127,7 @@ class _UnfinishedLog(TrialLog):
     def _is_next(self, asked: Step) -> bool:
         """Whether the journal lacks this step, or holds its beginning and no result."""
         earlier = self._steps.get((asked.agent, asked.seq))
-        return earlier is None or (earlier.kind, earlier.request) == (asked.kind, asked.request)
+        return earlier is None or (earlier.kind == asked.kind and earlier.request in (asked.request, ANY_REQUEST))
 
 
 def _fleet_steps(runtime: Runtime, job: Job) -> _Steps:
