@@ -1,5 +1,6 @@
 """In a notebook, a run's progress is one line that is written over."""
 
+import logging
 import sys
 import time
 from collections.abc import Iterator
@@ -8,7 +9,17 @@ from contextlib import contextmanager
 from fleetable.report.progress import describe_progress
 from fleetable.study.run.progress import Progress, Watcher
 
+log = logging.getLogger(__name__)
+
 REDRAW_SECONDS = 0.5
+
+
+def note(text: str) -> None:
+    """A notebook shows the text. Elsewhere it is logged."""
+    if "ipykernel" in sys.modules:
+        print(text, file=sys.stderr, flush=True)
+    else:
+        log.info("%s", text)
 
 
 @contextmanager

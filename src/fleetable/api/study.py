@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from fleetable.api import arguments
 from fleetable.api.comparison import Comparison
-from fleetable.api.progress import showing_progress
+from fleetable.api.forks import ForkOptions, planned_fork
+from fleetable.api.progress import note, showing_progress
 from fleetable.core.tasks import run_blocking
 from fleetable.core.threads import call
 from fleetable.report.comparison import compare, comparison_of
@@ -17,6 +18,7 @@ from fleetable.study.spec.design import Design
 if TYPE_CHECKING:
     import pandas
 
+    from fleetable.apps.forks.results import ForkEstimate, ForkResult
     from fleetable.study.io.export import ExportRow
     from fleetable.study.run.estimate import Estimate
     from fleetable.study.run.reward import Reward
@@ -150,6 +152,21 @@ class Study:
         arguments.check("by", by, str | None, "a column, an expression or a key")
         tries = arguments.whole_numbers("k", k)
         return Comparison.of(compare(Design.load(self.path, holdout=holdout), by, tries))
+
+    def fork(self, arm: str, item: str | int, **options: Unpack[ForkOptions]) -> "ForkResult":
+        """What `fork --json` prints: a trial continued from a `turn`, or with `find=True` its decisive turn."""
+        return run_blocking(self.afork(arm, item, **options))
+
+    async def afork(self, arm: str, item: str | int, **options: Unpack[ForkOptions]) -> "ForkResult":
+        """As `fork`, on the caller's event loop."""
+        fork = planned_fork(self.path, arm, item, options)
+        note(fork.estimate().summary)
+        with showing_progress() as watch:
+            return await fork.run(watch)
+
+    def estimate_fork(self, arm: str, item: str | int, **options: Unpack[ForkOptions]) -> "ForkEstimate":
+        """What `fork --dry-run --json` prints: the likely calls, tokens and cost."""
+        return planned_fork(self.path, arm, item, options).estimate()
 
     def status(self) -> "Status":
         """What `status --json` prints: each arm's progress, and what was spent."""

@@ -14,6 +14,7 @@ MAX_LISTED = 20
 @app.command()
 def replay(study: StudyPath, arms: ArmNames = None, as_json: Json = False) -> None:
     """Run trials again from the journal, with no model, and name the first step that differs."""
+    from fleetable.apps.forks.replay import replay_forks
     from fleetable.core.tasks import run_blocking
     from fleetable.study.run import replay
     from fleetable.study.spec.design import Design
@@ -22,10 +23,15 @@ def replay(study: StudyPath, arms: ArmNames = None, as_json: Json = False) -> No
     found = run_blocking(replay.replay(design, design.select(arms or [])))
     if not found["replayed"]:
         raise InputError("there are no trials to replay. Run the study first.", study)
+    forks = run_blocking(replay_forks(design, design.select(arms or [])))
+    differences = [*found.differences, *forks.differences]
     if as_json:
-        output.say_json(found)
+        output.say_json(found | {"forks": forks} if forks.replayed else found)
     else:
-        for entry in found["differences"][:MAX_LISTED]:
-            output.say(f"{entry['arm']}, item {entry['item']}, epoch {entry['epoch']}: {entry['problem']}.")
-        output.say(f"{found['same']:,} of {found['replayed']:,} trials replayed exactly.")
-    raise typer.Exit(1 if found["differences"] else 0)
+        for entry in differences[:MAX_LISTED]:
+            place = f"{entry['arm']}, item {entry['item']}, epoch {entry['epoch']}"
+            output.say(f"{place}{', in a fork' if 'continuation' in entry else ''}: {entry['problem']}.")
+        output.say(f"{found.same:,} of {found.replayed:,} trials replayed exactly.")
+        if forks.replayed:
+            output.say(f"{forks.same:,} of {forks.replayed:,} continuations of forks replayed exactly.")
+    raise typer.Exit(1 if differences else 0)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 MAX_LISTED = 20
+MAX_OFFERED = 3
 FLAGS = {
     **MODEL_FLAGS,
     **CAP_FLAGS,
@@ -146,6 +147,10 @@ def _say(result: "ScanResult") -> None:
         _say_attribution(result.attribution)
     flagged = len({flag["log"] for flag in result.flags})
     output.say(f"{flagged:,} of {result.logs:,} logs are flagged.", "bold")
+    if offers := [fault["fork"] for fault in result.faults if "fork" in fault]:
+        output.say(f"Nothing explains {len(offers):,} of the failures. To find a trial's decisive turn, continue it:")
+        for offer in offers[:MAX_OFFERED]:
+            output.say(f"  {offer}")
     if lost := sum(result.lost.values()):
         output.say(f"{lost:,} verdicts were lost to the server, and the same command tries them again.", "yellow")
 

@@ -35,6 +35,8 @@ class Finding(TypedDict):
     step: int | None
     reason: str
     by: NotRequired[Literal["code", "judge"]]
+    fork: NotRequired[str]
+    """For a trial's failure that nothing explains, this is the command that finds its decisive turn."""
 
 
 class AttributionScore(Rate):

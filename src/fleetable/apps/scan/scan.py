@@ -1,6 +1,7 @@
 """`scan` finds how agents failed, and `write_sample_sheet` draws logs for people to label."""
 
 import json
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -73,9 +74,23 @@ async def _scan(options: ScanOptions, source: _Source) -> ScanResult:
     attributor = validated(Attributor, options.judge.as_settings()) if options.judge else None
     scanner = Scanner(detectors, attributor, Accuracy(options.labels, options.encoding))
     result = await scanner.run(logs, folder, _budget(options, design, folder))
+    if design and not options.all_failed:
+        _offer_forks(result, design, options.paths[0])
     if options.calibration:
         _write_calibration(options.calibration, result, judges[0], folder)
     return result
+
+
+def _offer_forks(result: ScanResult, design: Design, study: Path) -> None:
+    """A failure is unexplained if no detector flagged it and no judge named a step."""
+    flagged = {flag["log"] for flag in result.flags}
+    for fault in result.faults:
+        arm, item, epoch = fault.get("arm", ""), fault.get("item", ""), fault.get("epoch")
+        is_explained = fault["log"] in flagged or (fault.get("by") == "judge" and fault["agent"])
+        if not is_explained and design.arms[arm].settings.fleet.uses_agent_loop:
+            which = ["--epoch", str(epoch)] if epoch else []
+            trial = ["--", str(study), arm, item] if item.startswith("-") else [str(study), arm, item]
+            fault["fork"] = shlex.join(["fleetable", "fork", "--find", *which, *trial])
 
 
 def write_sample_sheet(options: ScanOptions, sheet: Path, size: int = 100) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fleetable.agent.transcript import fleet_events
+from fleetable.apps.forks.success import pass_mark, passes
 from fleetable.apps.scan.logs import Log
 from fleetable.core.items import cell_text
 from fleetable.core.messages import as_task, images_in
@@ -49,7 +50,6 @@ def trial_logs(design: Design, arms: Sequence[Arm]) -> Iterator[Log]:
 
 def _failed(metric: Scorer, score: ScoreRecord | None, outcome: str) -> bool | None:
     """A score in the worse half of the metric's range is a failure. With no range, only a trial that was cut short is."""
-    scale = metric.scale or ((0, 1) if score and score.value in (0, 1) else None)
-    if score is None or score.value is None or scale is None:
+    if score is None or score.value is None or (mark := pass_mark(metric, score.value)) is None:
         return outcome != "completed" or None
-    return score.value < sum(scale) / 2 if metric.better == "higher" else score.value > sum(scale) / 2
+    return not passes(metric, score.value, mark)

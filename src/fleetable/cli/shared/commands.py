@@ -15,7 +15,7 @@ SECTIONS = {
     "Run a study": ("demo", "init", "import", "arms", "check", "freeze", "run", "status", "rescore", "replay", "copy"),
     "Read its results": ("compare", "report", "view", "show", "export", "gate"),
     "Put a fleet to work": ("research", "swarm", "tell", "funnel", "task", "slack"),
-    "Improve an agent": ("explore", "ablate", "grow", "skills", "knowledge", "mcp"),
+    "Improve an agent": ("fork", "explore", "ablate", "grow", "skills", "knowledge", "mcp"),
     "Judge": ("judge", "scan", "monitor"),
     "Serve and guard": ("probe", "serve", "proxy", "policy", "approve", "audit"),
 }

@@ -1,4 +1,4 @@
-"""These MCP tools read a study, add arms to it and run them."""
+"""These MCP tools read a study, add arms to it, run them and fork their trials."""
 
 import asyncio
 import functools
@@ -15,16 +15,18 @@ from fleetable.apps.driver.driver import Driver
 from fleetable.core.errors import FleetableError
 from fleetable.core.prompts import prompt
 from fleetable.core.threads import call
+from fleetable.servers.mcp.forks import Forks
 from fleetable.study.run import estimate, runner
 
 
 class _Runs:
     """A run outlives the call that began it, since clients give up on a call after about a minute."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, forks: Forks) -> None:
         self._driver = driver
         self._running: dict[str, asyncio.Task[None]] = {}
         self._progress: dict[str, runner.Progress] = {}
+        self.forks = forks
 
     def estimate_arm(self, arm: str) -> dict[str, Any]:
         """Estimate what running an arm would cost, and the smallest effect that it could detect."""
@@ -56,21 +58,22 @@ class _Runs:
         try:
             yield
         finally:
-            for run in self._running.values():
+            runs = [*self._running.values(), *self.forks.running.values()]
+            for run in runs:
                 run.cancel()
-            await asyncio.gather(*self._running.values(), return_exceptions=True)
+            await asyncio.gather(*runs, return_exceptions=True)
 
 
 def study_server(path: Path) -> MCPServer[None]:
     driver = Driver(path)
-    driver.design()  # a broken study is reported to the person who starts the server
-    runs = _Runs(driver)
+    design = driver.design()  # a broken study is reported to the person who starts the server
+    runs = _Runs(driver, Forks(design.file.path.absolute()))
     server = MCPServer(
         "fleetable", instructions=prompt("mcp/instructions"), log_level="WARNING", lifespan=runs.lifespan
     )
     for tool in (driver.read_study, driver.compare, driver.list_trials, driver.read_transcript, runs.estimate_arm):
         server.add_tool(_with_tool_errors(tool), annotations=ToolAnnotations(read_only_hint=True))
-    for tool in (driver.add_arm, runs.run_arm):
+    for tool in (driver.add_arm, runs.run_arm, runs.forks.fork):
         server.add_tool(
             _with_tool_errors(tool), annotations=ToolAnnotations(destructive_hint=False, idempotent_hint=True)
         )

@@ -18,6 +18,7 @@ from fleetable.servers.viewer.ledgers import LEDGERS
 from fleetable.servers.viewer.pages import (
     approvals,
     fleet,
+    forks,
     funnel,
     harness,
     images,
@@ -46,6 +47,9 @@ PAGES: dict[str, View] = {
     "/image/{digest}": images.image,
     "/trial/{trial}": trial.page,
     "/trial/{trial}/step": trial.step,
+    "/trial/{trial}/fork": forks.form,
+    "/trial/{trial}/forks": forks.listed,
+    "/trial/{trial}/continuation": forks.continuation,
     "/trial/{trial}/fleet": fleet.page,
     "/trial/{trial}/board": shared.board,
     "/trial/{trial}/changes": shared.changes,
@@ -65,6 +69,7 @@ FORMS: dict[str, View] = {
     "/requests": approvals.answer,
     "/steer": steer.send,
     "/verify": funnel.give,
+    "/trial/{trial}/fork": forks.send,
 }
 
 

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 
 from fleetable.apps.funnel.history import is_funnel
 from fleetable.core.errors import InputError, shorten, suggest
+from fleetable.servers.viewer.background_forks import BackgroundForks
 from fleetable.servers.viewer.live import LiveStudy
 from fleetable.servers.viewer.search import Searches
 from fleetable.servers.viewer.snapshot import Snapshot
@@ -65,6 +66,7 @@ class ViewerState:
         has_study = any(self.root.glob("study.y*ml"))
         self.live = None if self.has_funnel and not has_study else LiveStudy(self.root if is_funnel(path) else path)
         self.searches = Searches()
+        self.forks = BackgroundForks()
 
     @property
     def funnel(self) -> Path:
