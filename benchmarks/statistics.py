@@ -27,4 +27,3 @@ def main():
     ):
         rate = simulate.called_different(500 if sequential else 4000, clusters, sequential)
         print(f"identical arms called different, sequential {sequential}, clusters {clusters is not None}: {rate:.1%}")
-    print(f"--sequential at 50% against 70%, 1,000 items: {simulate.share_of_calls(200):.1%} of the calls")

@@ -293,3 +293,13 @@ def test_googles_own_client_reads_the_test_server_as_fleetable_does(server):
     ended = client.batches.get(name=name)
     assert (ended.state, [batch.display_name for batch in client.batches.list()]) == ("JOB_STATE_SUCCEEDED", ["ours"])
     assert [(one.metadata, one.response.text) for one in ended.dest.inlined_responses] == [({"key": "a"}, "2")]
+
+
+def test_a_race_with_shared_steps_submits_only_what_differs_and_stops_early(study, server):
+    arms = {"x": {"followups": ["Sure?"]}}
+    settings = {"pairing": "shared", "vary": ["followups"], "arms": arms, "model": MODEL}
+    bench = study(lambda seen: add(seen) if seen.turn else "-1", items=sums(200), protocol="messages", **settings)
+    found = bench.run(race=True).compare()
+    arm = found.arms["x"]
+    assert (found.best, arm.sharing.shared_calls, arm.sharing.paid_calls) == ("x", arm.trials, arm.trials)
+    assert found.arms["control"].trials < 150

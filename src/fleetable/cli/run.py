@@ -54,6 +54,8 @@ def run(
         output.say_json(found)
     else:
         _say_estimate(found, design.settings.limits.usd)
+        if sequential or race:
+            output.say("These figures are for all items. A run that stops early takes less.")
 
 
 def _say_estimate(found: "Estimate", cap: float | None) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from fleetable.core.errors import FleetableError
 from fleetable.journal.branch import Branch, current
 from fleetable.journal.cancellation import Cancelled
-from fleetable.journal.steps import Diverged, TrialLog
+from fleetable.journal.steps import Diverged, Steps, TrialLog
 
 T = TypeVar("T")
 
@@ -87,13 +87,17 @@ class TaskGroup:
     async def first(self, tasks: Sequence[Task[T]]) -> Task[T]:
         """Wait for one task to end. The winner is recorded, so a resumed fleet finds the same one."""
 
+        steps = current().steps
+
         async def index_of_winner() -> int:
+            if (index := await _baselines_winner(steps, tasks)) is not None and not self._log.interruption:
+                return index
             await asyncio.wait([task.future for task in tasks], return_when=asyncio.FIRST_COMPLETED)
             if self._log.interruption:
                 raise self._log.interruption
             return next(index for index, task in enumerate(tasks) if task.future.done())
 
-        return tasks[await current().steps.run("first", len(tasks), index_of_winner, int)]
+        return tasks[await steps.run("first", len(tasks), index_of_winner, int)]
 
     async def close(self, root: Branch, *, at_once: bool) -> None:
         """End what still runs. Work that a later run will take up is not recorded as cancelled."""
@@ -110,3 +114,18 @@ class TaskGroup:
                 future.cancel()
             if self._running:
                 await asyncio.wait(self._running)
+
+
+async def _baselines_winner(steps: Steps, tasks: Sequence[Task[T]]) -> int | None:
+    """With shared steps, tasks end in quick succession. While the trial is as its baseline's, the same one wins."""
+    sharing, key = steps.log.sharing, (steps.agent, steps.last)
+    expected = sharing.order.expected(key) if sharing else None
+    if not (sharing and expected and expected.state == "done"):
+        return None
+    index = int(expected.result)
+    with sharing.order.watching() as given_up:
+        await asyncio.wait([tasks[index].future, given_up], return_when=asyncio.FIRST_COMPLETED)
+        if given_up.done():
+            return None
+    await steps.wait_for_turn()  # The caller may cancel the others, and must do so no sooner than it did there.
+    return index

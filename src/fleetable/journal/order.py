@@ -5,7 +5,8 @@ all that came before it in the other trial. Once the trials part, a shared reply
 """
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from fleetable.journal.step_record import Step
@@ -38,19 +39,33 @@ class Order:
         self._next = 0
         self._reached: set[int] = set()
         self._waits: dict[int, asyncio.Future[None]] = {}
+        self._watches: set[asyncio.Future[None]] = set()
         self._open: dict[Key, float] = {}
         """When each step began that is under way."""
         self._timer: asyncio.TimerHandle | None = None
         self._is_closed = False
 
-    def counterpart(self, step: Step) -> Step | None:
-        """Find the other trial's step under this key. If it has none that is the same, the order is given up."""
+    def check(self, step: Step) -> None:
+        """Give the order up, unless the other trial has the same step under this key."""
         other = self._steps.get((step.agent, step.seq))
         # Whether a model call is the same is for its client to say.
-        if other and other.kind == step.kind and (step.is_model_call or other.request == step.request):
-            return other
-        self.give_up()
-        return None
+        if not (other and other.kind == step.kind and (step.is_model_call or other.request == step.request)):
+            self.give_up()
+
+    def expected(self, key: Key) -> Step | None:
+        """The other trial's step under this key, for as long as the order is followed."""
+        return self._steps.get(key) if self._is_followed else None
+
+    @contextmanager
+    def watching(self) -> Iterator[asyncio.Future[None]]:
+        """Give a future that is done once the order is given up, to wait for beside something that is expected."""
+        watch = asyncio.get_running_loop().create_future()
+        self._watches.add(watch)
+        self._start_timer()
+        try:
+            yield watch
+        finally:
+            self._watches.discard(watch)
 
     async def begin(self, key: Key) -> None:
         """Wait until this step may begin."""
@@ -87,6 +102,9 @@ class Order:
         self._stop_timer()
         for place in sorted(self._waits):
             self._release(place)
+        for watch in self._watches:
+            if not watch.done():
+                watch.set_result(None)
 
     def close(self) -> None:
         """The fleet has ended, so no later step races another."""
@@ -123,7 +141,7 @@ class Order:
 
     def _start_timer(self) -> None:
         """The step that all wait for may never come. One that is under way first gets the time that it took before."""
-        if self._timer or not self._waits:
+        if self._timer or not (self._waits or self._watches) or self._next == len(self._events):
             return
         loop, key = asyncio.get_running_loop(), self._events[self._next].key
         due = loop.time()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -173,7 +174,8 @@ class Steps:
         run: Callable[[Step, Callable[[], Awaitable[T]]], Awaitable[T]],
     ) -> T:
         """Run a step at its place among the baseline's. Nothing comes between its effect and its record."""
-        key, counterpart = (step.agent, step.seq), order.counterpart(step)
+        key = (step.agent, step.seq)
+        order.check(step)
 
         async def effect_with_notice() -> T:
             try:
@@ -183,8 +185,8 @@ class Steps:
 
         try:
             await order.begin(key)
-            if counterpart and counterpart.state == "cancelled" and self.log.writer:
-                await self.log.writer.commit()  # The code that cancels it goes on once its own step has committed.
+            if key not in self.log.recorded:
+                await _await_cancellation(order, key)
             return await run(step._replace(started=time.time()), effect_with_notice)
         except asyncio.CancelledError:
             order.give_up()
@@ -240,6 +242,14 @@ class Steps:
         if earlier and earlier.state == "cancelled":
             raise Cancelled
         return earlier
+
+
+async def _await_cancellation(order: Order, key: tuple[str, int]) -> None:
+    """A cancellation is no step, so it has no place in the order. A step that the baseline cancelled waits for it."""
+    expected, scope = order.expected(key), CURRENT.get()
+    if expected and expected.state == "cancelled" and scope:
+        with order.watching() as given_up, suppress(Cancelled):
+            await scope.pause(given_up)
 
 
 async def _perform_at_most_once(

@@ -1,7 +1,7 @@
 """One caller's client for a model. Each call is a step, within the caller's allowance."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -107,17 +107,19 @@ class ModelClient:
         """Set the next call beside the baseline's. A recorded call comes here too, so that the two keep in step."""
         agent = self.steps.agent
         offered = sharing.next_call(agent, kind)
-        if not offered or (offered.request != asked and offered.request not in self._other_digests(request)):
+        if not offered or (offered.request != asked and not self._asks_the_same(request, offered.request)):
             offered = None
             sharing.part(agent, kind)
         return SharedCall(sharing, (agent, self.steps.last + 1), kind, offered, request, relay, self.seconds)
 
-    def _other_digests(self, request: Request) -> Iterator[Digested]:
-        """Each digest that the same request may have in another arm. The model doesn't see whether it is to be cached."""
+    def _asks_the_same(self, request: Request, theirs: str) -> bool:
+        """Whether another arm's digest is of this request. The model doesn't see whether it is to be cached."""
         for key in recorded_keys(self.runtime, self.model):
             for continues in (True, False):
                 rest = replace(request, messages=GrowingDigest.HOLE, continues=continues)
-                yield self._asked[key].digest((key, rest), request.messages)
+                if self._asked[key].digest((key, rest), request.messages) == theirs:
+                    return True
+        return False
 
     async def _call(
         self, kind: str, request: Request, relay: Relay | None, step: str, shared: SharedCall | None

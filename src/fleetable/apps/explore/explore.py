@@ -175,10 +175,10 @@ class _Exploration:
             await self._propose(left[: self._search.agents])
 
     async def _test_each(self) -> None:
-        arms = self._compare().arms
-        pending = {name for name, arm in arms.items() if arm.pending or _is_outage(arm.outcomes)}
+        comparison = self._compare()
+        pending = {name for name, arm in comparison.arms.items() if arm.pending or _is_outage(arm.outcomes)}
         for one in self._attempts:
-            if one.arm and one.arm in pending and not one.error:
+            if one.arm and one.arm in pending and not one.error and self._standing(one, comparison) != "dropped":
                 await self._test(one, one.arm)
 
     async def _race(self) -> None:
@@ -195,7 +195,7 @@ class _Exploration:
             for arm, one in entrants.items():
                 self._stop_at_an_outage(arm)
                 one.error = self._loss(arm)
-            if isinstance(stop, InputError):  # It names no arm, so each one runs alone until it has shown.
+            if isinstance(stop, InputError):  # It names no arm, so the arms run one by one to find out whose it is.
                 await self._test_each()
             self._mark("attempts", self._attempts)
             if self._entrants().keys() == entrants.keys():
