@@ -262,6 +262,7 @@ def counter():
         ({"model": {"name": "openai/m", "temperature": "hot"}}, "^`model.temperature`: should be"),
         ({"epoch": 2}, "^`epoch`: unknown key. Did you mean `epochs`"),
         ({"system": {"a", "b"}}, "`system` should be text"),
+        ({"dataset": {"path": "x.csv"}}, "`items` stands in place"),
         ({"dataset": "x"}, "`dataset` should be a dictionary"),
         ({"arms": ["terse"]}, "`arms` should be a dictionary"),
         ({"arms": {"../up": {}}}, "`arms`: '../up' can't name a file"),

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
+PLOT_WIDTH = 700
+"""The pixels that a plot takes in a notebook."""
 _OF_A_CONTRAST = {
     "baseline": "baseline",
     "pairs": "pairs",
@@ -38,7 +40,7 @@ class Comparison(records.Comparison):
 
     @classmethod
     def of(cls, found: records.Comparison) -> Self:
-        comparison = cls()
+        comparison = cls.__new__(cls)
         comparison.update(found)
         return comparison
 
@@ -65,7 +67,10 @@ class Comparison(records.Comparison):
         from fleetable.report import drawing, plots
 
         with drawing.style():
-            return plots.effect(self)
+            figure = plots.effect(self)
+        # A notebook shows a bare figure only once pyplot is in use, and this is how any object offers it a picture.
+        vars(figure)["_repr_png_"] = lambda: (drawing.render(lambda: figure, ["png"])["png"], {"width": PLOT_WIDTH})
+        return figure
 
     def latex(self) -> str:
         """What `compare --format latex` prints: the tables of scores, which need booktabs and graphicx."""
@@ -94,6 +99,7 @@ class Comparison(records.Comparison):
         pages = jinja2.Environment(loader=jinja2.PackageLoader("fleetable.report"), autoescape=True, trim_blocks=True)
         return pages.get_template("notebook.html").render(
             question=self.question,
+            width=PLOT_WIDTH,
             verdicts=verdicts(self),
             warnings=other_warnings(self),
             tables=list(tables(self)),

@@ -128,6 +128,8 @@ def _settings(files: _Files, items: Any, given: dict[str, Any]) -> dict[str, Any
         raise InputError("`items` is required. Give rows, a data frame, a Hugging Face data set or a table's path.")
     if items is None:
         return settings
+    if "path" in dataset:
+        raise InputError("`items` stands in place of `dataset.path`. Remove one.")
     if isinstance(items, str | os.PathLike):
         path = items if str(items).startswith(HUB) else files.plain(Path(items), ("items",))
     else:

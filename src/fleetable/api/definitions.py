@@ -35,7 +35,7 @@ def definition_of(value: FunctionType | type) -> Definition:
     return _of_class(value) if isinstance(value, type) else _of_function(value)
 
 
-def last_binding(name: str, module: Mapping[str, Any]) -> Definition | None:
+def last_binding(name: str, module: Mapping[str, Any]) -> Definition | ast.ImportFrom | None:
     """The `import` or the decorated `def` that made a global, if that was the last statement to set it.
 
     A decorator may turn a function into any object, and nothing in that object need lead back to the source.
@@ -47,7 +47,7 @@ def last_binding(name: str, module: Mapping[str, Any]) -> Definition | None:
         elif isinstance(statement, ast.ImportFrom) and not statement.level:
             for alias in statement.names:
                 if name == (alias.asname or alias.name):
-                    return Definition(name, ast.unparse(ast.ImportFrom(statement.module, [alias], 0)), {}, {})
+                    return ast.ImportFrom(statement.module, [alias], 0)
         elif any(_sets(node, name) for node in ast.walk(statement)):
             return None
     return None

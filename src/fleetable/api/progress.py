@@ -37,7 +37,7 @@ def showing_progress() -> Iterator[Watcher | None]:
 
 class _Line:
     def __init__(self) -> None:
-        self._text = ""
+        self._text = self._shown = ""
         self._started = self._drawn = 0.0
 
     def watch(self, progress: Progress) -> None:
@@ -46,8 +46,8 @@ class _Line:
         now = time.monotonic()
         self._started = self._started or now
         self._text = describe_progress(progress, now - self._started).ljust(len(self._text))
-        if now - self._drawn > REDRAW_SECONDS:
-            self._drawn = now
+        if self._text != self._shown and now - self._drawn > REDRAW_SECONDS:
+            self._drawn, self._shown = now, self._text
             self.draw()
 
     def draw(self, end: str = "") -> None:

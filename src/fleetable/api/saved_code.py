@@ -12,7 +12,7 @@ import math
 import pathlib
 import re
 import symtable
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from enum import Enum
 from itertools import starmap
 from types import ModuleType
@@ -98,33 +98,34 @@ class _Writer:
             raise CannotSave(
                 f"{who}, which would be saved in the study. Read it from `os.environ` inside the function."
             )
+        made_by = last_binding(name, user.module) if user.module.get(name) is value else None
+        if isinstance(made_by, Definition):
+            self._define(made_by)
+            return
         try:
             expression = self._expression(value)
         except RecursionError:
             raise CannotSave(f"{who}, which holds itself. {_PLAIN_DATA}") from None
         except _Unwritable as error:
-            if not (user.module.get(name) is value and self._repeat_binding(name, user.module)):
+            if made_by is None:
                 kind = type(error.args[0]).__name__
                 raise CannotSave(f"{who}, and a {kind} can't be saved as source. {_PLAIN_DATA}") from None
+            self._repeat_import(made_by)
             return
         if len(expression) > MAX_VALUE:
             raise CannotSave(f"{who}, which is past {MAX_VALUE:,} characters. Put it in the items, or in a file.")
         self._statements.append(f"{name} = {expression}")
 
-    def _repeat_binding(self, name: str, globals_: Mapping[str, Any]) -> bool:
-        """Write the statement that made a global, if running it again is sure to make the same."""
-        binding = last_binding(name, globals_)
-        if binding is None:
-            return False
-        statement = ast.parse(binding.source).body[0]
-        if not isinstance(statement, ast.ImportFrom):
-            self._define(binding)
-            return True
+    def _repeat_import(self, statement: ast.ImportFrom) -> None:
         module = statement.module or ""
-        if not libraries.is_installed(module):
-            self._copy_module(module)
-        self._imports.add(binding.source)
-        return True
+        self._imports.add(ast.unparse(statement) + self._reach(module))
+
+    def _reach(self, module: str) -> str:
+        """Make a module importable from the file, and give the comment that ends its import."""
+        if libraries.is_installed(module):
+            return libraries.edit_mark(module)
+        self._copy_module(module)
+        return ""
 
     def _reference(self, value: Any) -> str:
         """Import or define a function or a class, and give an expression for it."""
@@ -162,11 +163,7 @@ class _Writer:
 
     def _import_module(self, name: str, module: ModuleType, source: str) -> None:
         full_name = module.__name__
-        if libraries.is_installed(full_name):
-            mark = libraries.edit_mark(full_name)
-        else:
-            mark = ""
-            self._copy_module(full_name)
+        mark = self._reach(full_name)
         if self._is_new(name, module):
             self._imports.add(
                 f"import {full_name}{mark}" if name == full_name else f"import {full_name} as {name}{mark}"

@@ -10,6 +10,10 @@ class FleetableError(Exception):
 
     exit_status = 2
 
+    def _render_traceback_(self) -> list[str]:
+        """A notebook shows this in place of a traceback."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class InputError(FleetableError):
     """A file or an argument is wrong. The message says where, and what to do."""

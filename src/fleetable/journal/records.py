@@ -130,8 +130,8 @@ def read_records(connection: Connection, arm: str) -> list[TrialRecord]:
 
 def read_values(connection: Connection, arm: str) -> dict[tuple[str, str], tuple[float | None, str, str]]:
     """Read the value, reason and parts of each of an arm's scores, by trial and scorer."""
-    query = select(*scores.c["trial", "scorer", "value", "reason", "parts"]).join(trials, scores.c.trial == trials.c.id)
-    rows = connection.execute(query.where(trials.c.arm == arm)).all()
+    query = select(scores.c.trial, scores.c.scorer, scores.c.value, scores.c.reason, scores.c.parts)
+    rows = connection.execute(query.join(trials, scores.c.trial == trials.c.id).where(trials.c.arm == arm)).all()
     return {(trial, scorer): (value, reason, parts) for trial, scorer, value, reason, parts in rows}
 
 

@@ -1,6 +1,5 @@
 """The journal's tables. Any change here raises FORMAT and needs a step in migrations.py."""
 
-from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import (
@@ -38,7 +37,7 @@ class AnyText(TypeDecorator[str]):
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
         return value.replace("\uffff0", "\0").replace("\uffff1", "\uffff") if value else value
 
-    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], str | None] | None:
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Any:
         """SQLite's text is not escaped, and a call for each cell would slow down every large read."""
         return None if dialect.name == "sqlite" else super().result_processor(dialect, coltype)
 
