@@ -13,12 +13,17 @@ MAX_LISTED = 20
 
 @app.command()
 def replay(study: StudyPath, arms: ArmNames = None, as_json: Json = False) -> None:
-    """Run trials again from the journal, with no model, and name the first step that differs."""
+    """Run trials again from the journal, with no model, and name the first step that differs.
+
+    This runs the study's own code, also if it came from a bundle.
+    """
     from fleetable.apps.forks.replay import replay_forks
+    from fleetable.core.folder import Folder
     from fleetable.core.tasks import run_blocking
     from fleetable.study.run import replay
-    from fleetable.study.spec.design import Design
+    from fleetable.study.spec.design import Design, find_study
 
+    Folder(find_study(study).parent).trust()  # to ask for a replay is to ask that a bundle's code run
     design = Design.load(study, arms or [])
     found = run_blocking(replay.replay(design, design.select(arms or [])))
     if not found["replayed"]:

@@ -3,19 +3,25 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fleetable.core.errors import InputError, suggest
-from fleetable.core.files import read_text
+from fleetable.core.files import read_text, write_whole
 from fleetable.core.hashing import digest, digest_path
 from fleetable.core.user_code import UserCode
 
 T = TypeVar("T")
 
 MAX_TEXT = 4_000_000
+_UNTRUSTED = "untrusted"
 
 _CURRENT: "ContextVar[Folder | None]" = ContextVar("folder", default=None)
+
+
+class Untrusted(InputError):
+    """A command that only reads a study would have to run code that came from a bundle."""
 
 
 class Folder:
@@ -45,11 +51,33 @@ class Folder:
         if copy and (self.state / copy).exists():
             return self.state / copy
         path = self.root / Path(name).expanduser()
+        if not self.is_trusted and not path.resolve().is_relative_to(self.root.resolve()):
+            raise InputError("the study came from a bundle, and names this path outside its folder.", path)
         if not path.exists():
             near = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
             hint = suggest(path.name, near)
             raise InputError(f"there is no such file or folder (paths start from the study). {hint}", path)
         return path
+
+    @cached_property
+    def is_trusted(self) -> bool:
+        """False for a study from a bundle, until its user asks for something that runs its code."""
+        return not (self.state / _UNTRUSTED).exists()
+
+    def distrust(self) -> None:
+        write_whole(self.state / _UNTRUSTED, "This study came from a bundle, and none of its code has run here.\n")
+        self.is_trusted = False
+
+    def trust(self) -> None:
+        if not self.is_trusted:
+            (self.state / _UNTRUSTED).unlink(missing_ok=True)
+            self.is_trusted = True
+
+    def check_trust(self, code: str) -> None:
+        """Call this before running any code that the study names."""
+        if not self.is_trusted:
+            remedy = f"Read it. If you trust it, `fleetable replay {self.root}` runs it, and then every command may."
+            raise Untrusted(f"This needs the code in {code}, which came from a bundle and has not run. {remedy}")
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` returned the first time that this key was asked for."""
@@ -92,5 +120,5 @@ def current_folder() -> Folder | None:
 
 
 def shipped_name(name: str) -> str:
-    """Where a cluster's node keeps its copy of a file from outside the study's folder, relative to its state."""
+    """Where a cluster's node or a bundle keeps its copy of a file from outside the study's folder, relative to its state."""
     return f"shipped/{digest(name)}/{Path(name).name}" if name.startswith(("/", "~")) or "../" in name else ""

@@ -28,12 +28,12 @@ def digest_path(path: Path) -> str:
         {
             entry.relative_to(path).as_posix(): str(entry.readlink()) if entry.is_symlink() else digest_path(entry)
             for entry in path.rglob("*")
-            if (entry.is_symlink() or entry.is_file()) and not _is_litter(entry.relative_to(path))
+            if (entry.is_symlink() or entry.is_file()) and not is_litter(entry.relative_to(path))
         }
     )
 
 
-def _is_litter(path: Path) -> bool:
+def is_litter(path: Path) -> bool:
     """Whether a tool rewrites this file when someone merely looks at the folder or runs it."""
     return not {"__pycache__", ".pytest_cache", ".DS_Store", ".git"}.isdisjoint(path.parts)
 

@@ -125,6 +125,7 @@ def import_attribute(target: str) -> Any:
 
 def _from_file(reference: str, folder: Folder) -> Any:
     file, _, name = reference.rpartition(":")
+    folder.check_trust(file)
     module = folder.once(("module", file), lambda: folder.code.module(folder.path(file)))
     found = vars(module).get(name)
     if not callable(found):

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import PlainSerializer
+from pydantic import BaseModel, PlainSerializer
 
 from fleetable.core import known_secrets
 from fleetable.core.errors import Stopped
 from fleetable.core.hashing import digest
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_DIGEST = re.compile(r"digest:[0-9a-f]{24}")
 _NAMES_A_SECRET = re.compile("auth|key|token|secret", re.IGNORECASE)
 _SHORTEST = 8
 """Blanking a shorter value would spoil ordinary text."""
@@ -35,6 +36,8 @@ class Secrets:
 
     def fill(self, values: Mapping[str, str]) -> dict[str, str]:
         """Replace each `${NAME}` with that environment variable, and remember them as secret."""
+        if hidden := [name for name, value in values.items() if _DIGEST.fullmatch(value)]:
+            raise Stopped(f"The bundle that this study came from left out the value of `{hidden[0]}`. Fill it in.")
         filled = {name: _VARIABLE.sub(lambda found: self._variable(found[1]), value) for name, value in values.items()}
         self.add(*(value.rpartition(" ")[2] for name, value in filled.items() if _NAMES_A_SECRET.search(name)))
         return filled
@@ -62,12 +65,24 @@ def _variable(name: str) -> str:
     return os.environ[name].strip()
 
 
+def hide(value: str) -> str:
+    """The digest that stands for a value. A bundle's files hold such digests, which stand for themselves."""
+    return value if _DIGEST.fullmatch(value) else f"digest:{digest(value)}"
+
+
 def _digests(values: dict[str, str]) -> dict[str, str]:
-    return {name: f"digest:{digest(value)}" for name, value in values.items()}
+    return {name: hide(value) for name, value in values.items()}
 
 
-Hidden = Annotated[dict[str, str], PlainSerializer(_digests)]
+_AS_DIGESTS = PlainSerializer(_digests)
+Hidden = Annotated[dict[str, str], _AS_DIGESTS]
 """These values are stored as digests, which are safe to keep and still show a change."""
+
+
+def hidden_sections(settings: BaseModel) -> list[dict[str, str]]:
+    """The values of a section's `Hidden` fields."""
+    fields = type(settings).model_fields
+    return [getattr(settings, name) for name, field in fields.items() if _AS_DIGESTS in field.metadata]
 
 
 def is_web_address(url: str) -> bool:

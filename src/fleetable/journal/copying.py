@@ -1,10 +1,12 @@
 """A journal, copied from one database to another."""
 
 import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Table, select
 
 from fleetable.core.errors import InputError
 from fleetable.journal import location, schema
@@ -32,12 +34,7 @@ def copy_journal(folder: Path, target: str) -> dict[str, int]:
         def fill(writing: Connection) -> dict[str, int]:
             if writing.execute(select(schema.runs).limit(1)).first():
                 raise InputError(f"{location.shown(url)} holds a journal already. Name another, as with ?schema=NAME.")
-            counts = dict.fromkeys(schema.metadata.tables, 0)
-            for name, table in schema.metadata.tables.items():
-                page = PAGE_OF_IMAGES if table is schema.images else PAGE
-                for rows in reading.execute(select(table).execution_options(yield_per=page)).partitions():
-                    insert_new(table)(writing, rows)
-                    counts[name] += len(rows)
+            counts = copy_rows(reading, writing, schema.metadata.tables.values())
             if settled_runs(source, reading) != runs:
                 raise InputError("a run began during the copy, so nothing was copied.", folder.parent)
             return counts
@@ -45,6 +42,23 @@ def copy_journal(folder: Path, target: str) -> dict[str, int]:
         with closing(Store(folder, url=url)) as copy:
             counts = copy.write(fill)
     location.remember(folder, url)
+    return counts
+
+
+def copy_rows(
+    reading: Connection,
+    writing: Connection,
+    tables: Iterable[Table],
+    change: Callable[[Table, Sequence[Any]], Sequence[Any]] = lambda table, rows: rows,
+) -> dict[str, int]:
+    """Copy these tables a page at a time, each page through `change`, and count the rows of each."""
+    counts = {}
+    for table in tables:
+        counts[table.name] = 0
+        page = PAGE_OF_IMAGES if table is schema.images else PAGE
+        for rows in reading.execute(select(table).execution_options(yield_per=page)).partitions():
+            insert_new(table)(writing, change(table, rows))
+            counts[table.name] += len(rows)
     return counts
 
 

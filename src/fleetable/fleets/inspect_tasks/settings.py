@@ -76,6 +76,7 @@ class InspectTask(Benchmark):
         """Run the task's function, once for all arms that give it the same arguments."""
 
         def load() -> "LoadedTask":
+            folder.check_trust(self.inspect)
             os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
             os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
             require("inspect_ai", "inspect")

@@ -1,7 +1,7 @@
 """Warns when a file that the study's code read, and that nothing froze, is no longer what its trials saw."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,10 +10,10 @@ from fleetable.journal.marks import queue_mark, read_marks
 from fleetable.runtime.runtime import Runtime
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.unfrozen import OPENED, only_read
 
 log = logging.getLogger(__name__)
 
-_MARK = "opened"
 MAX_LISTED = 10
 
 
@@ -27,7 +27,7 @@ class ChangedFiles:
         self._arms = {arm.id for arm in arms}
         self._frozen = {Path(name) for arm in arms for name in arm.settings.files()}
         with runtime.store.connect() as connection:
-            self._stored: dict[str, str | None] = read_marks(connection, _MARK)
+            self._stored: dict[str, str | None] = read_marks(connection, OPENED)
         self._noted: Counter[str] = Counter()
 
     def note(self, arm: Arm) -> None:
@@ -39,15 +39,11 @@ class ChangedFiles:
             is_news = key not in self._stored or digest is None
             if is_news and self._frozen.isdisjoint([Path(name), *Path(name).parents]):
                 self._stored[key] = digest
-                queue_mark(self._writer, _MARK, key, digest)
+                queue_mark(self._writer, OPENED, key, digest)
 
     def warn(self) -> None:
-        seen: defaultdict[str, set[str | None]] = defaultdict(set)
-        for key, digest in self._stored.items():
-            arm, _, name = key.partition(" ")
-            if arm in self._arms:
-                seen[name].add(digest)
-        changed = sorted(name for name, digests in seen.items() if None not in digests and digests != {self._now(name)})
+        seen = only_read(self._stored, self._arms)
+        changed = sorted(name for name, digests in seen.items() if digests != {self._now(name)})
         if changed:
             more = f" and {len(changed) - MAX_LISTED} more" if len(changed) > MAX_LISTED else ""
             log.warning(

@@ -16,6 +16,7 @@ from fleetable.core.errors import InputError, describe
 from fleetable.core.extras import require
 from fleetable.core.files import read_text
 from fleetable.core.folder import MAX_TEXT, Folder
+from fleetable.core.hashing import digest
 from fleetable.core.items import Row, cell_text, fold
 from fleetable.core.tables import FORMATS, Join, Rows, format_of, read_table
 from fleetable.core.tables.compression import unpacked_name
@@ -47,12 +48,18 @@ def data_paths(dataset: DatasetSettings, folder: Folder) -> list[Path]:
     return [path for name in names for path in _matches(name, folder) or [folder.root / name]]
 
 
+def hub_copy_name(dataset: DatasetSettings) -> str:
+    """Where a study from a bundle keeps the rows of a data set on the hub, relative to its state."""
+    return f"shipped/{digest(dataset.path, dataset.config, dataset.split, dataset.revision)}.jsonl"
+
+
 def _sources(dataset: DatasetSettings, folder: Folder) -> Iterator[tuple[str, Rows]]:
     if dataset.seeds:
         seeds = range(dataset.seed, dataset.seed + dataset.seeds)
         yield dataset.path, ((number, Row(id=f"seed-{seed}", seed=seed)) for number, seed in enumerate(seeds, 1))
     elif dataset.path.startswith(HUB):
-        yield dataset.path, _hub(dataset)
+        copy = folder.state / hub_copy_name(dataset)
+        yield dataset.path, read_table(copy, ()) if copy.exists() else _hub(dataset)
     elif _is_glob(dataset.path, folder):
         yield from _several(dataset, _matches(dataset.path, folder), folder.root / _before_wildcards(dataset.path))
     else:
