@@ -55,6 +55,8 @@ class TrialState:
 
     def __init__(self, runtime: Runtime, log: TrialLog, settings: AgentSettings, item: Item) -> None:
         self.runtime = runtime
+        self.folder = runtime.folder
+        """The folder from which its workspaces start, also while it is scored."""
         self.log = log
         self.settings = settings
         self.item = item
@@ -108,7 +110,7 @@ class TrialState:
 
     def workspace(self, name: str = MAIN) -> Workspace:
         if name not in self._workspaces:
-            folder, settings = self.runtime.folder, self.settings
+            folder, settings = self.folder, self.settings
             home = self.home / name
             self._workspaces[name] = Workspace(
                 settings.sandbox, folder, home, self.item.row, settings.workspace, self._snapshots[name]

@@ -141,17 +141,32 @@ class Study:
         design = Design.load(self.path, arms, holdout=holdout)
         return estimate(design, design.select(arms))
 
-    def compare(self, *, by: str | None = None, k: int | Sequence[int] = (), holdout: bool = False) -> Comparison:
+    def compare(
+        self,
+        *,
+        by: str | None = None,
+        k: int | Sequence[int] = (),
+        holdout: bool = False,
+        against: int | str | None = None,
+        version: int | str | None = None,
+    ) -> Comparison:
         """What `compare --json` prints.
 
         Args:
             by: Split into subgroups by this column or expression, or test the interaction of this key that arms vary.
             k: Give pass@k and pass^k for these numbers of tries.
             holdout: Use the held-out items. It counts as a look at them.
+            against: Set each arm against its earlier self in this version: its number or id, or a git commit.
+            version: With `against`, use this version in place of today's.
         """
+        from fleetable.study.spec.earlier.versions import across_versions
+
+        for name, value in {"against": against, "version": version}.items():
+            arguments.check(name, value, int | str | None, "a version's number or id, or a git commit")
         arguments.check("by", by, str | None, "a column, an expression or a key")
         tries = arguments.whole_numbers("k", k)
-        return Comparison.of(compare(Design.load(self.path, holdout=holdout), by, tries))
+        design = across_versions(Design.load(self.path, holdout=holdout), against, version)
+        return Comparison.of(compare(design, by, tries))
 
     def fork(self, arm: str, item: str | int, **options: Unpack[ForkOptions]) -> "ForkResult":
         """What `fork --json` prints: a trial continued from a `turn`, or with `find=True` its decisive turn."""

@@ -20,17 +20,21 @@ class OpenedFiles:
     """The files that one study's code has opened."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root.resolve()
+        self._root = self._watched = root.resolve()
         self._seen: set[tuple[str, bool]] = set()
         self.files: list[tuple[str, str | None]] = []
         """Each name with its digest when it was first read, or with None when it was written, as a log is."""
 
+    def watch_all_of(self, folder: Path) -> None:
+        """Watch a folder that holds the study's. Names still start from the study's."""
+        self._watched = folder
+
     def note(self, opened: str, *, writes: bool) -> None:
         path = Path(os.path.abspath(opened))
         path = path.parent.resolve() / path.name
-        if not path.is_relative_to(self._root) or path.suffix == ".py":
+        if not path.is_relative_to(self._watched) or path.suffix == ".py":
             return
-        relative = path.relative_to(self._root)
+        relative = Path(os.path.relpath(path, self._root))
         name = relative.as_posix()
         if (name, writes) in self._seen or not _NOT_DATA.isdisjoint(relative.parts):
             return

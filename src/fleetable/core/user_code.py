@@ -265,7 +265,7 @@ def _top_level(name: str) -> str:
 def _is_taken(file: Path) -> bool:
     """Whether the file has the name of a standard module, or of a library that is already imported."""
     module = sys.modules.get(file.stem)
-    if module is None or _is_users(module):
+    if module is None or is_users(module):
         return file.stem in sys.stdlib_module_names
     imported = Path(getattr(module, "__file__", None) or "")  # a notebook may have imported this very file
     return imported not in (file, file.with_suffix("") / "__init__.py")
@@ -274,12 +274,13 @@ def _is_taken(file: Path) -> bool:
 def _is_installed(top: str) -> bool:
     module = sys.modules.get(top)
     if module is not None:
-        return not _is_users(module)
+        return not is_users(module)
     spec = importlib.util.find_spec(top)
     return spec is not None and spec.origin is not None
 
 
-def _is_users(module: ModuleType) -> bool:
+def is_users(module: ModuleType) -> bool:
+    """Whether a study imported this module from its own files."""
     return isinstance(getattr(module, "__loader__", None), _Loader)
 
 

@@ -47,6 +47,7 @@ def table(content: Table, caption: str) -> str:
         r"\begin{table}[htbp]",
         r"\centering",
         rf"\caption{{{escape(caption)}}}",
+        r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
         r"\toprule",

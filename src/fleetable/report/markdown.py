@@ -7,8 +7,8 @@ from fleetable.report.comparison import other_warnings, verdicts
 from fleetable.report.tables import Table, tables
 from fleetable.study.analysis.records import Comparison
 
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=]|(?<=^\d)[.)](?= )")
-"""An underscore within a word, and a dash within a line, are already plain."""
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#=]|^[-+](?!\d)|(?<=^\d)[.)](?= )")
+"""An underscore within a word, a dash within a line and a number's sign are already plain."""
 _REFERENCE = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=\bwww)(?=\.)", re.IGNORECASE)
 """GitHub turns these into mentions and links even after a backslash, but not with a word joiner in them."""
 

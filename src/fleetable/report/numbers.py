@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from fleetable.core.errors import shorten
@@ -48,6 +49,15 @@ def p_value(p: float | None) -> str:
     if p is None:
         return NONE
     return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def level_name(level: float | str) -> str:
+    return level if isinstance(level, str) else f"{level:g}"
+
+
+def day(seconds: float) -> str:
+    """The date of a timestamp, in UTC."""
+    return datetime.fromtimestamp(seconds, UTC).date().isoformat()
 
 
 def counted(count: int, noun: str) -> str:

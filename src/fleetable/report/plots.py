@@ -10,7 +10,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from fleetable.report.comparison import marked_verdict
 from fleetable.report.drawing import GREY, STYLES, percent_label, set_title
-from fleetable.report.numbers import number
+from fleetable.report.numbers import level_name, number
+from fleetable.study.analysis.factors import place_of_level
 from fleetable.study.analysis.records import Comparison, Contrast, Estimate
 
 MARKERS = "osD^v<>P"
@@ -25,10 +26,10 @@ def effect(comparison: Comparison) -> Figure:
     panels = figure.subplots(1, 2 if has_differences else 1, sharey=True, squeeze=False)[0]
     set_title(figure, comparison.question)
     for row, arm in enumerate(arms.values()):
-        _draw_point(panels[0], row, arm.mean, arm, GREY, "o", filled=True)
+        draw_point(panels[0], row, arm.mean, arm, GREY, "o", filled=True)
     panels[0].set_yticks(range(len(arms)), [textwrap.fill(name, 24) for name in arms])
     panels[0].set_ylim(len(arms) - 0.5, -0.5)
-    _label_axis(panels[0], f"{percent_label(comparison.metric, rate)}, {comparison.better} is better", rate)
+    label_axis(panels[0], f"{percent_label(comparison.metric, rate)}, {comparison.better} is better", rate)
     note = f"Lines are 95% intervals. {comparison.item_count:,} items."
     if has_differences:
         _draw_differences(panels[1], comparison)
@@ -43,7 +44,7 @@ def _draw_differences(axes: Axes, comparison: Comparison) -> None:
         if not (contrast := arm.vs_control):
             continue
         colour, marker = STYLES[contrast.verdict]
-        _draw_point(axes, row, contrast.diff, contrast, colour, marker, filled=contrast.verdict != "inconclusive")
+        draw_point(axes, row, contrast.diff, contrast, colour, marker, filled=contrast.verdict != "inconclusive")
         label = marked_verdict(contrast)
         if contrast.baseline != comparison.control:
             label += f"\nvs {contrast.baseline}"
@@ -53,7 +54,7 @@ def _draw_differences(axes: Axes, comparison: Comparison) -> None:
         axes.axvspan(-comparison.margin, comparison.margin, color=GREY, alpha=0.12, linewidth=0)
     axes.spines["left"].set_visible(False)
     axes.tick_params(left=False)
-    _label_axis(axes, "paired difference (points)" if comparison.is_rate else "paired difference", comparison.is_rate)
+    label_axis(axes, "paired difference (points)" if comparison.is_rate else "paired difference", comparison.is_rate)
 
 
 def cost(comparison: Comparison) -> Figure | None:
@@ -99,18 +100,19 @@ def _draw_sweep(axes: Axes, comparison: Comparison, key: str, unit: str | None) 
     """Draw the cost of a trial in this unit, or with no unit the metric."""
     lines = comparison.sweeps[key]
     factor = 100 if comparison.is_rate and not unit else 1
+    named = sorted({level for line in lines.values() for level, _ in line}, key=place_of_level)
+    is_named, levels = isinstance(named[0], str), list(map(place_of_level, named))
     for index, (label, line) in enumerate(lines.items()):
         arms = [comparison.arms[name] for _, name in line]
         estimates = [arm.per_trial[unit] if unit else arm for arm in arms]
-        x = [level for level, _ in line]
+        x = [place_of_level(level) for level, _ in line]
         mean, low, high = np.array([(one.mean, one.low, one.high) for one in estimates], float).T * factor
         axes.plot(x, mean, f"{_marker(index)}-", color=f"C{index}", markersize=4, label=f" {label}")
         axes.fill_between(x, low, high, color=f"C{index}", alpha=0.15, linewidth=0)
-    levels = sorted({level for line in lines.values() for level, _ in line})
-    if levels[0] > 0 and levels[-1] >= 8 * levels[0]:
+    if not is_named and levels[0] > 0 and levels[-1] >= 8 * levels[0]:
         axes.set_xscale("log")
         axes.minorticks_off()
-    axes.set_xticks(levels, [f"{level:g}" for level in levels])
+    axes.set_xticks(levels, [level_name(level) for level in named])
     axes.set(xlabel=key, ylabel=f"{unit} per trial" if unit else _metric_label(comparison))
     axes.set_ylim(bottom=0 if unit else None)
 
@@ -156,7 +158,7 @@ def _use_few_ticks(axes: Axes) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
 
 
-def _draw_point(
+def draw_point(
     axes: Axes, row: int, value: float | None, interval: Estimate | Contrast, colour: str, marker: str, *, filled: bool
 ) -> None:
     if value is None:
@@ -167,7 +169,7 @@ def _draw_point(
     axes.plot(value, row, marker, color=colour, markerfacecolor=colour if filled else "white", markersize=5.5)
 
 
-def _label_axis(axes: Axes, label: str, rate: bool) -> None:
+def label_axis(axes: Axes, label: str, rate: bool) -> None:
     axes.set_xlabel(label)
     axes.grid(axis="x", linewidth=0.4, alpha=0.5)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fleetable.core.errors import shorten
 from fleetable.report import savings
 from fleetable.report.comparison import marked_verdict
-from fleetable.report.numbers import NONE, estimate, money, number, p_value
+from fleetable.report.numbers import NONE, estimate, level_name, money, number, p_value
 from fleetable.study.analysis.records import ArmComparison, Breakdown, Comparison, Contrast, Estimate
 
 _Arms = Mapping[str, ArmComparison]
@@ -61,6 +61,7 @@ def _other_scores(comparison: Comparison) -> Iterator[Table]:
         yield from _judge(label, estimates)
     repeats = {label: {name: arm.repeats[label] for name, arm in arms.items()} for label in control.repeats}
     yield _groups("repeated tries", repeats, rate=True)
+    yield from _sweeps(comparison)
     if comparison.by:
         yield from _breakdown(comparison.by, comparison.is_rate)
 
@@ -94,6 +95,17 @@ def _groups(title: str, groups: Mapping[str, Mapping[str, Estimate]], rate: bool
             *figures, verdict = _estimate_row(name, one, rate)
             rows.append([group, *figures, p_value(one.vs_control.p_adjusted) if one.vs_control else "", verdict])
     return Table(title, ["group", *_ESTIMATE_COLUMNS[:-1], "p (Holm)", "verdict"], rows)
+
+
+def _sweeps(comparison: Comparison) -> Iterator[Table]:
+    rate, tests = comparison.is_rate, []
+    for trend in comparison.trends:
+        name = f"{trend.key}, with {trend.line}" if trend.line else trend.key
+        line = comparison.sweeps[trend.key][trend.line]
+        rows = [[level_name(level), arm, estimate(comparison.arms[arm], rate)] for level, arm in line]
+        yield Table(f"{comparison.metric} by {name}", [trend.key, "arm", "mean [95%]"], rows)
+        tests.append([name, estimate(trend, rate), p_value(trend.p_adjusted), marked_verdict(trend)])
+    yield Table("trend", ["key", "change for each level [95%]", "p (adjusted)", "verdict on raising it"], tests)
 
 
 def _breakdown(by: Breakdown, rate: bool) -> Iterator[Table]:
@@ -147,7 +159,7 @@ def _costs(arms: _Arms) -> Table:
         row = [name, money(arm.usd) if arm.trials else NONE]
         for unit in ("tokens", "seconds"):
             cost = arm.per_trial[unit]
-            row.append(f"{number(cost.mean)}  {estimate(cost.vs_control)}" if cost.vs_control else number(cost.mean))
+            row.append(f"{number(cost.mean)}, {estimate(cost.vs_control)}" if cost.vs_control else number(cost.mean))
         if is_judged:
             row.append(f"{arm.judging.tokens:,} tokens, {money(arm.judging.usd)}")
         if has_user:

@@ -49,6 +49,10 @@ class Runtime:
         self.limiters: dict[tuple[str, str], Limiter] = {}
         self._shared: dict[Hashable, asyncio.Future[Any]] = {}
 
+    def reading_from(self, folder: Folder | None) -> "Runtime":
+        """This runtime, for work whose files are in another folder. With None, it is this runtime itself."""
+        return folder.once(("runtime", self), lambda: _InOtherFolder(self, folder)) if folder else self
+
     async def shared(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
         """Make a thing once for the whole run, however many trials ask for it at once."""
         if key not in self._shared:
@@ -83,6 +87,19 @@ class Runtime:
             return batcher
 
         return await self.shared(("batches", route_of(transport)), open_batcher)
+
+
+class _InOtherFolder(Runtime):
+    """It shares the journal, the budget and the models. What is made from files, such as an MCP server, is its own."""
+
+    def __init__(self, runtime: Runtime, folder: Folder) -> None:
+        super().__init__(folder, runtime.writer, runtime.ledger, runtime.http)
+        self.cleanup = runtime.cleanup
+        self.limiters = runtime.limiters
+        self._runtime = runtime
+
+    async def model(self, settings: ModelSettings) -> Model:
+        return await self._runtime.model(settings)
 
 
 @asynccontextmanager

@@ -16,7 +16,7 @@ LANDINGS = "landings"
 
 async def landings(state: TrialState, count: int) -> AsyncGenerator[tuple[float, Workspace], None]:
     """Check out the start, and up to `count` landings that are evenly spread and end with the last."""
-    folder = state.runtime.folder
+    folder = state.folder
     with state.runtime.store.connect() as connection:
         listed = [step.result for step in read_steps(connection, state.log.trial) if step.kind == LANDINGS]
     heads = msgspec.json.decode(listed[0], type=list[tuple[float, str]]) if listed else []

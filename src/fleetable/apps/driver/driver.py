@@ -222,5 +222,5 @@ def _admit(design: Design, name: str, draft: Path) -> None:
     arm = load(design.folder)
     if twin := next((other.name for other in design.arms.values() if other.id == arm.id), None):
         raise InputError(f"These are the settings of the arm `{twin}`. Change something.")
-    design.baseline(arm)
+    design.check_baseline(arm)
     design.check([arm])

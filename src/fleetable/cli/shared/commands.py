@@ -13,7 +13,7 @@ from typer.core import TyperGroup
 # `fleetable --help` lists the commands under these headings. The command NAME is the `app` of cli/NAME.py.
 SECTIONS = {
     "Run a study": ("demo", "init", "import", "arms", "check", "freeze", "run", "status", "rescore", "replay", "copy"),
-    "Read its results": ("compare", "report", "view", "show", "export", "gate"),
+    "Read its results": ("compare", "versions", "report", "view", "show", "export", "gate"),
     "Put a fleet to work": ("research", "swarm", "tell", "funnel", "task", "slack"),
     "Improve an agent": ("fork", "explore", "ablate", "grow", "skills", "knowledge", "mcp"),
     "Judge": ("judge", "scan", "monitor"),

@@ -21,12 +21,13 @@ from fleetable.study.analysis.records import (
     Estimate,
     HoldoutUse,
     JudgingCost,
+    Notice,
     Tokens,
 )
 from fleetable.study.analysis.results import COSTS, ArmResults
 from fleetable.study.analysis.sharing import shared_steps
+from fleetable.study.analysis.trends import trends
 from fleetable.study.analysis.warnings import find_warnings
-from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.design import Design
 
 _Estimates = dict[str, dict[str, Estimate]]
@@ -57,9 +58,11 @@ def compare_arms(evidence: Evidence, by: str | None = None, tries: Sequence[int]
     repeats = breakdown.repeats(evidence, tries)
     arms = {name: _compare_arm(evidence, name, scores, costs, repeats) for name in design.arms}
     notices = list(find_warnings(evidence, arms))
+    if design.spans_versions:
+        arms, notices = _across_versions(evidence, arms, notices)
     comparison = Comparison(
         metric=design.metric.label,
-        control=CONTROL,
+        control=next(name for name in arms if name not in evidence.baselines),
         question=settings.question,
         version=evidence.version,
         better=design.metric.better,
@@ -74,6 +77,8 @@ def compare_arms(evidence: Evidence, by: str | None = None, tries: Sequence[int]
         warnings=[notice.text for notice in notices],
         notices=notices,
     )
+    if comparison.sweeps:
+        comparison.trends = trends(evidence, comparison.sweeps)
     if race := evidence.race:
         comparison.race = race
         comparison.best = race.left[0] if race.ended == "one_left" else None
@@ -81,6 +86,18 @@ def compare_arms(evidence: Evidence, by: str | None = None, tries: Sequence[int]
         is_varied = factors.is_varied(design, by)
         comparison.by = factors.by_level(evidence, by) if is_varied else breakdown.subgroups(evidence, by)
     return comparison
+
+
+def _across_versions(
+    evidence: Evidence, arms: dict[str, ArmComparison], notices: list[Notice]
+) -> tuple[dict[str, ArmComparison], list[Notice]]:
+    """Leave out today's control if it is only there to word the items, and say how earlier trials get today's scores."""
+    compared = {*evidence.baselines, *evidence.baselines.values()}
+    notices = [notice for notice in notices if notice.arm in (None, *compared)]
+    for notice in notices:
+        if notice.code == "not_scored":
+            notice.text = f"{notice.text.rstrip('.')} with the same versions, since both sides need today's scores."
+    return {name: arm for name, arm in arms.items() if name in compared}, notices
 
 
 def _describe_judge(evidence: Evidence, judge: Judged, estimates: dict[str, Estimate]) -> None:

@@ -20,7 +20,14 @@ from fleetable.study.analysis.results import ArmResults
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import CONTROL, distinct
 from fleetable.study.spec.design import Design
-from fleetable.study.spec.holdout import HOLDOUT
+
+OUT_OF_DATE = ("stale", "stack_changed", "code_changed")
+"""The threats that go away when the older side runs afresh."""
+_REMEDIES_ACROSS_VERSIONS = {
+    **dict.fromkeys(OUT_OF_DATE, "`fleetable gate --against COMMIT` runs the older control afresh."),
+    "same_trials": "Nothing that its agents see differs between the two versions.",
+}
+"""An earlier version's arm has no file to edit."""
 
 
 class Evidence:
@@ -30,9 +37,9 @@ class Evidence:
         design.check_size(design.arms)
         self.design = design
         self.version = lock.verify(design).version
-        self.baselines = {name: arm.notes.baseline for name, arm in design.arms.items() if name != CONTROL}
+        self.baselines = {name: arm.notes.baseline for name, arm in design.arms.items() if arm.notes.baseline != name}
         self._threats_of_runs: dict[tuple[str, str], list[Threat]] = {}
-        version = self.version + HOLDOUT if design.holdout else self.version
+        version = self.version + design.track
         with closing(Store(design.folder.state, create=False)) as store, store.connect() as connection:
             runs = settled_runs(store, connection) if cache.is_large(design) and store.exists else None
             self.results = {
@@ -164,6 +171,8 @@ class Evidence:
             rows = self._counted_rows(arm, baseline)
             found = (find(self.results[arm], self.results[baseline], rows) for find in threats.OF_THE_RUNS)
             self._threats_of_runs[arm, baseline] = [threat for threat in found if threat]
+            for threat in self._threats_of_runs[arm, baseline] if self.design.spans_versions else ():
+                threat.remedy = _REMEDIES_ACROSS_VERSIONS.get(threat.code, threat.remedy)
         return self._threats_of_runs[arm, baseline]
 
     def _counted_rows(self, arm: str, baseline: str) -> Mask:

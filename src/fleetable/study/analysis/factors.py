@@ -21,6 +21,14 @@ Grid = dict[str, dict[str, str]]
 """The arms' names by level, and then by a digest of their other settings. The control's come first."""
 
 
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+"""The levels of `reasoning` that are words, from the least to the most."""
+
+
+def place_of_level(level: float | str) -> float:
+    return EFFORTS.index(level) if isinstance(level, str) else level
+
+
 def is_varied(design: Design, key: str) -> bool:
     return len({cell_text(_level(arm, key)) for arm in design.arms.values()}) > 1
 
@@ -51,38 +59,46 @@ def by_level(evidence: Evidence, key: str) -> Breakdown:
         if level == first_level or not pairs:
             continue
         ours, theirs = (np.mean([metric.means[name] for name in side], axis=0) for side in zip(*pairs, strict=True))
-        effects[level] = _contrast(metric, ours, theirs, pairs, first_level)
+        effects[level] = combined_contrast(metric, ours, theirs, pairs, first_level)
         for pair in pairs[1:]:
             here, there = (metric.means[new] - metric.means[old] for new, old in zip(pair, pairs[0], strict=True))
-            contrast = _contrast(_of_differences(metric), here, there, [pair, pairs[0]], first_level)
+            contrast = combined_contrast(_of_differences(metric), here, there, [pair, pairs[0]], first_level)
             change = _describe_change(evidence.design, pair[0], pairs[0][0])
             interactions.append(Interaction(level=level, change=change, **contrast))
+    if levels := _in_order(evidence.design, key):
+        groups = {level: groups[level] for level in levels if level in groups}
+        effects = {level: effects[level] for level in levels if level in effects}
     return Breakdown(key=key, groups=groups, effects=effects, interaction=interactions)
 
 
 def sweeps(evidence: Evidence) -> Sweeps:
-    """For each numeric key with three levels or more, find the lines of arms that differ in nothing else."""
+    """For each key with three ordered levels or more, find the lines of arms that differ in nothing else."""
     design = evidence.design
     found = {}
-    for key in _keys_set(design):
-        arms_by_rest: dict[str, dict[float, str]] = {}
+    for key in () if design.spans_versions else _keys_set(design):
+        arms_by_rest: dict[str, dict[float | str, str]] = {}
         for name, arm in design.arms.items():
             level = _level(arm, key)
-            if type(level) in (int, float) and evidence.results[name].trials:
-                arms_by_rest.setdefault(_other_settings(arm, key), {}).setdefault(level, name)
-        if lines := [sorted(arms.items()) for arms in arms_by_rest.values() if len(arms) > 2]:
+            if _is_ordered(key, level) and evidence.results[name].trials:
+                rest = digest(_other_settings(arm, key), isinstance(level, str))  # an effort is no number of tokens
+                arms_by_rest.setdefault(rest, {}).setdefault(level, name)
+        in_order = (sorted(arms.items(), key=lambda entry: place_of_level(entry[0])) for arms in arms_by_rest.values())
+        if lines := [line for line in in_order if len(line) > 2]:
             firsts = [design.arms[line[0][1]] for line in lines]
             found[key] = {_line_label(first, firsts, key): line for first, line in zip(firsts, lines, strict=True)}
     return found
 
 
-def _contrast(metric: Measure, ours: Floats, theirs: Floats, pairs: Sequence[tuple[str, str]], level: str) -> Contrast:
+def combined_contrast(
+    metric: Measure, ours: Floats, theirs: Floats, pairs: Sequence[tuple[str, str]], level: str
+) -> Contrast:
     """Compare two columns that were made from these pairs of arms, whose threats the result inherits."""
     values = {"ours": ours[:, None], "theirs": theirs[:, None]}
     threats = {threat.code: threat for pair in pairs for threat in metric.find_threats(*pair)}
     combined = replace(
         metric,
         values=values,
+        as_baseline=None,
         ended={name: np.ones_like(column, bool) for name, column in values.items()},
         finished=dict.fromkeys(values, min(metric.finished[name] for pair in pairs for name in pair)),
         baselines={"ours": "theirs"},
@@ -110,6 +126,18 @@ def _grid(design: Design, key: str) -> Grid:
         order.setdefault(rest, len(order))
         grid.setdefault(cell_text(_level(arm, key)) or "unset", {}).setdefault(rest, name)
     return {level: dict(sorted(arms.items(), key=lambda entry: order[entry[0]])) for level, arms in grid.items()}
+
+
+def _is_ordered(key: str, level: Any) -> bool:
+    return type(level) in (int, float) or (key.endswith("reasoning") and level in EFFORTS)
+
+
+def _in_order(design: Design, key: str) -> list[str]:
+    """The names of a key's levels in their order, after `unset`. It is empty if they have no order."""
+    levels = [level for arm in design.arms.values() if (level := _level(arm, key)) is not None]
+    if not all(_is_ordered(key, level) for level in levels):
+        return []
+    return ["unset", *map(cell_text, sorted(levels, key=place_of_level))]
 
 
 def _keys_set(design: Design) -> list[str]:

@@ -3,8 +3,8 @@
 An arm passes only if the interval rules out a loss beyond the margin, and no threat could overturn that.
 """
 
-from collections.abc import Collection, Iterable
-from typing import get_args
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, get_args
 
 import numpy as np
 
@@ -15,6 +15,27 @@ from fleetable.study.analysis import threats
 from fleetable.study.analysis.evidence import Evidence
 from fleetable.study.analysis.measure import Measure, Pair
 from fleetable.study.analysis.records import Threat, ThreatCode
+from fleetable.study.spec.design import Design
+
+
+class Side(Record):
+    """The mean of the metric for one side of a gate, and what all its trials took."""
+
+    mean: float | None
+    low: float | None
+    high: float | None
+    tokens: int | None
+    usd: float | None
+
+
+class WorseItem(Record):
+    item: str
+    input: str
+    target: str
+    baseline_score: float
+    score: float
+    baseline_output: str
+    output: str
 
 
 class GateResult(Record):
@@ -37,7 +58,20 @@ class GateResult(Record):
     """The codes of the threats that fail the gate."""
     allowed: list[str]
     summary: str = ""
-    """The decision in words, which `report.gate` writes."""
+    """The decision in words. `report.gate` writes this, and the fields from `is_rate` on."""
+    unchanged: bool = False
+    """Whether the baseline is an earlier version's, and has the same settings."""
+    is_rate: bool = False
+    changes: dict[str, list[Any]] = {}
+    sides: dict[str, Side] = {}
+    better: int = 0
+    worse: int = 0
+    """How many items scored worse. `worse_items` has those that lost most."""
+    worse_items: list[WorseItem] = []
+    commit: str | None = None
+    notes: list[str] = []
+    spent: dict[str, Any] | None = None
+    """The `tokens` and `usd` that the command paid for."""
 
 
 def check_allowed(codes: Iterable[str]) -> None:
@@ -53,23 +87,37 @@ def blocking(found: Iterable[Threat], allow: Collection[str] = (), *, about_cost
     return [threat for threat in found if threat.code not in allow and (about_cost or threat.code != "cost_unknown")]
 
 
-def decide_gate(evidence: Evidence, name: str, margin: float | None = None, allow: Collection[str] = ()) -> GateResult:
+def choose_margin(design: Design, margin: float | None) -> float:
+    """The margin that was given, or else the study's."""
+    if margin is None:
+        margin = design.settings.margin
+    if margin is None:
+        raise InputError("A gate needs a margin: set `margin` in the study, or give --margin.")
+    design.check_margin(margin, design.metric.scale)
+    return margin
+
+
+def decide_gate(
+    evidence: Evidence,
+    name: str,
+    margin: float | None = None,
+    allow: Collection[str] = (),
+    more_threats: Sequence[Threat] = (),
+) -> GateResult:
     check_allowed(allow)
     design, metric = evidence.design, evidence.metric
     arm = design.arm(name)
     baseline = design.baseline(arm)
-    if margin is None:
-        margin = design.settings.margin
-    if margin is None or baseline is None:
-        raise InputError(
-            "A gate needs an arm other than the control, and a margin: set `margin` in the study, or give --margin."
-        )
-
+    if baseline is None:
+        raise InputError("A gate needs an arm other than the control, or with --against a commit to test it against.")
+    margin = choose_margin(design, margin)
     design.check_margin(margin, metric.scale)
+    if design.spans_versions and arm.id == baseline.id:
+        return _unchanged(evidence, arm.name, margin, allow, more_threats)
 
     planned = _all_planned_trials(metric, arm.name)
     worst_case = _extreme_case(metric, arm.name, planned, favour_arm=False)
-    found = metric.find_threats(arm.name, baseline.name)
+    found = [*more_threats, *metric.find_threats(arm.name, baseline.name)]
     harmless = set()
     if not evidence.history.has_changed(baseline):
         harmless.add("same_trials")  # nothing was compared, but nothing has changed either
@@ -101,6 +149,30 @@ def decide_gate(evidence: Evidence, name: str, margin: float | None = None, allo
         threats=found,
         blocked_by=[threat.code for threat in blockers],
         allowed=sorted(set(allow)),
+    )
+
+
+def _unchanged(
+    evidence: Evidence, arm: str, margin: float, allow: Collection[str], found: Sequence[Threat]
+) -> GateResult:
+    """The same settings differ by nothing, so no interval is needed, however few the items are."""
+    blockers = blocking(found, allow)
+    return GateResult(
+        arm=arm,
+        baseline=evidence.baselines[arm],
+        metric=evidence.design.metric.label,
+        margin=margin,
+        missing=0,
+        pairs=int((~np.isnan(evidence.metric.differences(arm))).sum()),
+        diff=0.0,
+        low=0.0,
+        high=0.0,
+        ruled_out=True,
+        passed=not blockers,
+        threats=list(found),
+        blocked_by=[threat.code for threat in blockers],
+        allowed=sorted(set(allow)),
+        unchanged=True,
     )
 
 

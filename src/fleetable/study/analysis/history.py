@@ -11,6 +11,7 @@ from sqlalchemy import Connection, select
 from fleetable.journal import schema
 from fleetable.journal.marks import put_marks, read_marks
 from fleetable.study.spec.arms import Arm
+from fleetable.study.spec.design import ACROSS_VERSIONS
 from fleetable.study.spec.holdout import HOLDOUT
 
 _LOOKS = "holdout looks"
@@ -44,13 +45,20 @@ def record_race(connection: Connection, version: str, arms: Iterable[Arm]) -> No
 
 
 class History:
-    """The runs on this version and on earlier ones. Runs on the holdout have a history of their own."""
+    """The runs on this version and on earlier ones. Runs on the holdout have a history of their own.
+
+    Runs across versions, as a gate makes them, are no part of either.
+    """
 
     def __init__(self, connection: Connection, version: str) -> None:
         query = select(*schema.arms.c[ArmRun._fields]).order_by(schema.arms.c.started)
         runs = map(ArmRun._make, connection.execute(query))
         self._version = version
-        self._runs = [run for run in runs if run.version.endswith(HOLDOUT) == version.endswith(HOLDOUT)]
+        self._runs = [
+            run
+            for run in runs
+            if run.version.endswith(HOLDOUT) == version.endswith(HOLDOUT) and not run.version.endswith(ACROSS_VERSIONS)
+        ]
         self._starts: dict[str, float] = {}
         for run in self._runs:
             self._starts.setdefault(run.version, run.started)

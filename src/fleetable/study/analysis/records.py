@@ -15,6 +15,7 @@ ThreatCode = Literal[
     "not_exercised",
     "scorer_suspect",
     "disturbed",
+    "unseen_change",
     "cost_unknown",
 ]
 
@@ -272,8 +273,16 @@ class HoldoutUse(Record):
     looks: int
 
 
-Sweeps = dict[str, dict[str, list[tuple[float, str]]]]
+Sweeps = dict[str, dict[str, list[tuple[float | str, str]]]]
 """For each key that was swept, its lines by their labels. A line lists the levels, each with its arm's name."""
+
+
+class Trend(Contrast):
+    """The change in the metric from each level of a sweep to the next. The verdict is on raising the level."""
+
+    key: str
+    line: str
+    """The label of its line in `sweeps`."""
 
 
 class Comparison(Record, keys={"item_count": "items"}):
@@ -292,6 +301,7 @@ class Comparison(Record, keys={"item_count": "items"}):
     arms: dict[str, ArmComparison]
     holdout: HoldoutUse | None
     sweeps: Sweeps
+    trends: list[Trend] = []
     by: Breakdown | None = None
     race: RaceResult | None = None
     best: str | None = None

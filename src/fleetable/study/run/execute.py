@@ -103,7 +103,7 @@ async def execute(
     followed = start_sharing(runtime.store, log, job) if design.shares_steps else None
     reads = ReadRecorder(runtime.writer, job.item)
     reads.begin(trial_reader(job.arm, design.row_key(job.arm, job.item)), job.arm.columns)
-    state = TrialState(runtime, log, job.arm.settings, reads.item)
+    state = TrialState(runtime.reading_from(job.arm.folder), log, job.arm.settings, reads.item)
     ended = False
     live[job.trial] = state
     try:
@@ -119,6 +119,7 @@ async def execute(
                 put_trial(runtime.writer, new_record)
         if log.sharing:
             log.sharing.order.close()
+        state.runtime = runtime  # The scorers' files are today's, whichever commit the arm is from.
         if ending.outcome not in LOST:
             earlier = _earlier_scores(runtime, design, job) if record else {}
             ending = ending._replace(scores=await _score(state, design, job, ending, reads), earlier_scores=earlier)

@@ -26,7 +26,7 @@ from fleetable.study.run.upgrade import carry_over
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import Arm, distinct
 from fleetable.study.spec.design import Design
-from fleetable.study.spec.holdout import HOLDOUT, SeenItems
+from fleetable.study.spec.holdout import SeenItems
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,7 @@ async def run(design: Design, arms: Sequence[Arm], options: RunOptions) -> None:
     preflight.check_prices(design, arms)
     if options.stops_early:
         stopping.check(design, arms, race=options.race)
-    version = lock.verify(design, create=True).version
-    if design.holdout:
-        version += HOLDOUT
+    version = lock.verify(design, create=True).version + design.track
     async with open_runner(design, options.watch, options.ray) as runner:
         spans = runner.runtime.cleanup.enter_context(tracing()) if options.otel else None
         await runner.runtime.writer.call(lambda connection: _record_start(connection, design, version, arms, options))
@@ -157,7 +155,8 @@ class _Pass:
 
     async def _plan(self, arm: Arm) -> ArmPlan:
         design, options = self._design, self._options
-        await carry_over(self._runtime, design, arm, trials_of(design, arm, design.items))
+        if arm.can_run:
+            await carry_over(self._runtime.reading_from(arm.folder), design, arm, trials_of(design, arm, design.items))
         with self._runtime.store.connect() as connection:
             if options.retry or options.score_only:
                 forget_null_scores(connection, arm.id)

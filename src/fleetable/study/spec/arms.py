@@ -20,6 +20,8 @@ from fleetable.models.settings import ModelSettings
 from fleetable.study.spec.settings import MEASURE, PROMPT_KEYS, UNFROZEN, ArmNotes, StudySettings
 
 CONTROL = "control"
+REFRESHED = "refreshed"
+"""Like a `replicate`, this key of an identity makes the same settings run afresh. A gate counts it up, in marks of this kind."""
 
 S = TypeVar("S", bound=Settings)
 
@@ -42,6 +44,10 @@ class Arm:
     """The id that it had under another price, timeout or retry count."""
     repriced: bool = False
     """Whether some of its trials may have been recorded at other prices than today's."""
+    folder: Folder | None = None
+    """Where its agents' files are, if it is from an earlier commit. Its scorers' files are the study's."""
+    can_run: bool = True
+    """An arm that was read back from the journal has no files, so its trials can only be read and scored."""
 
     @cached_property
     def id(self) -> str:
@@ -121,9 +127,10 @@ def arm_files(root: Path) -> dict[str, Path | None]:
     return {CONTROL: None} | {name: found[name] for name in sorted(found, key=_natural_order)}
 
 
-def _natural_order(name: str) -> list[str]:
-    """Numbers sort by value, so that n-4 comes before n-16."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+def _natural_order(name: str) -> list[str | float]:
+    """Numbers sort by value, so that n-4 comes before n-16. After the `=` of a sweep, they can have a sign and decimals."""
+    parts = re.split(r"((?<==)-?\d+(?:\.\d+)?(?:e-?\d+)?|\d+)", name)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def load_arm(name: str, path: Path | None, study: StudySettings, study_file: YamlFile, folder: Folder) -> Arm:

@@ -30,12 +30,13 @@ _IMAGE_AS_TEXT = re.compile(r'data:image/[a-z]+;base64,[\w+/]{40}|"type": ?"(inp
 
 
 def check_study(study: StudySettings, folder: Folder, arms: Sequence[Arm], items: Sequence[Item]) -> None:
+    folder.trust()  # Only the commands that run a study check it, so its user has asked for its code to run.
     for scorer in study.scorers:
         scorer.prepare(folder)
     settings = [arm.settings for arm in arms]
-    for one in settings:
-        check_task(one, folder, items)
-        _check_arm(one, folder)
+    for arm in arms:
+        check_task(arm.settings, arm.folder or folder, items)
+        _check_arm(arm.settings, arm.folder or folder)
     _check_policies(settings, folder)
     _check_items(study, folder, settings, items)
 

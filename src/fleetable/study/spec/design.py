@@ -34,7 +34,7 @@ from fleetable.study.spec.arms import CONTROL, Arm, arm_files, check_vary, disti
 from fleetable.study.spec.data.examples import shots, with_examples
 from fleetable.study.spec.data.images import image_files
 from fleetable.study.spec.data.items import read_items, sample_in_order
-from fleetable.study.spec.holdout import SeenItems
+from fleetable.study.spec.holdout import HOLDOUT, SeenItems
 from fleetable.study.spec.identity.arms import KnownArms, record_repriced
 from fleetable.study.spec.identity.reads import Reads
 from fleetable.study.spec.identity.released import ReleasedRows, record_unwatched_arms
@@ -46,6 +46,7 @@ from fleetable.study.spec.tasks import fill_in_from_task
 log = logging.getLogger(__name__)
 
 MAX_TRIALS = 20_000_000
+ACROSS_VERSIONS = ":across versions"
 UPGRADED = "study"
 """The work for which an upgrade notes its prompt version in the journal, in case the lock is lost."""
 
@@ -111,6 +112,8 @@ class Design:
     holdout: bool = False
     only_items: tuple[Item, ...] | None = None
     """Set in a narrowed design."""
+    spans_versions: bool = False
+    """Whether it sets arms from the study's past beside today's; see `earlier`."""
 
     @classmethod
     def load(cls, path: Path, wanted: Sequence[str] = (), *, holdout: bool = False, prompts: int | None = None) -> Self:
@@ -131,7 +134,7 @@ class Design:
         chosen = design.select(wanted)
         design = replace(design, arms=MappingProxyType(_without_orphans(arms, chosen)))
         for arm in chosen:
-            design.baseline(arm)
+            design.check_baseline(arm)
             if arm.settings.policy:
                 load_policy(arm.settings.policy, folder)
         _ = design.scorer_digests  # a scorer's files are hashed now, before any of them runs
@@ -207,6 +210,13 @@ class Design:
         return items
 
     @property
+    def track(self) -> str:
+        """The suffix of the version under which its runs are recorded, so that each kind has a history of its own."""
+        if self.spans_versions:
+            return ACROSS_VERSIONS
+        return HOLDOUT if self.holdout else ""
+
+    @property
     def metric(self) -> Scorer:
         return self.settings.scorers[0]
 
@@ -226,18 +236,25 @@ class Design:
         """Read an arm's file as this study would. The arm does not join `arms`."""
         folder = folder or self.folder
         with using_prompts(self.prompts), folder.as_current():
-            return _known_arms(self.folder).recognise(load_arm(name, path, self.settings, self.file, folder))
+            return self.recognise(load_arm(name, path, self.settings, self.file, folder))
+
+    def recognise(self, arm: Arm) -> Arm:
+        """The arm under the id by which the journal knows it."""
+        return _known_arms(self.folder).recognise(arm)
 
     def baseline(self, arm: Arm) -> Arm | None:
-        """The arm that this one is compared with. The control has none."""
+        """The arm that this one is compared with. One that names itself, as the control does, has none."""
+        return None if arm.notes.baseline == arm.name else self.arms[arm.notes.baseline]
+
+    def check_baseline(self, arm: Arm) -> None:
+        """Refuse a `baseline` that an arm's file may not name."""
         name = arm.notes.baseline
         if arm.name == CONTROL and name == CONTROL:
-            return None
+            return
         if arm.name == CONTROL or name == arm.name or name not in self.arms:
             others = [] if arm.name == CONTROL else [other for other in self.arms if other != arm.name]
             problem = f"`baseline`: the arm {arm.name} can't be compared with `{name}`. {suggest(name, others)}"
             raise InputError(problem, self.file.path.parent / "arms" / f"{arm.name}.yaml")
-        return self.arms[name]
 
     @property
     def shares_steps(self) -> bool:
@@ -376,7 +393,7 @@ class Design:
         self.check_size(arms)
         self.check_margin(self.settings.margin, self.metric.scale)
         with using_prompts(self.prompts):
-            checks.check_study(self.settings, self.folder, arms, self.items)
+            checks.check_study(self.settings, self.folder, [arm for arm in arms if arm.can_run], self.items)
 
     def check_size(self, arms: Sized) -> None:
         trials = len(self.items) * self.settings.epochs * len(arms)

@@ -41,6 +41,8 @@ def write(design: Design, lock: Lock) -> None:
 
 def verify(design: Design, *, create: bool = False) -> Lock:
     """Refuse a study whose frozen inputs changed. With `create`, a study that has no lock is frozen now."""
+    if design.spans_versions:  # it is no one version, so no lock holds for it
+        return current(design)
     now, before = current(design), stored(design)
     if before and (changed := changes(before, now)):
         root = design.file.path.parent
