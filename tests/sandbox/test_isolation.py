@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from fleetable import InputError, Study
+from fleetable.sandbox import bubblewrap
 from fleetable.study.spec.scaffold import scaffold
 from tests.support.server import Say, call, in_order
 from tests.support.studies import cli, sums
@@ -146,3 +147,14 @@ def test_harbor_tasks_build_their_image_and_report_their_reward(sandbox, server,
     trials = Study(tmp_path).trials()
     assert {trial["item"]: trial["scores"]["reward"] for trial in trials} == {"greeting": 1, "other": 0}
     assert "No such file" in server.requests[-1].last
+
+
+@pytest.mark.parametrize("sandbox", ["bubblewrap"], indirect=True)
+def test_a_mount_of_the_hosts_that_goes_away_loses_no_trial(shell, tmp_path, monkeypatch):
+    """Root's first bwrap for each sandbox fails here, as it does when a container ends at that moment."""
+    real, failed = bubblewrap._bwrap(), tmp_path / "failed"
+    fail_once = f'if [ "$1" = --dev-bind ] && ! rmdir {failed} 2>&-; then mkdir {failed}; echo Unable; exit 1; fi'
+    (flaky := tmp_path / "bwrap").write_text(f'#!/bin/sh\n{fail_once}\nexec {real} "$@"\n')
+    flaky.chmod(0o755)
+    monkeypatch.setattr(bubblewrap, "_bwrap", lambda: str(flaky))
+    assert shell("echo up").run().results() == ["up\n"]

@@ -23,6 +23,8 @@ _NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf")
 _HOSTS = str(Path(__file__).with_name("hosts"))
 """Without the network, this file still gives `localhost` its address."""
 _LAYER = "--overlay-src"
+_TRIES = 3
+"""Binding `/` fails if one of the host's mounts goes away meanwhile, as when some container ends."""
 
 Bind = tuple[str, str, str]
 """One of bwrap's flags, the path on the host, and the path inside."""
@@ -136,10 +138,12 @@ def _mount_namespace(binds: list[Bind]) -> int:
     for n, (flag, source, _) in enumerate(binds):
         line += ["--ro-bind" if flag == _LAYER else flag, source, f"/mnt/{n}"]
     line += ["/bin/sh", "-c", "echo $$; read _"]
-    with subprocess.Popen(
-        line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as holder:
-        assert holder.stdout
-        if not (said := holder.stdout.readline().strip()).isdigit():
-            raise SandboxError(f"the sandbox didn't start: {said}")
-        return os.open(f"/proc/{said}/ns/mnt", os.O_RDONLY)
+    said = ""
+    for _ in range(_TRIES):
+        with subprocess.Popen(
+            line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as holder:
+            assert holder.stdout
+            if (said := holder.stdout.readline().strip()).isdigit():
+                return os.open(f"/proc/{said}/ns/mnt", os.O_RDONLY)
+    raise SandboxError(f"the sandbox didn't start: {said}")

@@ -11,7 +11,7 @@ from rich.tree import Tree
 from fleetable.agent.trial import TrialState
 from fleetable.cli.shared import output
 from fleetable.cli.shared.progress import LOG_SECONDS
-from fleetable.report.numbers import money
+from fleetable.report.numbers import counted, money
 from fleetable.study.run.runner import Progress
 
 MAX_SHOWN = 24
@@ -52,12 +52,8 @@ def _tree(trial: TrialState) -> Tree:
     tally = trial.tally
     spent = {name: tokens for name, tokens in tally.by_agent.items() if "#" not in name}
     cost = "price unknown" if tally.spend.usd is None else money(tally.spend.usd)
-    root = Tree(
-        Text(
-            f"{len(spent):,} agents, {tally.spend.calls:,} calls, {tally.tokens:,} tokens, {cost}",
-            "bold",
-        )
-    )
+    counts = counted(len(spent), "agent"), counted(tally.spend.calls, "call"), counted(tally.tokens, "token")
+    root = Tree(Text(", ".join([*counts, cost]), "bold"))
     nodes = {"": root}
     for name in list(spent)[:MAX_SHOWN]:
         parent, _, own = name.rpartition("/")

@@ -21,6 +21,7 @@ from fleetable.fleets.swarm.weakening import rust_tests, weakening
 from fleetable.sandbox.checkout import Changeset
 from fleetable.sandbox.git import GitError
 from fleetable.sandbox.project.briefing import listed
+from fleetable.sandbox.project.changes import subject_and_body
 
 MAX_DIFF = 40_000
 _ON_THE_CHECKOUT = replace(WITHIN_FLEET, uses_workspace=True)
@@ -88,7 +89,8 @@ class WorkerTools(Peers):
         if verdict.state == "duplicate":
             announce(f"{name} submitted what the branch already had.")
             return "The branch already had all of that."
-        announce(f"{name} landed {verdict.detail[:10]}: {summary.splitlines()[0]} ({listed(work.paths)})")
+        subject, _ = subject_and_body(summary, "a change")
+        announce(f"{name} landed {verdict.detail[:10]}: {subject} ({listed(work.paths)})")
         await self.board.post(name, "patch", f"{summary}\n({listed(work.paths)})")
         return f"Merged as {verdict.detail[:10]}."
 
