@@ -25,7 +25,10 @@ _FLAGS = {
     "withheld": "in {count} trials an MCP tool was withheld, since its description changed after freezing",
     "agent_lost": "{count} agents were lost to a server or a sandbox, and their fleets went on without them",
     "no_verdict": "{count} verdicts within its fleets could not be read, so the fleets went on without them",
-    "opaque_check": "in {count} trials the check failed at the start and named no test. Until it first passed nothing landed, or under prompt version 1 everything did",
+    "opaque_check": (
+        "in {count} trials the check failed at the start and named no test."
+        " While it did, nothing landed, or under prompt version 1 everything did"
+    ),
     "live_knowledge": "{count} facts went to a live base, so trials may have learnt from each other",
     "prompt_cut": "the server seems to have dropped part of {count} prompts. Raise its context length",
 }
