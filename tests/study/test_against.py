@@ -9,10 +9,11 @@ from xml.etree import ElementTree
 import pytest
 from ruamel.yaml import YAML
 
+from tests.judge.test_pairwise import quality
 from tests.study.analysis.test_evidence import age
 from tests.support.commands import command
 from tests.support.server import Say, call, error
-from tests.support.studies import Bench, add, sums
+from tests.support.studies import Bench, add, need, sums
 
 CARELESS = "Be quick."
 FLEET = """
@@ -158,6 +159,31 @@ def test_the_baselines_tools_find_files_that_git_ignores(repo, server):
     repo.write("../.gitignore", "data/\n").write("data/note.txt", "here").write("tools.py", tool)
     repo.set(tools=["tools.py:look"]).commit()
     assert repo.write("../prompt.md", "Look first.").gate()["sides"]["main"]["mean"] == 1
+
+
+def test_each_side_starts_from_its_own_workspace_and_todays_hidden_tests_score_both(repo, server):
+    need("bwrap")
+    server.script = lambda seen: "Done." if seen.turn else call("bash", command="cp start.txt out.txt")
+    repo.items(sums(2)).write("old/start.txt", "good").write("old/cache/built", "").write("../.gitignore", "cache/")
+    for id in ("q0", "q1"):
+        repo.write(f"hidden/{id}/check.sh", "false")
+    scorer = {"kind": "command", "files": "hidden/{{ id }}", "run": "sh check.sh"}
+    repo.set(tools=["bash"], workspace="old", scorers=[scorer]).commit().gate()
+    (repo.path / "old/start.txt").unlink()
+    repo.write("new/start.txt", "bad").set(workspace="new")
+    for id in ("q0", "q1"):
+        repo.write(f"hidden/{id}/check.sh", "grep good start.txt && grep good out.txt")
+    found = repo.gate(status=1)
+    assert ([side["mean"] for side in found["sides"].values()], server.count) == ([1, 0], 8)
+    assert "Files of single items have changed (2)" in found["notes"][0]
+
+
+def test_a_pairwise_judge_sets_todays_answers_against_the_commits(repo, server, servers):
+    server.script = lambda seen: "a" if CARELESS in seen.system else "b"
+    judge = {"kind": "judge", "rubric": {"file": "rubric.md"}, "model": servers(quality).model(), "pairwise": True}
+    repo.items(sums(6)).write("rubric.md", "Better?").set(scorers=[judge]).write("../prompt.md", CARELESS)
+    found = repo.gate(status=1)
+    assert ([side["mean"] for side in found["sides"].values()], found["missing"]) == ([0.5, 0], 0)
 
 
 def test_code_that_is_imported_as_an_installed_package_is_refused_before_any_call(repo, server, monkeypatch):

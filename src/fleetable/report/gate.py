@@ -81,7 +81,7 @@ def _summarise(result: GateResult, rate: bool) -> str:
     decision = f"PASS: {loss} is ruled out" if result.passed else f"FAIL: {loss} is not ruled out"
     sentences = [f"{decision} for {result.arm} against {result.baseline}."]
     if result.unchanged:
-        sentences = [f"PASS: nothing that the study's agents see has changed since {result.baseline}."]
+        sentences = [f"PASS: the control's settings and files are the same as at {result.baseline}."]
     elif result.low is not None:
         sentences.append(f"The difference is {numbers.estimate(result, rate)} on {result.pairs:,} items.")
     if result.missing:

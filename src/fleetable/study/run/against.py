@@ -22,7 +22,7 @@ from fleetable.study.analysis.records import Threat
 from fleetable.study.analysis.threats import DAY
 from fleetable.study.run import runner
 from fleetable.study.run.progress import Progress, Watcher
-from fleetable.study.run.unseen_changes import unnamed_changes, unseen_change
+from fleetable.study.run.unseen_changes import changes_to_items, unnamed_changes, unseen_change
 from fleetable.study.spec.arms import CONTROL, REFRESHED, Arm, distinct
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.earlier.arms import placed, spanning
@@ -61,6 +61,8 @@ async def run_against(
     with commit.checked_out(today.folder) as folder:
         baseline = _checked_baseline(today, folder, name)
         notes = list(baseline.changes)
+        if count := len(changes_to_items(today, commit)):
+            notes.append(f"Files of single items have changed ({count:,}). Both sides ran on today's.")
         if margin is None and baseline.margin and baseline.margin < (today.settings.margin or np.inf):
             margin = baseline.margin
             notes.append(f"The margin is that of {name}, since a change can't loosen its own gate.")

@@ -37,7 +37,7 @@ async def open_services(runtime: Runtime, design: Design, arms: Sequence[Arm]) -
     """Find the API keys, load local models and try the sandbox."""
     for arm in arms:
         settings = arm.settings
-        await try_sandbox(runtime, settings, design.items[0].row)
+        await try_sandbox(runtime.reading_from(arm.folder), settings, design.items[0].row)
         for model in settings.models():
             await runtime.model(model)
 

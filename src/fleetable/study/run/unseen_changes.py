@@ -15,6 +15,7 @@ from fleetable.core.user_code import is_users
 from fleetable.study.analysis.records import Threat
 from fleetable.study.spec import lock_file
 from fleetable.study.spec.arms import CONTROL
+from fleetable.study.spec.data.images import image_files
 from fleetable.study.spec.data.sources import data_paths
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.earlier.commits import Commit, FolderAtCommit
@@ -27,7 +28,14 @@ def unnamed_changes(design: Design, commit: Commit) -> list[Path]:
     root = design.folder.root
     own = [design.file.path, root / "arms", root / "report", root / lock_file.NAME]
     named = {path.resolve() for path in (*own, *data_paths(design.settings.dataset, design.folder), *_named(design))}
+    named.update(path.resolve() for path in _of_items(design))
     return [path for path in commit.changed if named.isdisjoint([path, *path.parents])]
+
+
+def changes_to_items(design: Design, commit: Commit) -> list[Path]:
+    """The changed files that belong to single items, such as a task's workspace or its hidden tests."""
+    named = {path.resolve() for path in _of_items(design)}
+    return [path for path in commit.changed if not named.isdisjoint([path, *path.parents])]
 
 
 def unseen_change(design: Design, commit: Commit, earlier: FolderAtCommit) -> Threat | None:
@@ -51,12 +59,20 @@ def unseen_change(design: Design, commit: Commit, earlier: FolderAtCommit) -> Th
 
 
 def _named(design: Design) -> Iterator[Path]:
-    folder, names = design.folder, list(design.arms[CONTROL].settings.files())
-    found = set(folder.digests(name for name in names if not is_template(name)))
-    if templates := list(filter(is_template, names)):
-        found.update(name for item in design.all_items for name in design.files_of(templates, item))
-    for path in map(folder.path, found):
+    folder, names = design.folder, design.arms[CONTROL].settings.files()
+    for path in map(folder.path, folder.digests(name for name in names if not is_template(name))):
         yield from folder.code.reached(path) if path.suffix == ".py" else [path]
+
+
+def _of_items(design: Design) -> set[Path]:
+    def find() -> set[Path]:
+        settings = design.arms[CONTROL].settings
+        templates, names = list(filter(is_template, settings.files())), set()
+        for item in design.all_items:
+            names.update(design.files_of(templates, item), image_files(settings.dataset, item.row))
+        return set(map(design.folder.path, names))
+
+    return design.folder.once("files of items", find)
 
 
 def _read(folder: Folder, root: Path | None = None) -> set[Path]:

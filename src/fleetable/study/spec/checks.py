@@ -33,12 +33,16 @@ def check_study(study: StudySettings, folder: Folder, arms: Sequence[Arm], items
     folder.trust()  # Only the commands that run a study check it, so its user has asked for its code to run.
     for scorer in study.scorers:
         scorer.prepare(folder)
-    settings = [arm.settings for arm in arms]
     for arm in arms:
         check_task(arm.settings, arm.folder or folder, items)
         _check_arm(arm.settings, arm.folder or folder)
-    _check_policies(settings, folder)
-    _check_items(study, folder, settings, items)
+        if arm.folder:  # an earlier commit has its agents' files, but not today's scorers'
+            earlier = arm.settings.model_copy(update={"scorers": []})
+            _check_policies([earlier], arm.folder)
+            _check_items(earlier, arm.folder, [earlier], items)
+    todays = [arm.settings for arm in arms if not arm.folder]
+    _check_policies(todays, folder)
+    _check_items(study, folder, todays, items)
 
 
 def _check_arm(arm: StudySettings, folder: Folder) -> None:

@@ -16,6 +16,7 @@ from fleetable.study.spec.data.items import read_items, sample_in_order
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.earlier.arms import measured_as_today
 from fleetable.study.spec.earlier.commits import FolderAtCommit
+from fleetable.study.spec.lock_file import read_lock
 from fleetable.study.spec.settings import StudySettings
 from fleetable.study.spec.tasks import fill_in_from_task
 
@@ -88,6 +89,8 @@ def _changes_to_the_measure(design: Design, earlier: StudySettings, folder: Fold
     )
     if before != after:
         yield "The scorers have changed. Both sides have today's scores."
+    if (frozen := read_lock(folder.root)) and frozen.provenance.prompts != design.prompts:
+        yield f"Both sides ran under today's prompt version, {design.prompts}, so that change was not tested."
     if earlier.epochs != today.epochs:
         yield f"`epochs` has changed from {earlier.epochs}. Both sides ran today's {today.epochs}."
 
