@@ -123,15 +123,23 @@ def read_trials(connection: Connection, arm: str) -> Iterator[tuple[TrialRecord,
         yield TrialRecord(*rows[0][:width]), by_scorer
 
 
-def read_records(connection: Connection, arm: str) -> list[TrialRecord]:
-    """Read all of an arm's trials at once, in no order. It is quicker than `read_trials`, and takes more memory."""
-    return list(map(TrialRecord._make, connection.execute(select(trials).where(trials.c.arm == arm)).all()))
+def read_records(connection: Connection, arms: Collection[str]) -> dict[str, list[TrialRecord]]:
+    """Read all trials of these arms at once, in no order. It is quicker than `read_trials`, and takes more memory."""
+    found: dict[str, list[TrialRecord]] = {arm: [] for arm in arms}
+    # The expression hides the index, through which rows would be fetched in a random order at twice the cost.
+    query = select(trials).where(trials.c.arm.concat("").in_(found))
+    for record in map(TrialRecord._make, connection.execute(query).all()):
+        found[record.arm].append(record)
+    return found
 
 
-def read_values(connection: Connection, arm: str) -> dict[tuple[str, str], tuple[float | None, str, str]]:
-    """Read the value, reason and parts of each of an arm's scores, by trial and scorer."""
+ScoreValues = dict[tuple[str, str], tuple[float | None, str, str]]
+"""The value, the reason and the parts of each score, by trial and scorer."""
+
+
+def read_values(connection: Connection) -> ScoreValues:
     query = select(scores.c.trial, scores.c.scorer, scores.c.value, scores.c.reason, scores.c.parts)
-    rows = connection.execute(query.join(trials, scores.c.trial == trials.c.id).where(trials.c.arm == arm)).all()
+    rows = connection.execute(query).all()
     return {(trial, scorer): (value, reason, parts) for trial, scorer, value, reason, parts in rows}
 
 

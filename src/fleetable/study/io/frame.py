@@ -8,12 +8,11 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from sqlalchemy import Connection
 
 from fleetable.core.extras import require
 from fleetable.core.outcomes import BLAME
 from fleetable.core.usage import Usage
-from fleetable.journal.records import TrialRecord, read_records, read_values
+from fleetable.journal.records import ScoreValues, TrialRecord, read_records, read_values
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.analysis.results import among_current, has_unseen_calls
 from fleetable.study.io.export import ExportRow
@@ -30,6 +29,9 @@ _TYPES = {"epoch": "int64", "calls": "int64", "tokens": "Int64"} | dict.fromkeys
     ("scores", "usd", "seconds"), "float64"
 )
 """The type of each numeric column, by the first part of its name. It holds even if no trial has a value."""
+_TOKENS = {f"tokens.{kind}": f"{kind}_tokens" for kind in Usage.__struct_fields__}
+_ARM, _PLACE = "trial.arm", "trial.item"
+"""The columns by which rows are sorted. No item's column can have these names."""
 _FIRST = ("arm", "item", "epoch", "input", "target", "output", "scores")
 
 _Columns = dict[str, Sequence[Any]]
@@ -39,20 +41,37 @@ def trial_frame(design: Design) -> "pandas.DataFrame":
     """A row for each trial, by arm, then in the order of the data set, and then by epoch."""
     pandas = require("pandas", "pandas")
     with _without_collection():
-        lock.verify(design)
-        items = ItemColumns(design, ExportRow.__annotations__)
-        with reading(design) as connection:
-            arms = [_columns(design, arm, items, connection) for arm in design.arms.values()]
-        series = {}
-        for name in sorted(dict.fromkeys(name for columns in arms for name in columns), key=_place):
-            cells: list[Any] = []
-            for columns in arms:  # A scorer may give a further score in only some arms.
-                cells += columns.get(name, [None] * len(columns["arm"]))
-            series[name] = pandas.Series(cells, dtype=_TYPES.get(name.partition(".")[0]))
-        return pandas.DataFrame(series, copy=False)
+        frame = pandas.DataFrame(_joined(_read_arms(design), pandas), copy=False)
+    return frame.sort_values([_ARM, _PLACE, "epoch"], ignore_index=True).drop(columns=[_ARM, _PLACE])
 
 
-def _place(name: str) -> int:
+def _read_arms(design: Design) -> list[_Columns]:
+    lock.verify(design)
+    items = ItemColumns(design, ExportRow.__annotations__)
+    found = []
+    with reading(design) as connection:
+        records = read_records(connection, [arm.id for arm in design.arms.values()])
+        values = read_values(connection)
+        for number, arm in enumerate(design.arms.values()):
+            columns = _columns(design, arm, records[arm.id], values, items)
+            count = len(columns["arm"])
+            if has_unseen_calls(arm, connection):
+                columns |= dict.fromkeys(["usd", *_TOKENS], (None,) * count)
+            found.append(columns | {_ARM: (number,) * count})
+    return found
+
+
+def _joined(arms: list[_Columns], pandas: Any) -> dict[str, Any]:
+    series = {}
+    for name in sorted(dict.fromkeys(name for columns in arms for name in columns), key=_rank):
+        cells: list[Any] = []
+        for columns in arms:  # A scorer may give a further score in only some arms.
+            cells += columns.get(name) or [None] * len(columns["arm"])
+        series[name] = pandas.Series(cells, dtype=_TYPES.get(name.partition(".")[0]))
+    return series
+
+
+def _rank(name: str) -> int:
     kind = name.partition(".")[0]
     return _FIRST.index(kind) if kind in _FIRST and not name.startswith("item.") else len(_FIRST)
 
@@ -69,14 +88,10 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _columns(design: Design, arm: Arm, items: ItemColumns, connection: Connection) -> _Columns:
-    trials = list(among_current(design, arm, zip(read_records(connection, arm.id), repeat(None))))
-    trials.sort(key=lambda trial: items.places[trial[0]] * design.settings.epochs + trial[1].epoch)
+def _columns(design: Design, arm: Arm, stored: list[TrialRecord], values: ScoreValues, items: ItemColumns) -> _Columns:
+    trials = list(among_current(design, arm, zip(stored, repeat(None))))
     rows, records = [row for row, _, _ in trials], [record for _, record, _ in trials]
     fields = defaultdict(tuple, zip(TrialRecord._fields, zip(*records, strict=True), strict=False))
-    costs = {f"tokens.{kind}": fields[f"{kind}_tokens"] for kind in Usage.__struct_fields__} | {"usd": fields["usd"]}
-    if has_unseen_calls(arm, connection):
-        costs = dict.fromkeys(costs, (None,) * len(rows))
     return {
         "arm": [arm.name] * len(rows),
         "epoch": fields["epoch"],
@@ -86,17 +101,18 @@ def _columns(design: Design, arm: Arm, items: ItemColumns, connection: Connectio
         "outcome": fields["outcome"],
         "blame": [BLAME[outcome] for outcome in fields["outcome"]],
         "error": [error or None for error in fields["error"]],
-        **_scores(design, arm, rows, fields["id"], connection),
-        **costs,
+        **_scores(design, arm, rows, fields["id"], values),
+        **{column: fields[field] for column, field in _TOKENS.items()},
+        "usd": fields["usd"],
         "seconds": fields["seconds"],
         "calls": fields["calls"],
         "trial": fields["id"],
+        _PLACE: [items.places[row] for row in rows],
     }
 
 
-def _scores(design: Design, arm: Arm, rows: Sequence[int], trials: Sequence[str], connection: Connection) -> _Columns:
+def _scores(design: Design, arm: Arm, rows: Sequence[int], trials: Sequence[str], stored: ScoreValues) -> _Columns:
     """The value and the reason of each scorer, and of each further score that it gave."""
-    stored = read_values(connection, arm.id)
     columns: defaultdict[str, list[Any]] = defaultdict(lambda: [None] * len(rows))
     for scorer in design.settings.scorers:
         label, keys = scorer.label, _scorer_keys(design, scorer, next(iter(design.rivals(scorer, arm)), None))
