@@ -66,8 +66,8 @@ FIXES = [
     Fix("A tool's lost memory is not flagged", "agent/trial.py", "if was_replayed:", "if False:", "cart"),
     Fix(
         "A missing test runner is scored",
-        "scoring/command.py",
-        "await _check_runner(sandbox, script, finished)",
+        "scoring/sandbox.py",
+        "await self._check_runner(script, finished)",
         "pass",
         "missing",
     ),

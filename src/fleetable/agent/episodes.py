@@ -156,7 +156,7 @@ class Episode:
         self._latest = (tool, _digest_of(result))
         return result
 
-    async def record(self, arguments: str) -> EnvironmentCall:
+    async def latest_call(self, arguments: str) -> EnvironmentCall:
         """Describe the latest call for its step. `arguments` is the JSON text that the model wrote."""
         tool, result = self._latest
         snapshot = await self.instance.snapshot()

@@ -1,21 +1,16 @@
 """Hidden tests, run on a copy of the workspace after the agents have finished. It uses only public names."""
 
 import json
-import re
-import shlex
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import PurePosixPath
 from typing import Any, Self
 
 from pydantic import Field, field_validator
 
-from fleetable.core.outcomes import Unavailable
 from fleetable.core.settings import Settings
 from fleetable.core.templates import Template
 from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.settings import SandboxPath
-from fleetable.scoring.runner_output import missing_runner, ran_no_test
-from fleetable.scoring.sandbox import ScoringSandbox
 from fleetable.scoring.scorer import Scorer
 from fleetable.scoring.trial import Score, Trial
 
@@ -79,31 +74,20 @@ class Command(Scorer):
         return folders
 
     async def _run_tests(self, trial: Trial) -> Score:
-        script = trial.render(self.run)
         async with trial.sandbox(self.folders(trial)) as sandbox:
-            finished = await sandbox.exec(script, self.seconds)
-            await _check_runner(sandbox, script, finished)
+            finished, ran_no_test = await sandbox.run_tests(trial.render(self.run), self.seconds)
             if self.reward and not finished.killed:
-                return await _read_reward(sandbox, self.reward, finished)
-        if finished.status == 0 and ran_no_test(finished.text):
+                return await _read_reward(sandbox.read, self.reward, finished)
+        if finished.status == 0 and ran_no_test:
             return Score(False, f"no test ran, though the command ended with {finished.summary}")
         return Score(finished.status == 0, finished.summary)
 
 
-async def _check_runner(sandbox: ScoringSandbox, script: str, finished: ProcessResult) -> None:
-    """Raise if the script's test runner is not installed. The agent's code can print anything, so this looks."""
-    if not finished.status or not (missing := missing_runner(finished.text)):
-        return
-    name, probe = missing
-    if re.search(rf"\b{re.escape(name)}\b", script) and (await sandbox.exec(shlex.join(probe))).status:
-        raise Unavailable(f"the tests can't run, since the sandbox has no `{name}`")
-
-
-async def _read_reward(sandbox: ScoringSandbox, path: str, finished: ProcessResult) -> Score:
+async def _read_reward(read: Callable[[str], Awaitable[bytes]], path: str, finished: ProcessResult) -> Score:
     """Harbor's tests write one number to reward.txt, or an object of named numbers to reward.json."""
     for name in dict.fromkeys([path, str(PurePosixPath(path).with_suffix(".json"))]):
         try:
-            content = await sandbox.read(name)
+            content = await read(name)
         except FileNotFoundError:
             continue
         try:

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from fleetable.apps.monitor.sources import Columns, read_outputs
-from tests.gateway.test_serve import HI, client, gateway  # noqa: F401
+from tests.gateway.conftest import gateway  # noqa: F401
+from tests.gateway.test_serve import HI, client
 from tests.judge.test_judging import lenient
 from tests.support.server import error
 from tests.support.studies import cli

@@ -195,7 +195,7 @@ class Gate:
         output, is_error, seconds = await self._call_until_available(tool, arguments)
         message = self._result_message(call, output, is_error=is_error)
         snapshot = await context.workspace.snapshot() if traits.in_sandbox else None
-        environment = await tool.episode.record(call.arguments) if tool.episode else None
+        environment = await tool.episode.latest_call(call.arguments) if tool.episode else None
         return ToolResult(message, seconds, snapshot=snapshot, rerun=is_rerun, environment=environment)
 
     async def _call_until_available(self, tool: Tool, arguments: dict[str, Any]) -> _Returned:
