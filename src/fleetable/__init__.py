@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fleetable.core.images import Image
     from fleetable.core.messages import Message
     from fleetable.core.outcomes import Ended, Unavailable
+    from fleetable.core.settings import Settings
     from fleetable.core.templates import Template
     from fleetable.fleets.attempts import attempt
     from fleetable.fleets.fleet import Fleet
@@ -59,6 +60,7 @@ __all__ = [
     "Score",
     "Scorer",
     "Seat",
+    "Settings",
     "Stage",
     "Stopped",
     "Study",
@@ -79,6 +81,7 @@ _HOMES = {
     "scoring.scorer": ["Scorer"],
     "sandbox.remote": ["RemoteSandbox"],
     "sandbox.process": ["ProcessResult"],
+    "core.settings": ["Settings"],
     "core.templates": ["Template"],
     "sandbox.settings": ["SandboxPath"],
     "models.providers": ["Provider"],

@@ -61,7 +61,7 @@ def test_spans_and_the_gateways_journal_are_sources(tmp_path, server, gateway): 
     span = {"traceId": "a", "spanId": "b", "startTimeUnixNano": "1772359200000000000"}
     spans = [span | {"attributes": [attribute("input", "user", "hi"), attribute("output", "assistant", "hello")]}, span]
     (tmp_path / "spans.json").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}) + "\n")
-    assert [found[1:] for found in read_outputs(tmp_path / "spans.json", Columns())] == [("2026-03-01", "hi", "hello")]
+    assert [found[1:4] for found in read_outputs(tmp_path / "spans.json", Columns())] == [("2026-03-01", "hi", "hello")]
     server.script = lambda seen: "hello"
     client(gateway()).chat.completions.create(**HI)
-    assert [found[2:] for found in read_outputs(tmp_path, Columns())] == [("hi", "hello")]
+    assert [found[2:4] for found in read_outputs(tmp_path, Columns())] == [("hi", "hello")]

@@ -11,16 +11,16 @@ async def solve(team: fleetable.Team) -> str:
         finished = await team.workspace().shell(command)
         return "" if finished.status else finished.text
 
-    start = (await team.record(git, "git rev-parse HEAD")).strip()
+    start = (await team.record(git, "git rev-parse HEAD", name="git")).strip()
     if not start:
         raise fleetable.Ended("sandbox_error", "the image's working folder is no git repository")
     diff = f"git add -A >/dev/null 2>&1 && git diff --cached --binary {start} 2>/dev/null"
     try:
         await team.converse(team.agent())
     except fleetable.Ended:  # At a limit, the work so far is the patch.
-        team.draft(await team.record(git, diff))
+        team.draft(await team.record(git, diff, name="git"))
         raise
-    return await team.record(git, diff)
+    return await team.record(git, diff, name="git")
 
 
 def resolved(trial: fleetable.Trial) -> fleetable.Score:
