@@ -194,8 +194,9 @@ def test_a_tool_that_answers_otherwise_on_resume_never_gives_a_score(task_study,
     monkeypatch.setenv("COUNTER_UNIT", " apples")
     server.script = COUNTING
     trial = bench.run(retry=True).only()
-    assert trial["outcome"] == "harness_error" or "1 apples" in bench.results()
-    assert "1" not in bench.results() or trial["scores"]["counter"] is None
+    assert (trial["outcome"], trial["scores"]["counter"]) == ("harness_error", None)
+    assert bench.run(retry=True).only()["outcome"] == "completed"
+    assert bench.results()[1] == "1 apples"
 
 
 @pytest.mark.parametrize(("limits", "outcome"), [({"turns": 2}, "turn_limit"), ({"trial_tokens": 900}, "token_limit")])
@@ -231,6 +232,13 @@ def test_options_that_are_shuffled_with_no_seed_are_the_same_at_each_load(task_s
 def test_a_scorer_that_fails_or_gives_a_word_gives_no_score(task_study):
     trials = task_study("badly_scored", add).run().trials()
     assert [trial["scores"] for trial in trials] == [{"broken": None, "match": 1}] * 2
+
+
+def test_an_inspect_that_has_moved_its_names_is_refused_with_the_version_to_install(task_study, monkeypatch):
+    monkeypatch.delitem(sys.modules, "fleetable.fleets.inspect_tasks.sample", raising=False)
+    monkeypatch.delattr("inspect_ai._eval.task.run.resolve_plan")
+    with pytest.raises(InputError, match=f"resolve_plan.*inspect-ai=={inspect_ai.__version__}"):
+        task_study("plain").run()
 
 
 def test_inspects_telemetry_hook_is_never_loaded(task_study, monkeypatch):

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from importlib import metadata
+from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from fleetable.agent.settings import AgentSettings
+from fleetable.core.errors import InputError
 from fleetable.core.extras import require
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 DEFAULT_ROLE = "default"
 """The entry of `task.models` that plays each role which has no model of its own."""
+TESTED_VERSION = "0.3.298"
 
 
 class InspectTask(Benchmark):
@@ -79,9 +81,19 @@ class InspectTask(Benchmark):
             folder.check_trust(self.inspect)
             os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
             os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
-            require("inspect_ai", "inspect")
+            _import_inspect()
             from fleetable.fleets.inspect_tasks.loading import load_task
 
             return load_task(self.inspect, self.file, self.args, folder)
 
         return folder.once(("inspect task", self.inspect, digest(self.args)), load)
+
+
+def _import_inspect() -> None:
+    """The modules beside this one use private names of Inspect's, which any release may move."""
+    installed = require("inspect_ai", "inspect").__version__
+    try:
+        import_module("fleetable.fleets.inspect_tasks.sample")
+    except ImportError as error:
+        remedy = f"Install the tested version: pip install inspect-ai=={TESTED_VERSION}"
+        raise InputError(f"fleetable can't run tasks on Inspect {installed} ({error}). {remedy}") from None
