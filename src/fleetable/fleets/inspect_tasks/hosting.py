@@ -14,7 +14,7 @@ from functools import cache, partial, wraps
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from inspect_ai._util.registry import RegistryInfo, registry_unqualified_name, set_registry_info
+from inspect_ai._util.registry import RegistryInfo, registry_find, registry_unqualified_name, set_registry_info
 from inspect_ai.hooks import _hooks, _legacy, _startup
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelOutput, _model
 from inspect_ai.scorer import _model as graders
@@ -141,13 +141,13 @@ def _wrap_inspect() -> None:
         return None if _ANSWER.get() or (model and isinstance(model.api, _HostedAPI)) else model
 
     _model.cached_model = unless_hosted
-    _while_hosted(_model, "registry_find", partial(_find_providers, _model.registry_find))
+    _while_hosted(_model, "registry_find", partial(_find_providers, registry_find))
     # A reply from Inspect's cache would be in no journal, and could be another arm's.
     _while_hosted(_model, "cache_fetch", _nothing)
     _while_hosted(_model, "cache_store", _nothing)
     codes = SimpleNamespace(token_hex=secrets.token_hex)
     _while_hosted(codes, "token_hex", lambda size: _CODES.get().randbytes(size).hex())
-    vars(graders)["secrets"] = codes
+    graders.__dict__["secrets"] = codes
     # These start hooks and telemetry, and in a notebook they patch the event loop.
     _while_hosted(_model, "platform_init", _nothing)
     _while_hosted(_startup, "init_hooks", _nothing)

@@ -75,8 +75,8 @@ def _load(spec: str, is_file: bool, args: dict[str, Any]) -> LoadedTask:
         raise InputError(f"`task.inspect`: there is no task `{spec}`. {suggest(spec, known)}")
     tasks = load_task_spec(spec, args)
     if len(tasks) != 1:
-        names = ", ".join(task.name for task in tasks) or "none"
-        raise InputError(f"name one of this file's tasks ({names}), as in `{Path(spec).name}@name`.", spec)
+        found = ", ".join(task.name for task in tasks) or "none"
+        raise InputError(f"name one of this file's tasks ({found}), as in `{Path(spec).name}@name`.", spec)
     (task,) = tasks
     _check(task, args, spec)
     for number, sample in enumerate(task.dataset, 1):

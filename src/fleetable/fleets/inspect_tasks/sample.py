@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from copy import deepcopy
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import anyio
 from inspect_ai._eval.context import init_task_context
@@ -18,7 +18,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.log import Transcript
 from inspect_ai.log._samples import ActiveSample, active_sample
 from inspect_ai.log._transcript import init_transcript
-from inspect_ai.model import ModelName, ModelOutput
+from inspect_ai.model import GenerateConfigArgs, ModelName, ModelOutput
 from inspect_ai.model._assistant_internal import init_sample_assistant_internal
 from inspect_ai.model._model import init_sample_model_data
 from inspect_ai.scorer import Target
@@ -200,7 +200,10 @@ class _SampleRun:
             raise
 
     async def _generate(
-        self, state: TaskState, tool_calls: Literal["loop", "single", "none"] = "loop", **options: Any
+        self,
+        state: TaskState,
+        tool_calls: Literal["loop", "single", "none"] = "loop",
+        **options: Unpack[GenerateConfigArgs],
     ) -> TaskState:
         return await task_generate(self._loaded.model, state, tool_calls, NOT_GIVEN, self._config.merge(options))
 
