@@ -34,6 +34,9 @@ def versions(study: StudyPath, as_json: Json = False) -> None:
     if as_json:
         output.say_json(listed)
         return
+    if not listed:
+        output.say("No version has run yet. `fleetable run` records one, and a gate doesn't.")
+        return
     rows = [
         [
             str(one["number"]),
