@@ -141,7 +141,7 @@ def divided(n, tasks=32, latency=2.0, thinking=3):
     return figures["wall_clock"]
 
 
-def ready(n):
+def ready(n, network):
     """The seconds from the command's start until every worker's first command has used the set-up, and the CPU."""
     times = []
     all_ready = asyncio.Barrier(n)
@@ -156,22 +156,25 @@ def ready(n):
 
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
-        usage = run(folder, script, n, "test -e deps/20/100", sandbox={"setup": SETUP})[2]
+        usage = run(folder, script, n, "test -e deps/20/100", sandbox={"setup": SETUP, "network": network})[2]
     assert len(times) == n
     return max(times) - started, usage.ru_utime + usage.ru_stime
 
 
-def set_up(repeats=3):
-    runs = [(ready(1), ready(32)) for _ in range(repeats)]
+def set_up(repeats=3, copies=False):
+    """A checkout that may use the network gets copies, as each does where bubblewrap has no overlays."""
+    runs = [(ready(1, copies), ready(32, copies)) for _ in range(repeats)]
     (one, one_cpu), (all_of_them, all_cpu) = (map(median, zip(*side, strict=True)) for side in zip(*runs, strict=True))
+    how = "copied" if copies else "shared"
     print(
-        f"With a set-up of 2,000 files, one worker is ready in {one:.1f} s, and 32 in {all_of_them:.1f} s: "
+        f"With a set-up of 2,000 files, {how}, one worker is ready in {one:.1f} s, and 32 in {all_of_them:.1f} s: "
         f"{all_of_them / one:.2f} times as long. The whole runs take {one_cpu:.1f} and {all_cpu:.1f} s of CPU"
     )
 
 
 def main():
     set_up()
+    set_up(copies=True)
     many(32)
     many(1024)
     one, all_of_them = divided(1), divided(32)

@@ -44,9 +44,8 @@ class Inbox:
     async def take(self, steps: Steps) -> str:
         """Return what the agent should hear before the next of these steps, which are its own."""
         log, upcoming = steps.log, steps.last + 1
-        delivery = Steps(
-            log, f"{steps.agent}#{upcoming}#0"
-        )  # No step has the number 0, so no other aside has this name.
+        # No step has the number 0, so no other aside has this name.
+        delivery = Steps(log, f"{steps.agent}#{upcoming}#0")
         news: list[str] = []
         if (delivery.agent, 1) not in log.recorded:
             is_catching_up = log.writer is None or (steps.agent, upcoming) in log.recorded

@@ -4,7 +4,8 @@ import asyncio
 import base64
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import aiohttp
@@ -80,9 +81,7 @@ class Remote:
         """Commit a folder's files. Return an empty string if they are still those of the tree that they started from."""
         if folder.is_symlink() or not folder.is_dir():  # an agent made that, and a link could lead anywhere
             return ""
-        with tempfile.TemporaryDirectory() as scratch:
-            index = Path(scratch) / "index"
-            await self.git.run("read-tree", start, env={"GIT_INDEX_FILE": str(index)})
+        async with self._index_of(start) as index:
             tree = await self.git.tree_of(folder, index, exclude)
         if not await self.git.changed(start, tree):
             return ""
@@ -90,9 +89,7 @@ class Remote:
 
     async def left_out(self, folder: Path, commit: str, exclude: Sequence[str]) -> list[str]:
         """List what a folder holds beyond this commit of it, and beyond what matches `exclude`."""
-        with tempfile.TemporaryDirectory() as scratch:
-            index = Path(scratch) / "index"
-            await self.git.run("read-tree", commit, env={"GIT_INDEX_FILE": str(index)})
+        async with self._index_of(commit) as index:
             return await self.git.untracked(folder, index, exclude)
 
     async def merged(self, ours: str, theirs: str) -> Merged:
@@ -126,6 +123,13 @@ class Remote:
         if self.repo.is_local:
             options.append(_LEAVE_FILES)
         await self.git.run("push", *options, "--", self._url, f"{commit}:refs/heads/{branch}", env=self._env)
+
+    @asynccontextmanager
+    async def _index_of(self, tree: str) -> AsyncIterator[Path]:
+        with tempfile.TemporaryDirectory() as scratch:
+            index = Path(scratch) / "index"
+            await self.git.run("read-tree", tree, env={"GIT_INDEX_FILE": str(index)})
+            yield index
 
     async def _list(self, *arguments: str) -> str:
         async with self._fetching:

@@ -11,7 +11,8 @@ from fleetable.core.files import write_whole
 from fleetable.core.folder import Folder
 from fleetable.core.items import Row
 from fleetable.core.prompts import prompt
-from fleetable.sandbox import live_files
+from fleetable.sandbox import live_files, process
+from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.project.setups import Installation, SetupFailed, Setups, equip
 from fleetable.sandbox.settings import SandboxSettings
@@ -150,13 +151,23 @@ class ProjectWorkspace(Workspace):
         announce(f"Set-up updated {', '.join(locks)}.")
 
     async def _take_from(self, sandbox: Workspace, installation: Installation, shared: list[str]) -> None:
-        await self._on_disk(_copy_made, sandbox.backend.root, self._root, installation.made, shared)
+        await self._on_disk(_copy_made, sandbox.backend.root, self._root, installation.made, installation.large)
+        for name in installation.large:
+            if name not in shared:
+                await self._copy_large(sandbox.backend.root / name, self._root / name)
         if self.settings.uses_image:  # what set-up installed outside the folders needs a new container
             writable = self.backend.writable
             await self.backend.close(keep=False)
             self._backend = None
             self.backend.writable = writable
             await self.backend.inherit(sandbox.backend)
+
+    async def _copy_large(self, source: Path, target: Path) -> None:
+        """`cp` works on several cores at once, and shares blocks where the file system can. Nothing runs on either side."""
+        command = process.Command(["cp", "-pPR", f"{source}/.", str(target)])
+        finished = self._unless_disk_is_full(await process.run(command, self.settings.setup_seconds))
+        if finished.status:
+            raise SandboxError(f"what set-up made can't be copied: {finished.summary}")
 
     async def _repeat_script(self, installation: Installation) -> None:
         """Run the set-up here, and then put back those of the project's own files that it rewrites."""
@@ -179,14 +190,14 @@ def never_committed(made: Iterable[str], project: str = "") -> list[str]:
     return [*LEFTOVERS, *(_as_pattern(path.relative_to(project)) for path in inside)]
 
 
-def _copy_made(source: Path, target: Path, made: list[str], shared: list[str]) -> None:
-    """A shared folder is left empty, for its layer to be mounted on."""
+def _copy_made(source: Path, target: Path, made: list[str], large: list[str]) -> None:
+    """A large folder is left empty, to be mounted on or filled."""
     tops = set(made)
     on_the_way = {str(parent) for name in made for parent in Path(name).parents}
 
     def skip(name: str) -> bool:
         parent = os.path.dirname(name)
-        if parent in shared:
+        if parent in large:
             return True
         return (parent or ".") in on_the_way and name not in on_the_way and name not in tops
 
