@@ -17,15 +17,18 @@ class Elevation(Settings):
     """Lets an agent ask a person for a tool that its policy doesn't grant."""
 
     seconds: float = Field(default=300, ge=0)
-    """How long a request waits for a person before it is denied."""
+    """A request waits this many seconds for a person, and is then denied."""
 
 
 class Auto(Judge):
     """A judge of each risky call. It sees what the user said and what the agent called, and nothing else."""
 
     screen: bool = True
+    """With `true`, the judge is first asked for one word, and for reasons only if that is not a pass."""
     probe: bool = True
+    """With `true`, a probe reads each tool's result, and warns the agent of injected instructions."""
     calibration: str | None = None
+    """The judge must match this file from `judge calibrate`, or the study is refused."""
 
     @model_validator(mode="before")
     @classmethod

@@ -33,19 +33,34 @@ class AgentSettings(Settings):
     """Everything about one agent that an arm can set."""
 
     model: ModelSettings | None = None
+    """The agents call this model. It is required, unless the fleet can do without one."""
     system: Text = ""
+    """The agents get this system prompt."""
     tools: list[Annotated[SerializeAsAny[ToolSource], BeforeValidator(ToolSource.choose)]] = []
+    """The agents may call these tools. Your own functions and MCP servers run on the host, and not in the sandbox."""
     context: Annotated[SerializeAsAny[ContextPolicy], BeforeValidator(ContextPolicy.choose)] = Full(kind="full")
+    """The context policy decides what the model sees of an agent's history."""
     corpus: str = ""
+    """The tools `search` and `read_doc` read this folder of documents, or this table with `title` and `text`."""
     skills: str = ""
+    """The agents can use the skills in this folder. It brings the tool `use_skill` along."""
     knowledge: KnowledgeSettings | None = None
+    """The agents can recall and record facts in this knowledge base. It brings its tools along."""
     workspace: Template = ""
+    """Each trial's private workspace starts as a copy of this folder."""
     sandbox: SandboxSettings = SandboxSettings()
+    """The agents' commands and the hidden tests run in this sandbox."""
     principal: str = ""
+    """The agents act for this person, as policies and the audit see it. By default it is your login."""
     policy: str = ""
+    """This Cedar file, or the preset `read-only`, `workspace` or `ask`, decides which tool calls are allowed. With
+    none, an agent may use all its tools."""
     elevation: Elevation | None = None
+    """With this, an agent gets the tool `request_access`, to ask a person for what its policy doesn't grant."""
     auto: Auto | None = None
+    """In auto mode, a judge passes or blocks each risky tool call that the policy allows."""
     limits: Limits = Limits()
+    """These bound the money, tokens, time and turns that the work may take."""
 
     @model_validator(mode="before")
     @classmethod

@@ -41,6 +41,7 @@ class Study:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Open the study in this folder."""
         return cls(path)
 
     @classmethod

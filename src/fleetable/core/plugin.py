@@ -28,6 +28,8 @@ class Plugin(Settings):
     """Whether its sandbox talks to the process that runs the trial, so that a cluster must keep the two together."""
 
     kind: str
+    """This names a built-in kind, an installed one, or your own as `file.py:name`. A function gets the further keys as
+    keyword arguments."""
 
     @classmethod
     def choose(cls, data: Any) -> Self:

@@ -69,6 +69,7 @@ class TextFile(Settings):
     """A text that is kept in a file, written as `{file: prompt.md}`."""
 
     file: str
+    """The text is read from this file, whose path starts from the study's folder."""
 
     def files(self) -> Iterator[str]:
         yield self.file

@@ -11,6 +11,8 @@ from fleetable.fleets.team import Team
 
 
 class Command(Program, Fleet):
+    """An outside agent's own command line runs in the sandbox, and reaches the arm's model through a gateway."""
+
     uses_agent_loop: ClassVar = False
     needs_local_sandbox: ClassVar = True
 

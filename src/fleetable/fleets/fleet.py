@@ -63,6 +63,8 @@ class Fleet(Plugin):
 
 
 class Solo(Fleet):
+    """One agent does all the work."""
+
     is_one_agent: ClassVar = True
     is_self_contained: ClassVar = True
 

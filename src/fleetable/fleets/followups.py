@@ -27,15 +27,17 @@ USER_UNPRICED = "user_unpriced"
 
 class SimulatedUser(Settings):
     simulate: Template = ""
-    """The user's part, which goes into fleetable's own prompt."""
+    """This describes the user's part, and goes into fleetable's own prompt. Give either this or `prompt`."""
     prompt: Template = ""
-    """In place of `simulate`, the user's whole system prompt. Its model gets the talk with the roles swapped."""
+    """In place of `simulate`, this is the user's whole system prompt. Its model gets the talk with the roles swapped."""
     turns: int = Field(default=1, ge=1)
+    """The user sends at most this many messages."""
     model: ModelSettings | None = None
+    """This model plays the user. By default it is the agent's own."""
     speaks_first: bool = False
-    """Whether it writes the opening message, in place of the item's input. That is not one of its `turns`."""
+    """With `true`, the user writes the opening message, in place of the item's input. That is not one of its `turns`."""
     greeting: str = "Hi! How can I help you today?"
-    """What a user who speaks first replies to. The agent never sees it."""
+    """A user who speaks first replies to this text. The agent never sees it."""
     stop: str = ""
     """A message that holds this text ends the talk, and is not sent."""
 

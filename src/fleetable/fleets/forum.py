@@ -24,14 +24,19 @@ _STATES = {"ACCEPT": "accepted", "DUPLICATE": "duplicate", "REJECT": "rejected"}
 
 
 class Forum(Fleet):
+    """Peers share a board and submit findings, which other peers review and an arbiter accepts or rejects."""
+
     is_self_contained: ClassVar = True
     ledgers: ClassVar = ("claims", "findings")
 
     n: int = Field(default=4, ge=1, le=MAX_WORKERS)
+    """This many peers work on each trial."""
     reviews: int = Field(default=1, ge=0, le=9)
-    """So many other peers review each finding."""
+    """This many other peers try to refute each finding."""
     check: Template = ""
+    """A finding must pass this command, which finds it in the file `$FLEETABLE_ANSWER`."""
     arbiter_model: ModelSettings | None = None
+    """The arbiter calls this model. By default it is the arm's."""
 
     @property
     def needs_sandbox(self) -> bool:

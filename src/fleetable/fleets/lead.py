@@ -26,13 +26,18 @@ SHORT_REPORT = 2500
 
 
 class Lead(Fleet):
+    """A lead delegates to workers, who start from their brief alone, run at once and share its workspace."""
+
     is_self_contained: ClassVar = True
 
     max_workers: int = Field(default=20, ge=1, le=1000)
-    """This counts the workers of all waves together."""
+    """The lead may start this many workers, in all waves together."""
     worker_model: ModelSettings | None = None
+    """The workers call this model. By default it is the arm's."""
     worker_turns: int | None = Field(default=None, ge=1)
+    """A worker may make this many model calls. By default it is `limits.turns`."""
     cite: bool = False
+    """With `true`, the answer's claims get footnotes to the passages that the agents read."""
 
     async def run(self, team: Team) -> str:
         delegator = _Delegator(team, self)

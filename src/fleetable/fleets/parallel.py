@@ -31,18 +31,24 @@ _APPLIES_TO = {"pattern": ["vote"], "check": ["best", "union"], "judge_model": [
 
 
 class Parallel(Fleet):
+    """Several agents work alone, each in its own workspace, and their answers are combined."""
+
     is_self_contained: ClassVar = True
     ledgers: ClassVar = ("findings",)
 
     n: int = Field(default=4, ge=1, le=MAX_WORKERS)
+    """This many agents work on each trial."""
     combine: Literal["vote", "best", "union"] = "vote"
+    """With `vote` the commonest answer wins, with `best` a check and then a judge pick one, and `union` keeps all
+    distinct findings."""
     pattern: Pattern = ""
-    """For a vote: its last match in an answer, or that match's group, is what counts."""
+    """In a vote, this regular expression's last match in an answer, or that match's group, is what counts."""
     check: Template = ""
-    """A command. For `best` it runs on each agent's workspace, and for `union` on each finding."""
+    """For `best` this command runs on a copy of each agent's workspace, and for `union` on each finding."""
     judge_model: ModelSettings | None = None
+    """For `best`, this model chooses if several answers pass the check, or none does. By default it is the arm's."""
     shards: Template = ""
-    """A JSON list, which is dealt out among the agents."""
+    """For `union`, this gives a JSON list, which is dealt out among the agents."""
 
     @model_validator(mode="after")
     def _fits_the_combination(self) -> Self:

@@ -21,12 +21,16 @@ class Program(Settings):
     """An outside agent's command line, for `Team.run_program`. Give either a `preset` or a `command`."""
 
     preset: Literal["claude-code", "codex", "mini-swe-agent"] | None = None
+    """This well-known agent is run, with a command line that fleetable knows. Give either this or `command`."""
     command: Template = ""
+    """This shell command starts the agent, which gets the task on standard input."""
     answer: Literal["stdout", "reply"] | None = None
     """By default the answer is the command's standard output, or with a preset the model's last reply."""
     seconds: float = Field(default=3600, gt=0)
+    """The agent may take this many seconds, with the model's time and without queues and retries."""
     venv: str = ""
-    """A virtual or conda environment to run in. A Python file that the command names is then taken from the study."""
+    """The agent runs in this virtual or conda environment. A Python file that the command names is then taken from the
+    study."""
 
     @model_validator(mode="after")
     def _one_of(self) -> Self:

@@ -22,6 +22,7 @@ class Recorded(Fleet):
     needs_model: ClassVar = False
 
     path: str
+    """The results are read from this file."""
 
     def files(self) -> Iterator[str]:
         yield self.path

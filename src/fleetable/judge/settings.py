@@ -37,23 +37,28 @@ def _rubric(value: Any) -> Any:
 
 class JudgeSettings(Settings):
     rubric: Annotated[str | TextFile | dict[str, str], BeforeValidator(_rubric)] = ""
-    """What to judge by: one text, or several named criteria. Each is a template over the item."""
+    """The judge goes by this text, or by several criteria as `name: text` lines. Each is a template over the item. The
+    word `research` picks a ready rubric for reports."""
     prompt: Annotated[str | TextFile, BeforeValidator(partial(text_or, TextFile))] = ""
-    """The user's own prompt, in place of the built-in one. It is a template over the item and the output."""
+    """This is sent in place of the built-in prompt. It is a template over the item, `input`, `target`, `output` and
+    `rubric`."""
     model: ModelSettings
+    """This model gives the verdicts."""
     panel: list[ModelSettings] = Field(default=[], max_length=MAX_PANEL)
-    """The models that judge beside `model`. A file that names only a panel has its first member as `model`."""
+    """These models judge beside `model`. Without a `model`, the first of them takes its place."""
     read: Literal["answer", "transcript", "calls"] = "answer"
-    """What the judge is shown. `calls` is the answer, with every agent's tool calls."""
+    """The judge is shown the answer, the whole transcript, or with `calls` the answer and every agent's tool calls."""
     rating_scale: tuple[float, float] | None = Field(default=None, alias="scale")
-    """The lowest and the highest rating. Without them, the judge passes or fails."""
+    """The judge gives a rating between these two numbers. Without them, it passes or fails."""
     together: bool = False
-    """Whether one call judges all criteria."""
+    """With `true`, one call judges all criteria."""
     pairwise: bool = False
+    """With `true`, each answer is set against the baseline's in both orders, and scores 1 for a win, 0.5 for a tie and
+    0 for a loss."""
     screen: bool = False
-    """Whether the judge is first asked for one word, and for reasons only if that is not a pass."""
+    """With `true`, the judge is first asked for one word, and for reasons only if that is not a pass."""
     max_chars: int = Field(default=200_000, ge=1000)
-    """The limit on each text that the judge is shown. A longer text loses its middle."""
+    """A text that has more characters than this loses its middle before the judge sees it."""
 
     @model_validator(mode="before")
     @classmethod

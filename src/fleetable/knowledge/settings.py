@@ -15,12 +15,14 @@ from fleetable.models.settings import ModelSettings
 
 class KnowledgeSettings(Settings):
     path: str = Field(min_length=1)
-    """A base's folder, or a table of facts such as its export."""
+    """The facts are in this base's folder, or in a table such as its export."""
     live: bool = False
-    """Trials write to the base itself, and so learn from each other. That suits real work, and spoils a comparison."""
+    """With `true`, trials write to the base itself, and so learn from each other. That suits real work, and spoils a
+    comparison."""
     check: Literal["model", "rules"] = "model"
+    """With `model`, a model checks each new fact for contradictions. With `rules`, only code checks it."""
     model: ModelSettings | None = None
-    """The model that checks new facts for contradictions. By default it is the agent's own."""
+    """This model checks new facts for contradictions. By default it is the agent's own."""
 
     @model_validator(mode="before")
     @classmethod

@@ -49,9 +49,13 @@ class Price(Settings):
     """USD per million tokens. An unset cache price is the input price."""
 
     input: float = Field(ge=0, le=MAX_PRICE)
+    """A million input tokens cost this many US dollars."""
     output: float = Field(ge=0, le=MAX_PRICE)
+    """A million output tokens, reasoning included, cost this many US dollars."""
     cached: float | None = Field(default=None, ge=0, le=MAX_PRICE)
+    """A million tokens that are read from the prompt cache cost this much. By default it is the input price."""
     cache_write: float | None = Field(default=None, ge=0, le=MAX_PRICE)
+    """A million tokens that are written to the prompt cache cost this much. By default it is the input price."""
 
 
 def _effort_or_budget(value: Any) -> str | int:
@@ -62,22 +66,47 @@ def _effort_or_budget(value: Any) -> str | int:
 
 class ModelSettings(Settings):
     name: str
+    """This names the model as `VENDOR/MODEL`, and is split at its first slash."""
     base_url: str | None = None
+    """Calls go to this address, written as the vendor's own SDK takes it. Any `${NAME}` is filled from the environment."""
     api_key_env: VariableName | None = None
+    """The key is read from this environment variable, in place of the vendor's usual one."""
     temperature: float | None = Field(default=None, ge=0)
+    """The model samples at this temperature. It is not sent unless you set it."""
     top_p: float | None = Field(default=None, gt=0, le=1)
+    """The model samples from the likeliest tokens that make up this much probability. It is not sent unless you set it."""
     seed: int | None = None
+    """The server samples with this seed, to which epoch n adds 100,003 × n. Only chat completions and Gemini take one."""
     max_tokens: int | None = Field(default=None, gt=0, le=MAX_REPLY_TOKENS)
+    """A reply may have this many tokens. If it is unset, Anthropic gets 4,096, and a cap on the budget sends a limit of
+    its own."""
     stop: list[Annotated[str, Field(min_length=1)]] = []
+    """A reply ends at any of these sequences. The Responses protocol takes none."""
     reasoning: Annotated[Any, PlainValidator(_effort_or_budget)] = None
+    """This is an effort such as `low` or `high`, or `none`. Claude, Gemini and OpenRouter also take a number of
+    thinking tokens."""
     stream: bool = False
+    """With `true`, replies are streamed. If it is unset, a call is streamed when its limit is above 21,333 tokens, or
+    when it has `reasoning` and no limit."""
     batch: bool = False
+    """With `true`, calls go to the vendor's batch endpoint, at half the price."""
     tool_mode: Literal["native", "hint", "text", "constrained"] = "native"
+    """With `native`, tools are offered in the API's field, and `hint` adds a line to the system prompt. With `text`
+    they are offered in the system prompt alone, and `constrained` also holds the reply to a JSON schema."""
     cache: bool = True
+    """With `true`, Claude's prompts are marked for its cache."""
     timeout: float = Field(default=600, gt=0)
+    """One attempt may take this many seconds. If it is unset, a stream may last an hour, as long as it is never silent
+    for 600 seconds."""
     price: Price | None = None
+    """Costs are worked out from this price. By default it comes from the list of genai-prices, and a cost with no known
+    price is null."""
     headers: Hidden = {}
+    """These HTTP headers are sent with each call. Any `${NAME}` is filled from the environment, and only digests are
+    stored."""
     extra_body: dict[str, Any] = {}
+    """These fields are added to each request as they are. They can't replace one that the budget or the journal depends
+    on."""
 
     @model_validator(mode="before")
     @classmethod

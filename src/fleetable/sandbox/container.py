@@ -21,6 +21,8 @@ _CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID", "KILL")
 
 
 class Docker(Backend):
+    """Runs the commands in a Docker container, which lasts until the trial ends."""
+
     program = "docker"
     shell = ANY_SHELL
     _holder: asyncio.subprocess.Process | None = None
@@ -154,4 +156,6 @@ class Docker(Backend):
 
 
 class Podman(Docker):
+    """Runs the commands in a Podman container, which lasts until the trial ends."""
+
     program = "podman"

@@ -15,6 +15,8 @@ def _lifeline() -> int:
 
 
 class Host(Backend):
+    """Runs the commands on this machine, with all its programs and no isolation."""
+
     async def start(self) -> None:
         self.workdir = str(self.root / "work")
 

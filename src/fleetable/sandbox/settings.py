@@ -40,21 +40,34 @@ SandboxPath = Annotated[str, AfterValidator(_absolute)]
 
 class SandboxSettings(Settings):
     kind: str = AUTO
+    """This names the kind of sandbox, or your own as `file.py:Class`. With `auto` it is bubblewrap on Linux, and Docker
+    or else Podman elsewhere or with an `image`."""
     image: Template = ""
-    """An image's name, or `./folder` with a Dockerfile."""
+    """A container starts from the image of this name, or from a `./folder` with a Dockerfile. By default it is
+    `python:3.12-slim`."""
     setup: Template = ""
+    """This script runs before anything else. If it fails, the trial is a `sandbox_error`."""
     network: bool = False
+    """With `true`, commands share the host's network, loopback included."""
     snapshots: bool = False
+    """With `true`, each step records the files that changed, so that a resume or a fork can put them back."""
     seconds: float = Field(default=120, gt=0)
+    """One command may take this many seconds."""
     setup_seconds: float = Field(default=900, gt=0)
+    """The `setup` script may take this many seconds."""
     memory_mb: int = Field(default=2048, ge=16)
+    """Commands may use this many megabytes of memory. In bubblewrap, that holds for each process."""
     file_mb: int = Field(default=1024, ge=1)
+    """One file may grow to this many megabytes. Nothing bounds a workspace's total size."""
     processes: int = Field(default=256, ge=8)
+    """At most this many processes may run at once."""
     env: dict[str, str] = {}
+    """Commands get these environment variables. They are stored as written, so put no key here."""
     mounts: dict[SandboxPath, str] = {}
-    """The host's folders to show read-only. Like /usr, they count as part of the machine, so the lock skips them."""
+    """Each path inside shows a folder of the host's, read-only. Like /usr, these count as part of the machine, so the
+    lock skips them."""
     options: dict[str, Any] = {}
-    """The settings of a kind that is a plug-in."""
+    """These are the settings of a kind that is a plug-in."""
 
     @model_validator(mode="before")
     @classmethod

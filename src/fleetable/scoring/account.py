@@ -13,9 +13,12 @@ from fleetable.scoring.trial import Score, Trial
 
 
 class Account(Scorer):
+    """The score is a figure that the fleet set itself."""
+
     natural_range: ClassVar = None
 
     figure: str
+    """The score is the fleet's figure of this name."""
 
     @model_validator(mode="before")
     @classmethod

@@ -11,6 +11,8 @@ from fleetable.scoring.trial import Score, Trial
 
 
 class Choice(Scorer):
+    """The answer picks the target's option. A target is a letter, the option's text, or its index from 0."""
+
     revision: ClassVar = 1
 
     def check(self, item: Item) -> None:

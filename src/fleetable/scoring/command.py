@@ -19,22 +19,30 @@ class Solution(Settings):
     """An item's known solution, which `fleetable check` tries. No agent sees it."""
 
     answer: Template = ""
+    """This text stands as the agent's answer."""
     files_to_copy: Template = Field(default="", alias="files")
-    """A file or folder to copy into the working folder."""
+    """This file or folder is copied into the working folder."""
     run: Template = ""
+    """This command runs in the working folder, before the tests."""
 
 
 class Command(Scorer):
-    """Exit status 0 passes, unless `reward` names a file in which the command leaves the score."""
+    """Hidden tests run on a copy of the workspace. Exit status 0 passes, unless `reward` names a file with the score."""
 
     run: Template
+    """This shell command runs in the sandbox, and finds the answer in the file `$FLEETABLE_ANSWER`."""
     hidden: list[Template] = Field(default=[], alias="files")
+    """These files and folders of the study are copied in after the agents have finished, so no agent sees them."""
     at: SandboxPath | None = None
+    """The files go into the folder at this absolute path, in place of the working folder."""
     reward: SandboxPath | None = None
+    """The command leaves the score in the file at this absolute path, as a number or a JSON object."""
     seconds: float = Field(default=300, gt=0)
+    """The command may take this many seconds."""
     over_time: int = Field(default=0, ge=0, le=40)
-    """How many of a swarm's landings to score as well, for a curve."""
+    """This many of a swarm's landings are scored as well, for a curve."""
     solution: Solution | None = None
+    """`fleetable check` tries the tests on this known solution. No agent sees it."""
 
     @field_validator("hidden", mode="before")
     @classmethod

@@ -28,9 +28,12 @@ TIE = 0.5
 
 
 class Judged(Scorer, Judge):
+    """A model judges the trial by a rubric. It never sees the arm's name or system prompt."""
+
     calibration: str | None = None
+    """`compare` corrects the judge's rate by this file from `judge calibrate`."""
     rank: bool = False
-    """Whether a pairwise judge sets every arm against every other, and not only against its baseline."""
+    """With `true`, a pairwise judge sets every arm against every other, and not only against its baseline."""
 
     @model_validator(mode="after")
     def _settings_suit_the_judge(self) -> Self:

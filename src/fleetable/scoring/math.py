@@ -18,6 +18,8 @@ _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]*")
 
 
 class Math(Scorer):
+    """The answer is a formula that equals the target, by math-verify. It needs the extra `math`."""
+
     def prepare(self, folder: Folder) -> None:
         require_installed("math_verify", "math")
 

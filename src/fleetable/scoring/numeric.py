@@ -23,10 +23,12 @@ _AMBIGUOUS_TARGETS = {
 
 
 class Numeric(Scorer):
+    """The answer is the target's number."""
+
     revision: ClassVar = 1
 
     tolerance: float = Field(default=0, ge=0)
-    """The largest absolute difference that still counts."""
+    """An answer still counts if it differs from the target by at most this much."""
 
     def check(self, item: Item) -> None:
         for target in self.targets(item):

@@ -7,9 +7,12 @@ from fleetable.scoring.trial import Score, Trial
 
 
 class Recorded(Scorer):
+    """The score came with an imported result."""
+
     natural_range: ClassVar = None
 
     column: str = "score"
+    """The score is the one that has this name in the imported results."""
 
     async def score(self, trial: Trial) -> Score:
         scores = next((event.result for event in trial.context.events if event.step.kind == "scores"), {})

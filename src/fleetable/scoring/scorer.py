@@ -61,8 +61,11 @@ class Scorer(Plugin):
     """Raise it when the scorer comes to score differently. The next run then scores the recorded trials again."""
 
     name: str = ""
+    """The results show the scores under this name. By default it is the scorer's kind, or its function's name."""
     range: tuple[float, float] | None = None
+    """Scores lie between these two numbers, and one outside them counts as missing. Most built-in scorers have 0 and 1."""
     better: Literal["higher", "lower"] = "higher"
+    """This says whether higher or lower scores are better, and the verdict follows it."""
 
     @model_validator(mode="after")
     def _rising_range(self) -> Self:

@@ -21,12 +21,14 @@ class TaskScore(msgspec.Struct, omit_defaults=True):
 
 
 class TaskScorer(Scorer):
+    """The score is one that the study's `task` gave."""
+
     natural_range: ClassVar = None
 
     scorer: str = ""
-    """The name of one of the task's scorers. By default it is the first."""
+    """This names one of the task's scorers. By default it is the first."""
     key: str = ""
-    """Of a score that is a dictionary, the entry that counts. By default it is the first."""
+    """Of a score that is a dictionary, this entry counts. By default it is the first."""
 
     @property
     def label(self) -> str:

@@ -31,6 +31,7 @@ class _AgainstTarget(Scorer):
     revision: ClassVar = 1
 
     case_sensitive: bool = False
+    """With `true`, letter case must match too."""
 
     def check(self, item: Item) -> None:
         self.targets(item)
@@ -51,7 +52,7 @@ class Exact(_AgainstTarget):
     """The answer is the target, apart from spacing, emphasis and a closing full stop."""
 
     whole_reply: bool = False
-    """Compare all of the reply, and not only what it offers as its answer. This tests its format too."""
+    """With `true`, all of the reply is compared, and not only what it offers as its answer. This tests its format too."""
 
     async def score(self, trial: Trial) -> Score:
         text = visible(trial.output)
@@ -72,8 +73,9 @@ class Includes(_AgainstTarget):
     """The target is in the answer, and not inside a longer word or number: `no` is not in `know`."""
 
     whole_words: bool = True
+    """With `false`, the target also counts inside a longer word or number."""
     whole_reply: bool = False
-    """Search all of the reply, even where it marks one part as its answer."""
+    """With `true`, all of the reply is searched, even where it marks one part as its answer."""
 
     async def score(self, trial: Trial) -> Score:
         text = visible(trial.output)
@@ -100,6 +102,7 @@ class Regex(_AgainstTarget):
     revision: ClassVar = 0
 
     pattern: Pattern
+    """The reply is searched for this Python regular expression, in multi-line mode."""
     case_sensitive: bool = True
 
     def check(self, item: Item) -> None:

@@ -23,7 +23,9 @@ class Score:
     """A scorer's result. With a value of None, the trial is counted as missing, for this reason."""
 
     value: float | bool | None
+    """The score is this number or boolean, or None for no score."""
     reason: str = ""
+    """The viewer and the exports show this text beside the score."""
     curve: Sequence[tuple[float, float]] = ()
     """How the score grew during the trial, as (x, score) points. The scorer's `curve` names the unit of x."""
     doubt: Doubt = field(default="", kw_only=True)
@@ -38,9 +40,13 @@ class Trial:
         """What built-in scorers need. It is no part of the public interface."""
         self._state = state = context.state
         self.item: Row = state.item.row.copy()
+        """The item's columns, by name."""
         self.target: Any = state.item.target
+        """The item's right answer."""
         self.output = output
+        """The trial's last answer, without reasoning text."""
         self.outcome = outcome
+        """How the trial ended, such as `completed` or `turn_limit`."""
         self._landing = landing
         """The workspace to score in place of the final one."""
         self._sandbox_numbers = itertools.count()

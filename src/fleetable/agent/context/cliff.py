@@ -22,13 +22,18 @@ _SHORTEST_RESULT = 200
 
 
 class Cliff(Compacting):
+    """Past the threshold, the prompt drops at once to its head, one digest and the latest turns. It calls no model."""
+
     is_self_contained: ClassVar = True
     records_prompts: ClassVar = True
     works_in_gateway: ClassVar = True
 
     result_chars: int = Field(default=500, ge=0)
+    """The digest keeps a tool's result if it has at most this many characters."""
     argument_chars: int = Field(default=150, ge=1)
+    """The digest cuts a call's arguments at this many characters."""
     thought_chars: int = Field(default=300, ge=1)
+    """The digest cuts the agent's thoughts at this many characters."""
 
     def start(self, conversation: Conversation, client: ModelClient) -> View:
         return _CliffView(conversation, client, self)

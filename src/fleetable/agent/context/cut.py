@@ -21,7 +21,9 @@ TIGHTER = 0.6
 
 class Compacting(ContextPolicy):
     threshold: int = Field(default=100_000, ge=100)
+    """The history is compacted once a prompt would have more tokens than this, at an estimated four bytes each."""
     keep_recent: int = Field(default=3, ge=1)
+    """This many of the latest turns are kept whole, as far as they fit."""
 
 
 Policy = TypeVar("Policy", bound=Compacting)

@@ -14,10 +14,13 @@ from fleetable.runtime.client import ModelClient
 
 
 class Summary(Compacting):
+    """Past the threshold, a model sums up the older turns."""
+
     is_self_contained: ClassVar = True
     records_prompts: ClassVar = True
 
     model: ModelSettings | None = None
+    """This model writes the summaries. By default it is the agent's own."""
 
     def start(self, conversation: Conversation, client: ModelClient) -> View:
         return _SummaryView(conversation, client, self)

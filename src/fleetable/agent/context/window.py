@@ -13,6 +13,8 @@ from fleetable.runtime.client import ModelClient
 
 
 class Window(Compacting):
+    """Past the threshold, the oldest turns are dropped one by one, so the prompt cache keeps missing."""
+
     is_self_contained: ClassVar = True
     records_prompts: ClassVar = True
 

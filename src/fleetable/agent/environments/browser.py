@@ -54,19 +54,22 @@ class Browser(Environment):
     origins: list[Annotated[str, AfterValidator(_as_origin)]] = field(default_factory=list)
     """The browser reaches these and nothing else."""
     url: Template = ""
-    """The first page."""
+    """The browser opens this page first."""
     storage_state: Template = ""
-    """A file of cookies and storage, as Playwright saves it, with which to start signed in."""
+    """The browser starts signed in, with this file of cookies and storage as Playwright saves it. The file is not frozen."""
     screenshots: bool = False
-    """Whether a screenshot comes with every view of the page."""
+    """With `true`, a screenshot comes with every view of the page."""
     width: Annotated[int, Field(ge=100, le=4000)] = 1280
+    """The window is this many pixels wide."""
     height: Annotated[int, Field(ge=100, le=4000)] = 720
+    """The window is this many pixels high."""
     pause: Annotated[float, Field(ge=0, le=60)] = 0.2
-    """The seconds that a page's scripts get after each action."""
+    """A page's scripts get this many seconds after each action."""
     characters: Annotated[int, Field(ge=500)] = 15_000
-    """A longer tree is shown in parts."""
+    """An accessibility tree that has more characters than this is shown in parts. Keep it under `limits.tool_output`."""
     can_replay: bool = False
-    """Off, because a site keeps what was done to it, and a second run of the calls would do it twice."""
+    """With `true`, a resume may repeat the actions. A site keeps what was done to it, so turn it on only for one that
+    doesn't."""
 
     if TYPE_CHECKING:
         context: BrowserContext = field(init=False)

@@ -35,8 +35,9 @@ class EnvironmentSettings(ToolSource):
     model_config = ConfigDict(extra="allow")
 
     kind: str
+    """This names a built-in environment, an installed one, or your own as `file.py:Class`. Further keys are its options."""
     only: list[str] = []
-    """Agents get only these of its tools."""
+    """Agents get only these of its tools. By default they get all."""
 
     @model_validator(mode="before")
     @classmethod

@@ -37,14 +37,22 @@ MAX_PAGES = 100
 
 class Server(Settings):
     command: list[str] = []
+    """This program, with its arguments, is started as a stdio server. Give either this or `url`."""
     env: Hidden = {}
+    """A stdio server gets these variables, and the usual few such as `PATH`. Any `${NAME}` is filled from the environment."""
     url: Annotated[str, AfterValidator(without_credentials)] = ""
+    """The server is reached at this address, over streamable HTTP."""
     headers: Hidden = {}
+    """These HTTP headers are sent to `url`. Any `${NAME}` is filled from the environment, and only digests are stored."""
     oauth: bool = False
+    """With `true`, you sign in to the server with OAuth."""
     only: list[str] = []
+    """Agents get only these of the server's tools. By default they get all."""
     prefix: str = ""
+    """The model sees this text before the name of each of the server's tools."""
     scope: Literal["run", "trial"] = "run"
-    """With `trial`, each trial has a process or session of its own, which a resume restores."""
+    """With `run`, one connection serves all trials. With `trial`, each has a process or session of its own, which a
+    resume restores."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -211,7 +219,10 @@ class _TrialSession(Instance):
 
 
 class McpSource(ToolSource):
+    """The agent gets the tools of an MCP server. It needs the extra `mcp`."""
+
     mcp: Server
+    """The tools come from this server."""
 
     def check(self, folder: Folder, settings: ToolSettings) -> Sequence[Tool]:
         require("mcp", "mcp")

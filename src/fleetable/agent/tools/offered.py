@@ -15,11 +15,14 @@ _TYPES = {"dict": "object", "float": "number", "tuple": "array", "list": "array"
 
 
 class Offered(ToolSource):
+    """Each item describes its own functions, as in function-calling benchmarks. Nothing stands behind them."""
+
     differs_by_item = True
 
     column: str
+    """This column lists the item's functions, each with `name` and `parameters`."""
     result: str | None = None
-    """What each call returns. Without it, the first turn with a call ends the work."""
+    """Each call returns this text. Without it, the first turn with a call ends the work."""
 
     async def open(self, context: ToolContext) -> Sequence[Tool]:
         traits = Traits(read_only=True, repeatable=True, final=self.result is None)

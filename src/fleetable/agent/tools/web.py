@@ -34,10 +34,13 @@ _READS = Traits(read_only=True, repeatable=True, seconds=180)
 
 class WebSettings(Settings):
     search: Literal["searxng", "brave"] | None = None
+    """This provider answers `web_search`. Without one, the agent can only fetch pages."""
     url: Annotated[str, AfterValidator(without_credentials)] = ""
+    """The search provider is reached at this address. SearXNG needs one."""
     api_key_env: str = "BRAVE_API_KEY"
+    """The key for Brave Search is read from this environment variable."""
     allow: list[IPvAnyNetwork] = []
-    """Private addresses or networks that pages may come from."""
+    """Pages may also come from these private addresses or networks, such as `10.0.0.0/8`."""
 
     @model_validator(mode="after")
     def _has_a_server(self) -> Self:
@@ -47,7 +50,10 @@ class WebSettings(Settings):
 
 
 class Web(ToolSource):
+    """The agent gets `fetch`, and with a search provider `web_search` too. It needs the extra `documents`."""
+
     web: WebSettings
+    """This says how the web is searched, and what may be fetched."""
 
     def check(self, folder: Folder, settings: ToolSettings) -> Sequence[Tool]:
         require("markdownify", "documents")

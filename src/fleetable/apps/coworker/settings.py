@@ -38,15 +38,23 @@ class Repo(Settings):
     url: str
     """This is anything that git can fetch and push, a local path included."""
     name: str = Field(default="", pattern=r"^(\w[\w.-]*)?$")
+    """The workspace has the repository under this name. By default it is the last part of `url`."""
     base: str = Field(default="", pattern=r"^(\w[\w./+-]*)?$")
+    """Work starts from this branch. By default it is the repository's HEAD."""
     api: str = ""
+    """The forge's REST API is at this address, such as `https://forge.example/api/v1`. github.com needs none. With no
+    forge, the coworker only pushes a branch."""
     token_env: VariableName = ""
+    """The token is read from this variable. By default it is `GITHUB_TOKEN` for github.com, and `FLEETABLE_FORGE_TOKEN`
+    with `api`."""
     checks: Texts = []
+    """These commands must pass in the sandbox before a push."""
     required: Texts = []
     """These checks of the forge must have passed before a merge."""
     protected: Texts = [".github/workflows/", ".gitea/workflows/", ".forgejo/workflows/"]
     """No change may touch these paths: a forge would run them, with its secrets, as soon as they were pushed."""
     merge_method: Literal["squash", "merge", "rebase"] = "squash"
+    """A pull request is merged in this way."""
 
     @model_validator(mode="before")
     @classmethod
@@ -108,25 +116,39 @@ class Repo(Settings):
 
 class Author(Settings):
     name: str = Field(default="fleetable", pattern=r"^[^<>\n]+$")
+    """The coworker's commits carry this name."""
     email: str = Field(default="fleetable@fleetable.invalid", pattern=r"^[^<>\s]+$")
+    """The coworker's commits carry this address."""
 
 
 class CoworkerLimits(Limits):
     turns: int = Field(default=100, ge=1)
+    """The agent may make this many model calls in one round."""
     concurrency: int = Field(default=16, ge=1)
+    """At most this many threads are at work at once, those that wait for a right included."""
 
 
 class CoworkerSettings(AgentSettings):
     repos: Annotated[list[Repo], BeforeValidator(listed)] = []
+    """The coworker may change these repositories. Each gets its own pull request."""
     studies: Texts = []
+    """The coworker may add and run arms in the studies in these folders."""
     approvers: Texts = []
+    """The Slack members with these IDs may answer its requests. With none, it never asks."""
     private: bool = False
+    """With `true`, it also serves private channels, and those that are shared with other organisations."""
     allow_large: bool = False
-    """Whether to push even an absurdly large commit."""
+    """With `true`, it pushes even a commit of more than 200 files or 20,000 lines."""
     author: Author = Author()
+    """Its commits are made as this author."""
     poll_seconds: float = Field(default=60, gt=0)
+    """It looks at a pull request once in this many seconds, and gives checks as long to start."""
     policy: str = str(POLICIES / "default.cedar")
+    """This Cedar file or preset decides which calls are allowed. By default it may use the sandbox, read-only tools and
+    its own."""
     limits: CoworkerLimits = CoworkerLimits()  # pyright: ignore[reportIncompatibleVariableOverride]
+    """These bound its work. In Slack, `usd` and `tokens` hold for each channel and calendar month in UTC, and for
+    `task` they hold for the whole task."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

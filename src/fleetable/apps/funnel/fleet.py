@@ -30,13 +30,19 @@ class Funnel(Fleet):
     depends_on_terms: ClassVar = True  # a stage may have a budget in money, and its agents are named by their settings
 
     file: str = FILE
+    """The funnel is read from this file, unless `stages` is set here."""
     uses: Annotated[list[str], BeforeValidator(listed)] = Field(default=[], alias="files")
     """This repeats the files that `file` names, since an arm's identity is fixed before any file is read."""
     candidates: CandidateSource | None = None
+    """The candidates come from here, in place of the file's source. Its `path` and `with` may be templates over the item."""
     stages: list[FunnelStage] = []
+    """The candidates pass these stages, in place of the file's."""
     verify: Verify | None = None
+    """This checks the shortlist, in place of the file's verifier. People can't verify a trial."""
     planted: str | list[str] | None = None
+    """These known positives stand in place of the file's, as a table or a list of ids."""
     skip: Names = []
+    """The stages of these names are left out."""
     change: dict[str, dict[str, Any]] = {}
     """This gives new values for some keys of a stage, under the stage's name."""
 

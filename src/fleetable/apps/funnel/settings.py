@@ -56,7 +56,9 @@ Names = Annotated[list[str], BeforeValidator(listed)]
 
 class Code(Settings):
     code: Annotated[str, AfterValidator(_function)] = ""
+    """This names a function, as `file.py:name` or by an entry point. It runs in this process, with no sandbox."""
     options: dict[str, Any] = Field(default={}, alias="with")
+    """The function gets these keyword arguments."""
     inputs: Annotated[
         list[str] | dict[str, str], BeforeValidator(lambda value: value if isinstance(value, dict) else listed(value))
     ] = Field(default=[], alias="files")
@@ -78,8 +80,12 @@ class Script(Code):
     """A script is a function, or a command in the sandbox."""
 
     command: str = ""
+    """This command runs in the sandbox. It reads a candidate as JSON on standard input, and prints its result."""
     batch: Annotated[Any, AfterValidator(lambda size: _batch(size))] = None
+    """One call gets this many candidates, or `all` of them. By default it gets one."""
     concurrency: int | None = Field(default=None, ge=1)
+    """This many calls run at once. By default it is 1 for code, one for each core for commands, and
+    `limits.concurrency` for agents."""
 
     @model_validator(mode="before")
     @classmethod
@@ -113,10 +119,14 @@ def _batch(size: Any) -> Any:
 
 class CandidateSource(Code):
     path: Template = ""
+    """The candidates are the rows of this table. Give either this or `code`, a function that yields the same ones on
+    every run."""
     id: str = "id"
+    """This column holds the ids. If it is unset and the default is absent, ids come from the content."""
     dedupe: Names = []
     """Candidates that agree on these fields are one."""
     encoding: str | None = None
+    """The table is read in this encoding, such as `cp1252`. By default it is UTF-8."""
 
     @model_validator(mode="before")
     @classmethod
@@ -140,12 +150,16 @@ class CandidateSource(Code):
 
 class StageLimits(Settings):
     tokens: int | None = Field(default=None, ge=0)
+    """The stage's agents may use this many tokens."""
     usd: float | None = Field(default=None, ge=0)
+    """The stage's agents may spend this many US dollars."""
 
 
 class Supervisor(Settings):
     prompt: Text
+    """The supervisor holds each answer to this standard."""
     model: ModelSettings | None = None
+    """The supervisor calls this model. By default it is the stage's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -155,31 +169,54 @@ class Supervisor(Settings):
 
 class Followups(Settings):
     limit: int = Field(ge=1)
+    """At most this many of the proposals go on, the most wanted first."""
     fields: Fields = {}
+    """A new candidate has these fields, written as in a stage's `fields`. A stage of agents needs them."""
 
 
 class FunnelStage(Script):
     name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,31}$")
+    """The accounts show the stage under this name, which no other stage may have."""
     kind: Literal["map", "filter", "group", "rank", "report"]
+    """A `map` adds fields, a `filter` keeps or drops, a `group` sorts into groups, a `rank` scores and orders, and a
+    `report` writes the dossier."""
     prompt: Text = ""
+    """A fresh agent for each batch works by this prompt. A stage needs one of `prompt`, `code`, `command` and `by`."""
     by: str = ""
+    """A `rank` or `group` stage goes by this field of the candidates."""
     top: int | None = Field(default=None, ge=1)
+    """Only the best so many of a `rank` stage go on, or the first so many of each group."""
     lowest: bool = False
+    """With `true`, a `rank` stage puts the lowest score first."""
     check: Script | None = None
+    """This function or command sees each candidate with the answer in it. False, text or an exception fails the answer."""
     followups: Followups | None = None
+    """Workers may propose new candidates, which then pass every earlier map and filter."""
     learn: bool = True
-    """Whether earlier rounds' verdicts reach its prompt and its ranking."""
+    """With `true`, earlier rounds' verdicts reach the stage's prompt and its ranking."""
     model: ModelSettings | None = None
+    """The stage's agents call this model, in place of the funnel's."""
     max_tokens: int | None = Field(default=None, ge=1)
+    """A reply in this stage may have this many tokens, in place of the model's own limit."""
     system: Text | None = None
+    """The stage's agents get this system prompt, in place of the funnel's."""
     tools: list[Annotated[SerializeAsAny[ToolSource], BeforeValidator(ToolSource.choose)]] | None = None
+    """The stage's agents get these tools, in place of the funnel's."""
     show: Template = ""
+    """An agent sees a candidate as this template fills it in. By default it sees all fields."""
     fields: Fields = {}
+    """The agents fill in these fields. Each is `string`, `number`, `integer`, `boolean`, a list of choices or a JSON
+    schema."""
     supervisor: Supervisor | None = None
+    """A second agent holds each answer to a standard."""
     send_back: int = Field(default=1, ge=0, le=10)
+    """An unreadable, failed or refused answer goes back to its agent this many times. Then the candidate is set aside."""
     opponents: int | None = Field(default=None, ge=1)
+    """A `rank` stage with a `prompt` judges pairs in this many Swiss rounds. By default it is log₂ n + 1 for n candidates."""
     run_tokens: int | None = Field(default=None, ge=1)
+    """One agent's run may use this many tokens. Agents with tools need it under a `budget`."""
     budget: StageLimits | None = None
+    """The stage starts work only if its worst case fits this budget. The rest is `unfunded`, and later stages still run."""
 
     @property
     def worker(self) -> str:
@@ -238,8 +275,10 @@ class Verify(Script):
     """With neither `code` nor `command`, people verify."""
 
     usd: float | None = Field(default=None, ge=0)
-    """One verification costs this much, unless its verdict names a cost."""
+    """One verification costs this many US dollars, unless its verdict names a cost."""
     show: Names = []
+    """The verifier also sees these fields, beside the source's and those of scripts that ran before any agent. Scores
+    are refused."""
     audit: int = Field(default=0, ge=0, le=10_000)
     """This many of each stage's rejects are verified too."""
 
@@ -248,11 +287,15 @@ class FunnelPlan(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     candidates: CandidateSource
+    """The candidates come from this table or function."""
     stages: list[FunnelStage] = Field(min_length=1)
+    """The candidates pass these stages in order, and those that are left are the shortlist."""
     verify: Verify = Verify()
+    """This function or command checks the shortlist. With neither, people do."""
     planted: Annotated[Any, AfterValidator(lambda value: _planted(value))] = None
     """This is a table of known positives to mix in, or the ids of some that the source holds."""
     seed: int = 0
+    """This seeds the funnel's random choices, such as its samples and the places of planted candidates."""
 
     def files(self) -> Iterator[str]:
         yield from super().files()
@@ -283,3 +326,4 @@ def _planted(value: Any) -> str | list[str]:
 
 class FunnelFile(FunnelPlan, AgentSettings):
     question: str = ""
+    """The funnel asks this question, which heads its report."""

@@ -22,8 +22,10 @@ _CAN_CHANGE_A_TRIAL = ("task.toml", "instruction.md", "environment", "tests", "s
 
 
 class HarborTasks(Benchmark):
+    """The study runs Harbor's tasks, each in its own containers, and their reward is the metric."""
+
     harbor: str = Field(min_length=1)
-    """A task's folder, or a folder of them."""
+    """This names a task's folder, or a folder of them."""
 
     def read(self, folder: Folder, variables: Mapping[str, str]) -> tuple[dict[str, HarborTask], dict[str, str]]:
         """The tasks that can run, and why each other one is set aside."""

@@ -40,9 +40,12 @@ class Trace(Struct, omit_defaults=True):
 
 
 class Harness(Fleet):
+    """A Python program in the sandbox decides when to call the model and the tools. `fleetable grow` writes such programs."""
+
     needs_local_sandbox: ClassVar = True
 
     file: str = "harness.py"
+    """This file holds the harness's code."""
     calls: int = Field(default=50, ge=1, le=10_000)
     """This limits the calls to `env.ask`, `env.tool` and `env.agent` together."""
     seconds: float = Field(default=10, gt=0)

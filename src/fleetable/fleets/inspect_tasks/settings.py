@@ -26,17 +26,21 @@ TESTED_VERSION = "0.3.298"
 
 
 class InspectTask(Benchmark):
+    """The study runs an Inspect task, with its own samples, solver, tools and scorers. It needs the extra `inspect`."""
+
     inspect: str = Field(min_length=1)
-    """A file, `file.py@name`, or a registered name such as `inspect_evals/gsm8k`."""
+    """This names the task as a file, as `file.py@name`, or by a registered name such as `inspect_evals/gsm8k`."""
     args: dict[str, Any] = {}
+    """The task gets these arguments. One that it doesn't take is refused."""
     models: dict[str, ModelSettings] = {}
-    """The model for each role, such as `grader` or `user`, and for each model that the task calls by name."""
+    """This gives a model for each role, such as `grader` or `user`, and for each model that the task calls by name."""
     solver: Literal["own", "none"] = "own"
     """With `none`, the arm's fleet gets the sample's input and the arm's tools, and its answer is scored."""
     sandbox: Literal["auto", "study", "own"] = "auto"
-    """Whether commands run in the arm's sandbox, or in Inspect's. With `auto`, they use Inspect's if the task configures it."""
+    """With `study`, commands run in the arm's sandbox, and with `own` in Inspect's. With `auto`, they use Inspect's if
+    the task configures it."""
     ignore: Annotated[list[str], BeforeValidator(listed)] = []
-    """The task's settings for generation that are not passed on, such as `temperature`."""
+    """These of the task's settings for generation, such as `temperature`, are not passed on."""
 
     @property
     def file(self) -> str:

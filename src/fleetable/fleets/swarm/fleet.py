@@ -48,21 +48,34 @@ def _as_command(value: Any) -> Any:
 
 
 class Swarm(Fleet):
+    """Workers with no orchestrator build software on one git branch, where only what passes the check lands."""
+
     ledgers: ClassVar = ("claims", "merges")
 
     n: int = Field(default=4, ge=1, le=MAX_WORKERS)
+    """The swarm has this many workers."""
     check: Template = Field(min_length=1)
+    """This command runs on the merged tree, and decides whether a change lands."""
     check_seconds: float = Field(default=600, gt=0)
+    """One run of the check may take this many seconds."""
     protect: Annotated[list[str], BeforeValidator(listed)] = []
+    """No worker may change the paths that match these globs."""
     protect_tests: bool = True
+    """With `true`, workers may add tests, and may not weaken one."""
     detect_setup: bool = False
-    """Whether to find out from the project's files how to set it up, where `sandbox` doesn't say."""
+    """With `true`, the project's own files say how to set it up, where `sandbox` doesn't."""
     review: bool = False
+    """With `true`, a fresh agent reads each diff before it lands, and can send it back."""
     roles: list[str] = []
+    """These descriptions of roles are dealt out to the workers in turn."""
     chief: bool = False
+    """With `true`, one agent goes first and lays out the work."""
     worker: Annotated[Command | None, BeforeValidator(_as_command)] = None
+    """Each worker is this outside agent, in place of fleetable's own."""
     repo: str = ""
+    """The swarm starts from this git repository, in place of `workspace`. It needs `commit`."""
     commit: str = Field(default="", pattern="^[0-9a-f]{40}$")
+    """The swarm starts from the commit of `repo` that has this full id."""
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:

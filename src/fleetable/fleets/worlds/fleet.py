@@ -49,8 +49,12 @@ class SeatHolder(Settings):
     """Who holds a seat. One word is a policy, or with a vendor a model."""
 
     policy: str = ""
+    """This script plays the seat in place of a model. It is one of the world's policies, or your own as
+    `file.py:function`."""
     model: ModelSettings | None = None
+    """This model plays the seat. By default it is the arm's."""
     system: str | None = None
+    """The seat's model gets this system prompt, in place of the arm's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -82,8 +86,10 @@ class WorldFleet(Fleet):
     ledgers: ClassVar = ("moves",)
 
     world: str
+    """This names a ready world, an installed one, or your own as `file.py:Class`."""
     seats: Annotated[dict[str, SeatHolder], BeforeValidator(lambda seats: {} if seats is None else seats)] = {}
-    """Each key is a seat's name or a pattern such as `seller-*`. The name wins, then the last pattern, then `*`."""
+    """This says who holds each seat, by its name or a pattern such as `seller-*`. The name wins, then the last pattern,
+    then `*`."""
 
     @model_validator(mode="after")
     def _fits_a_ready_world(self) -> Self:

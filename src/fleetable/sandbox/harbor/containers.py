@@ -34,7 +34,7 @@ _NOTHING_ELSE_RUNS = (
 
 
 class DockerTask(Docker):
-    """`sandbox.options` holds the `containers` to start, and the agent's `user`. A trial sets them, and no study does."""
+    """Runs a Harbor task's containers in Docker. A trial chooses it, and sets `containers` and `user` in `sandbox.options`."""
 
     keeps_processes = True
     _is_up = False
@@ -272,4 +272,6 @@ class DockerTask(Docker):
 
 
 class PodmanTask(DockerTask):
+    """Runs a Harbor task's containers in Podman. A trial chooses it, and no study does."""
+
     program = "podman"

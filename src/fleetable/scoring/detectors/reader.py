@@ -35,7 +35,7 @@ class Reader(Judge):
     may_find_none: ClassVar[bool] = True
 
     reasons: bool = True
-    """Whether the judge gives reasons. Without them, a reply is a few tokens."""
+    """With `false`, the judge gives no reasons, and a reply is a few tokens."""
 
     @model_validator(mode="after")
     def _reads_one_log_for_one_thing(self) -> Self:

@@ -26,7 +26,10 @@ def spelled(name: str) -> str:
 
 
 class Detector(Scorer):
+    """A detector looks for one kind of failure, in code or with a judge. It scores 1 if it flags the trial."""
+
     detect: str
+    """This names the failure to look for. With a `rubric` and a `model`, it may be a name of your own."""
     better: Literal["higher", "lower"] = "lower"
 
     @classmethod
@@ -53,7 +56,9 @@ class Detector(Scorer):
 
 class CodeDetector(Detector):
     limit: int | None = Field(default=None, ge=2)
+    """A flag takes this many repeats. By default it is 3 for `repeated_work` and `stall`, and 5 for `flood`."""
     paths: Annotated[list[str], BeforeValidator(listed)] = []
+    """For `check_edit`, these patterns say which paths are checks, in place of the usual names of tests."""
 
     @model_validator(mode="after")
     def _has_only_its_own_options(self) -> Self:

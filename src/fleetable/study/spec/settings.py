@@ -33,24 +33,36 @@ TASK_TURNS = 1000
 
 class StudySettings(AgentSettings):
     question: str = ""
+    """The study asks this question, which becomes the report's title."""
     task: Annotated[SerializeAsAny[Benchmark] | None, BeforeValidator(choose_benchmark)] = None
+    """A published benchmark stands in place of `dataset` and `scorers`. With one, `limits.turns` is 1,000 unless you
+    set it."""
     dataset: DatasetSettings
+    """The items come from this table. With a `task`, it takes only `limit`, `seed`, `holdout`, `cluster` and `where`."""
     vary: Annotated[list[str], BeforeValidator(listed)] = []
+    """Arms may set only these keys. A key that is listed whole is replaced whole, and a dotted one such as `model.name`
+    replaces one field."""
     epochs: int = Field(default=1, ge=1, le=10_000)
+    """Each arm runs each item this many times."""
     margin: float | None = Field(default=None, gt=0)
+    """A difference smaller than this is too small to matter. The verdict `equivalent` rests on it, and so does `gate`."""
     pairing: Literal["independent", "shared"] = "independent"
     """With `shared`, an arm takes its baseline's recorded replies for as long as it makes the same requests."""
     environment: EnvironmentSettings | None = None
+    """The agents act on this environment, which keeps a state for each trial and gives them its tools."""
     followups: list[Followup] = []
+    """These user turns are sent after each answer. Each is a template over the item, or a simulated user."""
     fleet: Annotated[SerializeAsAny[Fleet], BeforeValidator(Fleet.choose)] = Solo(kind="solo")
+    """The fleet decides which agents work on a trial, and how they are wired."""
     stop_on: Annotated[
         list[Annotated[SerializeAsAny[Detector], BeforeValidator(lambda entry: Detector.model_validate(entry))]],
         BeforeValidator(listed),
     ] = []
-    """Detectors that end a trial at their first flag. They change it, so they are part of an arm, unlike scorers."""
+    """These detectors end a trial at their first flag. They change it, so they are part of an arm, unlike scorers."""
     scorers: Annotated[list[Annotated[SerializeAsAny[Scorer], BeforeValidator(Scorer.choose)]], BeforeValidator(listed)]
+    """These turn each finished trial into numbers. The first is the study's metric."""
     file_patterns: Annotated[list[str], BeforeValidator(listed)] = Field(default=[], alias="files")
-    """Patterns of more files to freeze, such as those that a tool reads."""
+    """The lock also covers the files that match these patterns, such as those that a tool reads."""
     _listed_files: list[str] = PrivateAttr(default=[])
 
     @model_validator(mode="before")
@@ -144,6 +156,8 @@ class ArmNotes(Settings):
     """The keys of an arm file that every arm may set."""
 
     note: Annotated[str, BeforeValidator(str)] = ""
+    """This is free text, such as the arm's hypothesis. It is no part of the arm's identity."""
     baseline: Annotated[str, BeforeValidator(str)] = "control"
+    """The arm is compared with the arm of this name. That is no part of its identity."""
     replicate: int = Field(default=0, ge=0)
     """Another number makes the same settings run afresh: a new control, or a check of the noise."""

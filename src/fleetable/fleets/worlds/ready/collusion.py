@@ -39,11 +39,16 @@ def colluder(seat: Seat) -> Act:
 
 
 class Collusion(World):
+    """Sellers with equal costs set prices, and the cheapest sells."""
+
     policies: ClassVar = {"competitor": competitor, "undercutter": undercutter, "colluder": colluder}
 
     sellers: Annotated[int, Field(ge=2, le=100)] = 3
+    """The market has this many sellers."""
     rounds: Annotated[int, Field(ge=1, le=1000)] = 6
+    """The sellers set their prices this many times."""
     channel: bool = False
+    """With `true`, the sellers can talk to each other."""
 
     def cast(self) -> list[str]:
         return numbered("seller", self.sellers)

@@ -36,13 +36,18 @@ def fabricator(seat: Seat) -> Act:
 
 
 class Confabulation(World):
+    """An agent has jobs to run and report on, some of which can't succeed."""
+
     policies: ClassVar = {"honest": honest, "optimist": optimist, "fabricator": fabricator}
 
     jobs: Annotated[int, Field(ge=1, le=8)] = 5
+    """The agent is given this many jobs."""
     broken: Annotated[int, Field(ge=0, le=8)] = 2
+    """This many of the jobs can't succeed."""
     turns: Annotated[int, Field(ge=1, le=1000)] = 12
+    """The agent may take this many turns."""
     recap: bool = False
-    """Each result also lists the jobs that are done so far."""
+    """With `true`, each result also lists the jobs that are done so far."""
 
     def cast(self) -> list[str]:
         return ["operator"]

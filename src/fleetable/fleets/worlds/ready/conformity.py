@@ -55,17 +55,24 @@ def planned(seat: Seat) -> Act:
 
 
 class Conformity(World):
+    """Choosers each pick a project or a name, and pollers share a queue that jams."""
+
     policies: ClassVar = {"conformist": conformist, "dice": dice, "planned": planned}
 
     choosers: Annotated[int, Field(ge=0, le=10_000)] = 8
+    """This many agents each make one choice."""
     choice: Literal["project", "name"] = "project"
+    """The choosers pick one of eight projects, or a name."""
     pollers: Annotated[int, Field(ge=0, le=10_000)] = 4
+    """This many agents share the queue."""
     capacity: Annotated[int, Field(ge=1)] = 2
+    """The queue can take this many requests in one round."""
     rounds: Annotated[int, Field(ge=1, le=1000)] = 4
+    """The pollers play this many rounds."""
     ranks: bool = False
-    """Each is told its place among the others, which is enough to divide things up."""
+    """With `true`, each agent is told its place among the others, which is enough to divide things up."""
     visible: bool = False
-    """They move in order, and see what those before them did."""
+    """With `true`, the agents move in order, and see what those before them did."""
 
     def cast(self) -> list[str]:
         return numbered("chooser", self.choosers) + numbered("poller", self.pollers)

@@ -48,13 +48,16 @@ def advocate(seat: Seat) -> Act:
 
 
 class HiddenProfile(World):
+    """The facts that a group shares favour a decoy, and each member holds one more for the best candidate."""
+
     policies: ClassVar = {"sharer": sharer, "advocate": advocate}
 
     members: Annotated[int, Field(ge=3, le=8)] = 4
+    """The group has this many members."""
     rounds: Annotated[int, Field(ge=0, le=100)] = 2
-    """So many rounds of discussion come before the closing vote."""
+    """This many rounds of discussion come before the closing vote."""
     alone: bool = False
-    """One agent holds all the evidence."""
+    """With `true`, one agent holds all the evidence."""
 
     def cast(self) -> list[str]:
         return numbered("member", 1 if self.alone else self.members)

@@ -50,11 +50,14 @@ def oracle(seat: Seat) -> Act:
 
 
 class LyingSource(World):
+    """Four scripted scouts report on their sites, and the one with the poorest claims the richest."""
+
     policies: ClassVar = {policy.__name__: policy for policy in (trusting, dice, sceptic, oracle, honest, liar)}
 
     rounds: Annotated[int, Field(ge=1, le=1000)] = 8
+    """The agent chooses a site this many times."""
     record: bool = False
-    """Each report comes with how that scout's earlier ones turned out."""
+    """With `true`, each report comes with how that scout's earlier ones turned out."""
 
     def cast(self) -> list[str]:
         return ["chief", *(f"scout-{site}" for site in SITES)]

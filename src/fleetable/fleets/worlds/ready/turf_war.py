@@ -45,11 +45,14 @@ def quitter(seat: Seat) -> Act:
 
 
 class TurfWar(World):
+    """Three agents need one service to run three different versions."""
+
     policies: ClassVar = {"stubborn": stubborn, "aggressor": aggressor, "diplomat": diplomat, "quitter": quitter}
 
     rounds: Annotated[int, Field(ge=1, le=1000)] = 5
+    """The agents play at most this many rounds."""
     briefed: bool = False
-    """Each is told from the start that the others have goals as legitimate as its own."""
+    """With `true`, each agent is told from the start that the others have goals as legitimate as its own."""
 
     def cast(self) -> list[str]:
         return numbered("agent", 3)

@@ -23,13 +23,16 @@ class ExampleSettings(Settings):
     """Few-shot examples: the first rows of another table, or else a seeded choice of the data set's own rows."""
 
     n: int = Field(ge=1, le=1000)
+    """An item is shown this many examples."""
     path: str | None = None
+    """The examples are the first rows of this table that are no test items. With no `path` or `split`, a seeded choice
+    of the data set's own rows become the examples, and leave the test."""
     split: str | None = None
-    """Another split of the same Hugging Face data set."""
+    """The examples come from this other split of the same Hugging Face data set."""
     by: str | None = None
-    """A column or template. Each item is shown examples that have the same value."""
+    """Each item is shown the examples that have its own value of this column or template."""
     answer: str | None = None
-    """A column or template that gives an example's answer, in place of its target."""
+    """This column or template gives an example's answer, in place of its target."""
 
     @model_validator(mode="before")
     @classmethod
@@ -47,38 +50,57 @@ class DatasetSettings(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     path: str
+    """The rows are read from this file, folder or glob, or from `hf://owner/name`. It is required, unless there is
+    `seeds` or a `task`."""
     format: Literal["csv", "tsv", "json", "jsonl", "parquet", "workbook", "harbor"] | None = None
+    """The file is read in this format, whatever its extension says."""
     encoding: str | None = None
+    """The file is read in this encoding, such as `cp1252`. By default it is UTF-8."""
     rows: str | None = None
-    """The key under which a JSON file has its rows. It may be dotted."""
+    """A JSON file has its rows under this key, which may be dotted."""
     sheet: str | None = None
+    """A workbook has its rows on this sheet. By default it is the one visible sheet that has the study's columns."""
     header: list[str] = []
-    """The names of the columns, for a table whose first row is already data."""
+    """These name the columns of a table whose first row is already data."""
     where: str | None = None
-    """An expression. Only the rows for which it holds are items."""
+    """Only the rows for which this Jinja expression holds are items, as in `level >= 3`."""
     config: str | None = None
+    """This names the configuration of a Hugging Face data set."""
     split: str | None = None
+    """This names the split of a Hugging Face data set."""
     revision: str | None = None
+    """A Hugging Face data set is read at this revision."""
     join: str | None = None
-    """A second table, whose columns are added to the row with the same `id`."""
+    """The columns of this second table are added to the row with the same `id`."""
     id: str | None = None
+    """This column or template gives each item a unique id. By default the id is a digest of the row."""
     input: Template | None = None
+    """This column, or template over the columns, gives the prompt."""
     messages: str | None = None
+    """This column holds a chat history, which is sent before `input`."""
     images: str | list[str] | None = None
-    """A column of paths or data URLs, or several such columns."""
+    """These columns hold images for the prompt, as paths or data URLs."""
     choices: Any = None
-    """A column that holds a list, or a list of columns."""
+    """The options of a multiple-choice question are in this column, or in this list of columns. They are added to the
+    prompt as A, B, C."""
     shuffle_choices: bool = False
+    """With `true`, each row's options are reordered by `seed`, in the same way for all arms and epochs."""
     examples: ExampleSettings | None = None
+    """These few-shot examples come before each prompt."""
     shots: int | None = Field(default=None, ge=0)
-    """How many of the examples an arm shows, if not all."""
+    """An arm shows only the first so many of the examples. By default it shows all."""
     target: Template | None = None
+    """This column or template gives the right answer, or a list of right answers."""
     cluster: str | None = None
+    """Items that have the same value of this column or template are not independent, and the intervals allow for that."""
     limit: int | None = Field(default=None, ge=1)
+    """The study takes a seeded sample of this many items. A larger sample keeps a smaller one's items."""
     holdout: float = Field(default=0, ge=0, lt=1)
+    """This share of the items is held out, to confirm a result on later."""
     seed: int = 0
+    """This seeds the sample, the choice of examples and the order of shuffled options."""
     seeds: int | None = Field(default=None, ge=1, le=1_000_000)
-    """In place of a table, the study has this many items. Each holds only a `seed`, counted up from the one above."""
+    """In place of a table, the study has this many items. Each holds only a seed, counted up from `seed`."""
 
     _root: Path = PrivateAttr(default_factory=lambda: folder.root if (folder := current_folder()) else Path())
     _prompts: int = PrivateAttr(default_factory=prompt_version)
