@@ -29,10 +29,10 @@ CAP = 15_000
 
 NEVER_CALL_A_MODEL = {
     *("init", "import", "arms sweep", "freeze", "status", "replay", "copy", "compare", "report", "view", "show"),
-    *("export", "gate", "proxy", "policy explain", "approve", "tell", "audit", "skills lint"),
+    *("export", "check", "proxy", "policy explain", "approve", "tell", "audit", "skills lint"),
     *("funnel report", "funnel verdicts", "funnel why", "funnel serve", "funnel export"),
     *("knowledge search", "knowledge why", "knowledge conflicts", "knowledge retract", "knowledge prune"),
-    *("knowledge export", "judge sample", "judge label", "judge draft", "judge agree"),
+    *("knowledge export", "judge sample", "judge label", "judge draft", "judge agree", "versions"),
 }
 SERVERS = {"serve", "mcp", "slack"}
 """They run until they are stopped, so each has a test of its own below."""
@@ -40,7 +40,10 @@ JOBS = {}
 
 
 def job(name):
-    """Register a function that prepares a command's files, and gives its arguments."""
+    """Register a function that prepares a command's files, and gives its arguments.
+
+    A name has a flag if that flag gives the command another way to call a model.
+    """
     return lambda prepare: JOBS.setdefault(name, prepare)
 
 
@@ -78,6 +81,14 @@ class Scene:
         self.server.script = self.dear
         return bench
 
+    def failed_study(self):
+        """One trial failed cheaply before there were caps. A fork can only go on with that trial's own model."""
+        self.server.script = lambda seen: Say("It is 99.", prompt=1, output=1)
+        bench = Bench(self.path / "study", self.model, items=sums(1)).run()
+        self.billed = 2 * self.server.count
+        self.server.script = self.dear
+        return bench.set(limits=self.caps)
+
     def lower_cap(self, bench, tokens):
         """For a command that makes only one or two calls."""
         if "tokens" in self.caps:
@@ -100,6 +111,30 @@ OUTPUTS = [{"input": "Add.", "output": f"It is {n}.", "truth": n % 2 == 0, "time
 @job("demo")
 def _run(scene):
     return [scene.study().path]
+
+
+@job("run --race")
+@job("run --sequential")
+def _race(scene):
+    return [scene.study(arms={"kind": {"system": "Be kind."}, "curt": {"system": "Be curt."}}).path]
+
+
+@job("gate --against")
+def _gate(scene):
+    bench = scene.study(margin=0.1)
+    bench.freeze()
+    commit(bench.path, {})
+    return ["HEAD", bench.set(system="Be kind.").path]
+
+
+@job("fork --turn")
+def _fork_at_a_turn(scene):
+    return [1, scene.failed_study().path, "control", "q0", "--message", "Think again."]
+
+
+@job("fork --find")
+def _find_the_decisive_turn(scene):
+    return [scene.failed_study().path, "control", "q0"]
 
 
 @job("rescore")
@@ -204,7 +239,8 @@ def commands(group, prefix=""):
 
 
 def test_every_command_is_known_to_call_a_model_or_not():
-    assert sorted(commands(typer.main.get_command(app))) == sorted([*JOBS, *SERVERS, *NEVER_CALL_A_MODEL])
+    jobs = {name.partition(" --")[0] for name in JOBS}
+    assert sorted(commands(typer.main.get_command(app))) == sorted([*jobs, *SERVERS, *NEVER_CALL_A_MODEL])
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -219,6 +255,14 @@ def test_a_command_stops_at_its_cap(name, tmp_path, server):
 def test_a_command_refuses_a_cap_on_money_when_the_price_is_unknown(name, tmp_path, server):
     scene = Scene(tmp_path, server, usd=1)
     assert "openai/scripted has no known price" in command(*name.split(), *JOBS[name](scene), status=2)
+    assert scene.calls == 0
+
+
+def test_a_check_of_hidden_tests_asks_neither_the_agent_nor_a_judge(tmp_path, server):
+    need("bwrap")
+    scene = Scene(tmp_path, server, tokens=CAP)
+    tests = {"kind": "command", "run": "test -f done", "solution": {"run": "touch done"}}
+    assert "1 of 1 items" in command("check", scene.study(scorers=[scene.judge, tests]).items(sums(1)).path)
     assert scene.calls == 0
 
 
