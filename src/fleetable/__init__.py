@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fleetable.agent.tools.function import tool
     from fleetable.agent.tools.tool import ToolError
     from fleetable.api.comparison import Comparison
+    from fleetable.api.jobs import research, scan, swarm, task
     from fleetable.api.study import Study
     from fleetable.core.errors import FleetableError, InputError, Stopped
     from fleetable.core.images import Image
@@ -72,40 +73,45 @@ __all__ = [
     "World",
     "attempt",
     "operation",
+    "research",
+    "scan",
+    "swarm",
+    "task",
     "tool",
 ]
 
 _HOMES = {
     "agent.context.policy": ["ContextPolicy"],
-    "fleets.fleet": ["Fleet"],
-    "scoring.scorer": ["Scorer"],
-    "sandbox.remote": ["RemoteSandbox"],
-    "sandbox.process": ["ProcessResult"],
-    "core.settings": ["Settings"],
-    "core.templates": ["Template"],
-    "sandbox.settings": ["SandboxPath"],
-    "models.providers": ["Provider"],
     "agent.environments.browser": ["Browser"],
     "agent.environments.environment": ["Environment"],
     "agent.loop": ["Agent"],
     "agent.tools.function": ["tool"],
     "agent.tools.tool": ["ToolError"],
+    "api.comparison": ["Comparison"],
+    "api.jobs": ["research", "scan", "swarm", "task"],
+    "api.study": ["Study"],
     "core.errors": ["FleetableError", "InputError", "Stopped"],
     "core.images": ["Image"],
     "core.messages": ["Message"],
     "core.outcomes": ["Ended", "Unavailable"],
+    "core.settings": ["Settings"],
+    "core.templates": ["Template"],
     "fleets.attempts": ["attempt"],
+    "fleets.fleet": ["Fleet"],
     "fleets.peers": ["Peers"],
     "fleets.program": ["Program"],
     "fleets.shared": ["operation"],
     "fleets.team": ["Team"],
-    "sandbox.backend": ["Backend"],
-    "scoring.trial": ["Score", "Trial"],
-    "api.comparison": ["Comparison"],
-    "api.study": ["Study"],
     "fleets.worlds.seat": ["Move", "Seat"],
     "fleets.worlds.stage": ["Stage"],
     "fleets.worlds.world": ["World"],
+    "models.providers": ["Provider"],
+    "sandbox.backend": ["Backend"],
+    "sandbox.process": ["ProcessResult"],
+    "sandbox.remote": ["RemoteSandbox"],
+    "sandbox.settings": ["SandboxPath"],
+    "scoring.scorer": ["Scorer"],
+    "scoring.trial": ["Score", "Trial"],
 }
 
 
