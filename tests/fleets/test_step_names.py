@@ -34,7 +34,7 @@ def test_every_built_in_call_of_record_names_its_step():
     ("state", "released"),
     [
         (Posts, "post news search entry send receive store load"),
-        (Claims, "claim deliver release totals"),
+        (Claims, "claim others deliver release totals"),
         (Register, "enter is_next nearest decide listed"),
         (MergeQueue, "submit close is_due oldest settle verdict totals"),
         (Count, "next"),

@@ -49,7 +49,7 @@ def test_an_agent_reads_searches_and_edits_as_a_coding_agent_does(results):
             {"path": "a.py", "edits": [*edits, {"old": "five", "new": "5"}]},
             "`old` of edit 3 occurs 0 times in a.py, and must occur once. Nothing was changed.",
         ),
-        ("edit_file", {"path": "a.py", "edits": edits}, "Edited a.py."),
+        ("edit_file", {"path": "a.py", "edits": edits} | edits[0], "Edited a.py."),
         ("edit_file", {"path": "a.py", "old": "e", "new": "E", "replace_all": True}, "Edited a.py."),
         ("bash", {"command": r"printf '\033[32m'; cat a.py"}, "1\n2\nthrEE 3\nfour\n"),
         ("bash", {"command": "sleep 9", "timeout": 0.2}, "[timed out after 0.2 s; `timeout` can be up to 120]"),

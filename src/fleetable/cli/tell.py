@@ -12,7 +12,7 @@ app = typer.Typer()
 
 @app.command()
 def tell(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The job's folder, which it printed at its start.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Send it to the job that printed this folder.")],
     text: Annotated[str, typer.Argument(metavar="MESSAGE", help="Each agent reads this before its next turn.")],
 ) -> None:
     """Send a message to a running swarm or research."""

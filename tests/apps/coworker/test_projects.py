@@ -157,6 +157,13 @@ def test_what_cannot_run_stops_the_task_before_any_call_with_a_remedy(options, s
     assert (problem in said, "--setup" in said, remedy in said, server.count) == (True, True, True, 0)
 
 
+async def test_a_call_that_was_written_as_text_gets_a_remedy(options, server, caplog):
+    server.script = in_order('{"name": "edit_file", "arguments": {"path": "a.txt", "old": "old", "new": "new"}}')
+    with caplog.at_level(logging.INFO):
+        assert (await run_task(options)).branch is None
+    assert "Try `model.tool_mode` with `constrained`" in caplog.text
+
+
 async def test_a_reply_finds_the_draft_after_the_config_was_edited(options, server, tmp_path):
     (config := tmp_path / "c.yaml").write_text("limits: {turns: 1}")
     first = await run_task(replace(options, config=config))

@@ -101,7 +101,10 @@ async def edit_file(
         edits: Several replacements, made in order. If one fails, none is made.
         replace_all: Replace every occurrence.
     """
-    wanted = [Edit(old=old, new=new), *edits] if old or new or not edits else edits
+    single = Edit(old=old, new=new)
+    wanted = list(edits)
+    if (old or new or not edits) and single not in edits:  # Some models fill in both forms with the same edit.
+        wanted.insert(0, single)
     content = await read_bytes(context, path)
     for number, edit in enumerate(wanted, 1):
         before, after = edit.old.encode(), edit.new.encode()

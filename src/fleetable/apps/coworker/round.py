@@ -17,10 +17,12 @@ from fleetable.apps.coworker.project import RoundProject
 from fleetable.apps.coworker.publishing import Commit, Publisher, StartingPoint
 from fleetable.apps.coworker.tools import CoworkerTools, read_memory
 from fleetable.core.errors import BudgetSpent, FleetableError, describe, shorten
+from fleetable.core.events import announce
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.core.prompts import clip, prompt, prompt_version, using_prompts
+from fleetable.core.setting_names import setting_name
 from fleetable.core.threads import call
 from fleetable.fleets.standalone import open_trial
 from fleetable.fleets.team import Team, run_fleet
@@ -127,6 +129,9 @@ class _Round:
                 raise
             await self._publisher.commit(agent, opening.starts)
             commits, problem = [], f"I didn't finish ({end}), and pushed nothing."
+        if not commits and self._state.tally.counts["turn:call_in_text"]:
+            mode = setting_name("model.tool_mode")
+            announce(f"The model wrote a tool call as text, so it was not run. Try {mode} with `constrained`.")
         answer = "\n\n".join(filter(None, (agent.answer.strip(), problem))) or "I have nothing to add."
         asked_on = [message.branch for message in self._heard.values() if message.branch and not message.heard]
         await self._publisher.publish(commits, answer, asked_on)
