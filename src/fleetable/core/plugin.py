@@ -26,6 +26,8 @@ class Plugin(Settings):
     """Whether none of its own keys can name a file, a program or a server, so that a model may set them freely."""
     needs_local_sandbox: ClassVar[bool] = False
     """Whether its sandbox talks to the process that runs the trial, so that a cluster must keep the two together."""
+    is_imported: ClassVar[bool] = False
+    """Whether it does no work of its own, and only reads what another tool produced."""
 
     kind: str
     """This names a built-in kind, an installed one, or your own as `file.py:name`. A function gets the further keys as

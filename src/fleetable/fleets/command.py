@@ -14,6 +14,7 @@ class Command(Program, Fleet):
     """An outside agent's own command line runs in the sandbox, and reaches the arm's model through a gateway."""
 
     uses_agent_loop: ClassVar = False
+    starts_afresh: ClassVar = True
     needs_local_sandbox: ClassVar = True
 
     @property

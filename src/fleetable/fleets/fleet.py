@@ -44,6 +44,8 @@ class Fleet(Plugin):
     """Whether its agents take their turns in fleetable's loop, where detectors can watch and a resumed run goes on."""
     keeps_files: ClassVar[bool] = False
     """Whether it may keep files outside the journal even when nothing in its settings needs a sandbox."""
+    starts_afresh: ClassVar[bool] = False
+    """Whether a resumed trial begins again from its first files, and so needs none that an earlier run left."""
     depends_on_terms: ClassVar[bool] = False
     """Whether a price, a timeout or the retry count decides which calls it makes, so that a change runs it again."""
     ledgers: ClassVar[tuple[str, ...]] = ()

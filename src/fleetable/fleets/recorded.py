@@ -18,6 +18,7 @@ from fleetable.fleets.team import Team
 class Recorded(Fleet):
     """This fleet calls no model. It reads each trial's result from the file that `fleetable import` wrote."""
 
+    is_imported: ClassVar = True
     uses_agent_loop: ClassVar = False
     needs_model: ClassVar = False
 

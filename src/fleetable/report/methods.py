@@ -7,6 +7,7 @@ from pathlib import PurePath
 import numpy as np
 
 from fleetable.core.outcomes import LOST
+from fleetable.core.registry import is_file_reference
 from fleetable.models.settings import ModelSettings
 from fleetable.report import numbers
 from fleetable.scoring.judge import Judged
@@ -49,7 +50,7 @@ def paragraph(evidence: Evidence, comparison: Comparison) -> str:
 
 
 def _is_imported(design: Design) -> bool:
-    return all(arm.settings.fleet.kind == "recorded" for arm in design.arms.values())
+    return all(arm.settings.fleet.is_imported for arm in design.arms.values())
 
 
 def _design(evidence: Evidence, comparison: Comparison, contrasts: dict[str, Contrast]) -> Iterator[str]:
@@ -100,7 +101,7 @@ def _agents(evidence: Evidence) -> Iterator[str]:
         return
     settings = design.arms[CONTROL].settings
     parts = [_model(settings.model)] if settings.model else []
-    if settings.fleet.kind != "solo":
+    if not settings.fleet.is_one_agent:
         parts.append(f"the fleet {settings.fleet.kind}")
     if settings.tools:
         parts.append(numbers.counted(len(settings.tools), "source") + " of tools")
@@ -134,9 +135,9 @@ def _scorer(scorer: Scorer) -> str:
     if isinstance(scorer, Judged):
         order = ", which compared each answer with the baseline's in both orders" if scorer.pairwise else ""
         return f"a model judge ({_listed(model.name for model in scorer.models)}) that was blind to the arm{order}"
-    if scorer.kind == "recorded":
+    if scorer.is_imported:
         return "the imported scores"
-    return "our own scoring function" if ".py:" in scorer.kind else f"the {scorer.kind} scorer"
+    return "our own scoring function" if is_file_reference(scorer.kind) else f"the {scorer.kind} scorer"
 
 
 def _statistics(comparison: Comparison, contrasts: dict[str, Contrast]) -> Iterator[str]:

@@ -54,6 +54,10 @@ class Judged(Scorer, Judge):
     def needs_rival(self) -> bool:
         return self.pairwise
 
+    @property
+    def ranks_all_arms(self) -> bool:
+        return self.rank
+
     def files(self) -> Iterator[str]:
         yield from super().files()
         yield from filter(None, [self.calibration])

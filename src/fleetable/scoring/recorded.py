@@ -9,6 +9,7 @@ from fleetable.scoring.trial import Score, Trial
 class Recorded(Scorer):
     """The score came with an imported result."""
 
+    is_imported: ClassVar = True
     natural_range: ClassVar = None
 
     column: str = "score"

@@ -83,6 +83,12 @@ class Scorer(Plugin):
 
     @property
     def needs_rival(self) -> bool:
+        """Whether it scores a trial against the same item's trial in another arm."""
+        return False
+
+    @property
+    def ranks_all_arms(self) -> bool:
+        """Whether each arm's rivals are all the others, and not only its baseline."""
         return False
 
     @property

@@ -1,7 +1,8 @@
 """The `task` section of a study on Harbor's tasks."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
 
 import msgspec
 from pydantic import Field
@@ -10,19 +11,22 @@ from fleetable.agent.settings import AgentSettings
 from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest, digest_path
-from fleetable.core.items import Row
+from fleetable.core.items import Item, Row
 from fleetable.fleets.benchmark import SAMPLE_COLUMN, Benchmark
+from fleetable.fleets.fleet import Fleet
 from fleetable.sandbox.harbor.config import CannotRun
-from fleetable.sandbox.harbor.task import HarborTask, read_task, task_folders
+from fleetable.sandbox.harbor.task import REWARD, HarborTask, read_task, task_folders
+from fleetable.sandbox.settings import AUTO
 
 log = logging.getLogger(__name__)
 
-REWARD = "reward"
 _CAN_CHANGE_A_TRIAL = ("task.toml", "instruction.md", "environment", "tests", "steps")
 
 
 class HarborTasks(Benchmark):
     """The study runs Harbor's tasks, each in its own containers, and their reward is the metric."""
+
+    brings_containers: ClassVar = True
 
     harbor: str = Field(min_length=1)
     """This names a task's folder, or a folder of them."""
@@ -57,3 +61,43 @@ class HarborTasks(Benchmark):
 
     def scorer_names(self, folder: Folder) -> list[str]:
         return [REWARD]
+
+    def sample_files(self) -> list[str]:
+        return [self.harbor]
+
+    def set_aside(self, folder: Folder, study: AgentSettings) -> dict[str, str]:
+        return self.read(folder, study.sandbox.env)[1]
+
+    def check_arm(self, arm: AgentSettings, fleet: Fleet, folder: Folder, items: Sequence[Item]) -> None:
+        from fleetable.fleets.harbor.verifier import installs_packages  # Reading results needs no sandbox.
+
+        sandbox = arm.sandbox
+        if sandbox.kind not in (AUTO, "docker", "podman"):
+            raise InputError(
+                f"Harbor's tasks need containers, not `{sandbox.kind}`. Set `sandbox.kind` to docker or podman."
+            )
+        for key, value in {
+            "sandbox.image": sandbox.image,
+            "sandbox.snapshots": sandbox.snapshots,
+            "workspace": arm.workspace,
+        }.items():
+            if value:
+                raise InputError(
+                    f"`{key}` doesn't work with Harbor's tasks, which bring their own containers. Remove it."
+                )
+        tasks, set_aside = self.read(folder, sandbox.env)
+        for item in items:
+            if item.id not in tasks:
+                raise InputError(
+                    f"One arm can't run the task {item.id}: {set_aside.get(item.id, 'it is not in its folder')}."
+                )
+            if len(tasks[item.id].steps) > 1 and not fleet.is_one_agent:
+                raise InputError(
+                    f"The task {item.id} has several steps, which a `{fleet.kind}` fleet can't take. Leave it out with `dataset.where`."
+                )
+        installing = [item.id for item in items if any(map(installs_packages, tasks[item.id].steps))]
+        if installing and not sandbox.network:
+            problem = (
+                "The tests of %d tasks, such as %s, install packages. Without `sandbox.network` they can give no score."
+            )
+            folder.once("harbor installs", lambda: log.warning(problem, len(installing), installing[0]))

@@ -10,7 +10,7 @@ from fleetable.core.messages import Message
 from fleetable.core.outcomes import LOST, Ended
 from fleetable.fleets.benchmark import SAMPLE_COLUMN
 from fleetable.fleets.fleet import Fleet
-from fleetable.fleets.harbor.settings import REWARD, HarborTasks
+from fleetable.fleets.harbor.settings import HarborTasks
 from fleetable.fleets.harbor.verifier import Verdict, combined, containers_of, run_script, verify
 from fleetable.fleets.team import Team
 from fleetable.journal.branch import current
@@ -18,7 +18,7 @@ from fleetable.journal.steps import Diverged
 from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.harbor.config import CannotRun, filled
 from fleetable.sandbox.harbor.containers import DockerTask
-from fleetable.sandbox.harbor.task import HarborTask, Step
+from fleetable.sandbox.harbor.task import REWARD, HarborTask, Step
 from fleetable.sandbox.kinds import container_engine
 from fleetable.sandbox.settings import AUTO, SandboxSettings
 from fleetable.scoring.task_scores import STEP_KIND, TaskScore

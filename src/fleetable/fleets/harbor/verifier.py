@@ -9,11 +9,10 @@ import msgspec
 
 from fleetable.agent.trial import TrialState
 from fleetable.core.prompts import clip
-from fleetable.fleets.harbor.settings import REWARD
 from fleetable.sandbox.errors import SandboxError
 from fleetable.sandbox.harbor.config import MAIN
 from fleetable.sandbox.harbor.containers import DockerTask
-from fleetable.sandbox.harbor.task import Step
+from fleetable.sandbox.harbor.task import REWARD, Step
 from fleetable.sandbox.process import ProcessResult
 from fleetable.sandbox.workspace import Workspace
 

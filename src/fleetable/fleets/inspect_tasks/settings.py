@@ -1,7 +1,8 @@
 """The `task` section of a study on an Inspect task."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -12,9 +13,10 @@ from fleetable.core.errors import InputError
 from fleetable.core.extras import require
 from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
-from fleetable.core.items import Row
+from fleetable.core.items import Item, Row
 from fleetable.core.settings import Settings, listed
 from fleetable.fleets.benchmark import Benchmark
+from fleetable.fleets.fleet import Fleet
 from fleetable.models.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 DEFAULT_ROLE = "default"
 """The entry of `task.models` that plays each role which has no model of its own."""
 TESTED_VERSION = "0.3.298"
+_NEED_THE_AGENT_LOOP = ("tools", "skills", "knowledge", "policy", "auto", "elevation")
 
 
 class InspectTask(Benchmark):
@@ -77,6 +80,26 @@ class InspectTask(Benchmark):
         packages = ["inspect_ai"] if self.file else ["inspect_ai", self.inspect.partition("/")[0]]
         found = (distribution for name in packages for distribution in metadata.distributions(name=name))
         return {distribution.name: distribution.version for distribution in found}
+
+    def with_defaults(self, section: dict[str, Any], model: Any) -> dict[str, Any]:
+        """A grader or a simulated user stays the same when an arm changes the model."""
+        return section | {"models": {DEFAULT_ROLE: deepcopy(model)} | (section.get("models") or {})}
+
+    def check_arm(self, arm: AgentSettings, fleet: Fleet, folder: Folder, items: Sequence[Item]) -> None:
+        loaded = self.load(folder)
+        from fleetable.fleets.inspect_tasks.translation import check_config  # `load` has found Inspect.
+
+        check_config(loaded.task.config, self.ignore)
+        if missing := next((item.id for item in items if item.id not in loaded.samples), None):
+            raise InputError(
+                f"With the arguments {self.args}, the Inspect task has no sample `{missing}`. Arms must share their samples."
+            )
+        if self.solver == "own" and fleet.is_one_agent:
+            for key in _NEED_THE_AGENT_LOOP:
+                if getattr(arm, key):
+                    raise InputError(
+                        f"`{key}` would not reach the Inspect task's own solver. Remove it, or set `task.solver: none`."
+                    )
 
     def load(self, folder: Folder) -> "LoadedTask":
         """Run the task's function, once for all arms that give it the same arguments."""

@@ -26,6 +26,8 @@ from fleetable.sandbox.harbor.config import (
     filled,
 )
 
+REWARD = "reward"
+"""Harbor gives this name to the score of tests that report only one number."""
 ARTIFACTS = "/logs/artifacts"
 _VERIFIER_SECONDS = 600
 _CANARY_LINES = re.compile(r"\A((<!--|#).*canary.*\n)+", re.IGNORECASE)

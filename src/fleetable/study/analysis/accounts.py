@@ -12,11 +12,13 @@ MAX_POINTS = 80
 
 
 def fleet_figures(results: ArmResults, baseline: ArmResults | None) -> FleetFigures:
+    fleet = results.arm.settings.fleet
     tokens_by_role = results.totals("tokens:")
     tokens = sum(tokens_by_role.values())
     timed = ~np.isnan(results.costs["seconds"])
     return FleetFigures(
-        kind=results.arm.settings.fleet.kind,
+        kind=fleet.kind,
+        is_team=not (fleet.is_one_agent or fleet.is_imported),
         tokens_by_role=tokens_by_role,
         coordination=results.count("coordination_tokens") / tokens if tokens else None,
         critical_path=float(results.costs["seconds"][timed].mean()) if timed.any() else None,

@@ -146,6 +146,8 @@ class FleetFigures(Record):
     """What an arm's fleets did. Tokens are totals, and the rest are means over the trials that were not lost."""
 
     kind: str
+    is_team: bool
+    """Whether the fleet may have several agents, so that roles and coordination mean something."""
     tokens_by_role: dict[str, int]
     coordination: float | None
     critical_path: float | None

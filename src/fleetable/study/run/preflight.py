@@ -10,7 +10,6 @@ from fleetable.core.folder import Folder
 from fleetable.core.items import Row
 from fleetable.core.outcomes import Ended
 from fleetable.core.templates import render
-from fleetable.fleets.harbor.settings import HarborTasks
 from fleetable.fleets.harbor.trial import engine_of
 from fleetable.runtime import prices
 from fleetable.runtime.runtime import Runtime
@@ -45,7 +44,7 @@ async def open_services(runtime: Runtime, design: Design, arms: Sequence[Arm]) -
 async def try_sandbox(runtime: Runtime, settings: StudySettings, row: Row) -> None:
     """Refuse a sandbox that these settings need and that doesn't work. `row` fills in the name of its image."""
     sandbox = settings.sandbox
-    if isinstance(settings.task, HarborTasks):
+    if settings.task and settings.task.brings_containers:
         await runtime.shared(("engine", sandbox.kind), lambda: _try_engine(engine_of(sandbox)))
     elif any(part.needs_sandbox for part in settings.parts()):
         await runtime.shared(("sandbox", str(sandbox)), lambda: _try_workspace(runtime.folder, sandbox, row))

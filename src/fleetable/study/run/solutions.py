@@ -65,7 +65,7 @@ class SolutionsCheck:
 async def check_solutions(design: Design) -> SolutionsCheck:
     """Try the study's first hidden tests on every item, held out or not. No model is called, and nothing is kept."""
     scorer, study = _hidden_tests(design), design.settings
-    set_aside = study.task.read(design.folder, study.sandbox.env)[1] if isinstance(study.task, HarborTasks) else {}
+    set_aside = study.task.set_aside(design.folder, study) if study.task else {}
     checks: dict[str, ItemCheck] = {}
     check_task(study, design.folder, design.all_items)
 

@@ -27,7 +27,6 @@ from fleetable.journal.budget import Budget
 from fleetable.journal.provenance import Provenance, read_prompt_version
 from fleetable.journal.store import Store
 from fleetable.models.settings import ModelSettings
-from fleetable.scoring.judge import Judged
 from fleetable.scoring.scorer import Scorer
 from fleetable.study.spec import checks
 from fleetable.study.spec.arms import CONTROL, Arm, arm_files, check_vary, distinct, load_arm, validate
@@ -363,7 +362,7 @@ class Design:
         if not scorer.needs_rival:
             return []
         baseline = self.arms.get(arm.notes.baseline, self.arms[CONTROL])
-        if not (isinstance(scorer, Judged) and scorer.rank) or arm.name == CONTROL:
+        if not scorer.ranks_all_arms or arm.name == CONTROL:
             return [baseline]
         earlier = [other for other in self.arms.values() if other.name == CONTROL or other.name < arm.name]
         return [baseline, *(other for other in earlier if other is not baseline and other.notes.baseline != arm.name)]

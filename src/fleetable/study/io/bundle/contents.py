@@ -9,7 +9,6 @@ from fleetable.core.errors import InputError
 from fleetable.core.folder import Folder, shipped_name
 from fleetable.core.hashing import is_litter
 from fleetable.core.templates import is_template
-from fleetable.fleets.harbor.settings import HarborTasks
 from fleetable.study.io.bundle.layout import fault_in_name
 from fleetable.study.spec import lock
 from fleetable.study.spec.arms import Arm, arm_files
@@ -59,8 +58,8 @@ def datasets_of(design: Design) -> list[DatasetSettings]:
 def _of_an_arm(design: Design, arm: Arm) -> Iterator[str]:
     names = list(arm.settings.files())
     yield from design.folder.digests(name for name in names if not is_template(name))
-    if isinstance(arm.settings.task, HarborTasks):
-        yield arm.settings.task.harbor
+    if arm.settings.task:
+        yield from arm.settings.task.sample_files()
     for item in design.all_items:
         yield from design.files_of(arm.item_files, item)
         for row in (item.row, *(example.row for example in item.examples)):

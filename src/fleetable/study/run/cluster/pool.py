@@ -16,7 +16,6 @@ from fleetable.core.plugin import Plugin
 from fleetable.core.remote import CURRENT_CLUSTER
 from fleetable.core.setting_names import current_flags
 from fleetable.core.threads import call
-from fleetable.fleets.command import Command
 from fleetable.journal import leases
 from fleetable.journal.budget import Cost
 from fleetable.runtime.runtime import Runtime
@@ -232,7 +231,7 @@ def _needs_a_socket(arm: Arm) -> bool:
 
 
 def _travels(arm: Arm) -> bool:
-    """Whether another node could take the trial up from the journal alone. An outside agent starts afresh anyway."""
+    """Whether another node could take the trial up from the journal alone."""
     settings = arm.settings.model_copy(update={"scorers": []})
     has_files = settings.workspace or settings.fleet.keeps_files or any(part.needs_sandbox for part in settings.parts())
-    return isinstance(settings.fleet, Command) or not has_files
+    return settings.fleet.starts_afresh or not has_files
