@@ -9,6 +9,7 @@ from sqlalchemy import Connection, select
 
 from fleetable.access.audit import Decision, Record, append
 from fleetable.core.errors import InputError, suggest
+from fleetable.core.outdated import Outdated
 from fleetable.journal.rows import insert_new
 from fleetable.journal.schema import grants
 
@@ -45,6 +46,7 @@ class Grant(Struct):
     uses: int | None = 1
     used: list[str] = []
     """The steps that spent it. A step that runs again after a crash spends no second use."""
+    revoked_by: str | None = None
 
     def is_live(self, step: str = "") -> bool:
         has_use = self.uses is None or len(self.used) < self.uses or step in self.used
@@ -89,14 +91,20 @@ def answer(connection: Connection, id: str, by: str, state: Answer, **terms: Unp
         raise InputError(f"There is no request `{id}`. {suggest(id, waiting)}")
     request = found[0]
     if request.status() != ("granted" if state == "revoked" else "waiting"):
-        raise InputError(f"The request {id} is {request.status()}, so it can't be {state}.")
+        raise Outdated(f"The request {id} is {request.status()}{_answered_by(request)}, so it can't be {state}.")
     if terms.get("scope") == "call" and request.arguments is None:
         raise InputError(f"The request {id} names no arguments, so there is no one call to grant. Use --scope agent.")
     if not terms.get("scope"):
         terms["scope"] = "call" if state == "granted" and request.arguments is not None else request.scope
-    grant = msgspec.structs.replace(request, state=state, by=by, **terms)
+    who = {"revoked_by": by} if state == "revoked" else {"by": by}
+    grant = msgspec.structs.replace(request, state=state, **who, **terms)
     _save(connection, grant, _DECISIONS[state])
     return grant
+
+
+def _answered_by(grant: Grant) -> str:
+    person = grant.revoked_by or grant.by
+    return f" by {person}" if person and grant.status() in _DECISIONS else ""
 
 
 def find(
@@ -128,7 +136,7 @@ def _save(connection: Connection, grant: Grant, decision: Decision | None = None
         record = Record(
             agent=grant.agent,
             on_behalf_of=grant.on_behalf_of,
-            authorized_by=grant.by or "",
+            authorized_by=grant.revoked_by or grant.by or "",
             tool=grant.tool,
             decision=decision,
             purpose=grant.reason,

@@ -1,6 +1,7 @@
 """`fleetable judge` leads from reading transcripts to a calibrated judge."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -33,7 +34,20 @@ app = typer.Typer(name="judge", no_args_is_help=True, help="Label transcripts, t
 
 MAX_LISTED = 15
 
-Size = Annotated[int, typer.Option("--size", "-n", min=1, help="Draw this many trials, spread evenly over the arms.")]
+Size = Annotated[
+    int | None,
+    typer.Option(
+        "--size",
+        "-n",
+        min=1,
+        help="Draw this many trials, spread evenly over the arms. The default is the sample's size so far, or 50.",
+    ),
+]
+
+About = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Of a study's labels, read those about this scorer or failure mode."),
+]
 
 Table = Annotated[Path, typer.Argument(metavar="FILE", help="Read the labels in this table.")]
 
@@ -47,8 +61,9 @@ Aliases = Annotated[
 @app.command()
 def sample(
     study: StudyPath,
-    size: Size = 50,
+    size: Size = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Write the sheet to this file.")] = Path("sample.csv"),
+    scorer: ScorerName = None,
 ) -> None:
     """Write a spreadsheet of trials to label, with no sign of their arms."""
     from fleetable.core.files import write_whole
@@ -57,12 +72,13 @@ def sample(
 
     if out.exists():
         raise InputError("this file exists, and may hold labels. Name another with --out.", out)
-    trials = labels.sample(Design.load(study), size)
+    trials = labels.sample(Design.load(study), size, scorer)
     if not trials:
         raise InputError("there are no trials to sample. Run the study first.", study)
     write_whole(out, labels.as_sheet(trials))
     output.say(f"Wrote {len(trials)} trials to {out}. Fill in label (pass or fail) and note, then run:")
-    output.say(f"  fleetable judge label {study} --sheet {out} --rater NAME")
+    about = f" --scorer {shlex.quote(scorer)}" if scorer else ""
+    output.say(f"  fleetable judge label {study} --sheet {out} --rater NAME{about}")
 
 
 @app.command()
@@ -70,15 +86,16 @@ def label(
     study: StudyPath,
     rater: Annotated[str, typer.Option(metavar="NAME", help="Record the labels under this rater's name.")],
     by: Annotated[
-        Literal["person", "model"], typer.Option(help="Say whether the rater is a person or a model.")
-    ] = "person",
+        Literal["person", "model"] | None,
+        typer.Option(help="Say whether the rater is a person or a model. The default is as before, or a person."),
+    ] = None,
     sheet: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE", help="Read the labels from this filled-in sample. Without it, you label in the terminal."
         ),
     ] = None,
-    size: Size = 50,
+    size: Size = None,
     scorer: ScorerName = None,
     encoding: Encoding = None,
 ) -> None:
@@ -95,12 +112,11 @@ def label(
         return
     if not sys.stdin.isatty():
         raise InputError("There is no terminal to label in. Use `fleetable judge sample`, and then --sheet.")
+    rater = labels.rater_of(design, rater).name
     done = {
-        record["trial"]
-        for record in labels.label_records(design)
-        if (record["rater"], record.get("scorer")) == (rater, scorer)
+        labels.PREFIX + trial for trial, own in labels.labels_by_trial(design, scorer).items() if rater in own.votes
     }
-    trials = [trial for trial in labels.sample(design, size) if trial["trial"] not in done]
+    trials = [trial for trial in labels.sample(design, size, scorer) if trial["trial"] not in done]
     for number, trial in enumerate(trials, 1):
         output.say(f"\n━━ {number} of {len(trials)}", "bold")
         for part in filter(trial.get, ("input", "target", "transcript")):
@@ -117,7 +133,12 @@ def label(
 
 @app.command()
 def modes(
-    study: StudyPath, model: ModelName = None, base_url: BaseUrl = None, price: PriceFlag = None, as_json: Json = False
+    study: StudyPath,
+    model: ModelName = None,
+    base_url: BaseUrl = None,
+    price: PriceFlag = None,
+    about: About = None,
+    as_json: Json = False,
 ) -> None:
     """Have a model group the raters' notes into failure modes, with counts."""
     from fleetable.apps.labelling.failure_modes import group_notes
@@ -126,7 +147,7 @@ def modes(
 
     design = Design.load(study)
     with naming_given_flags(model, None, None):
-        found = run_blocking(group_notes(design, _model(design, model, base_url, price)))
+        found = run_blocking(group_notes(design, _model(design, model, base_url, price), about))
     rows = [[mode["name"], str(mode["trials"]), mode["description"]] for mode in found["modes"]]
     if as_json:
         output.say_json(found)
@@ -165,6 +186,7 @@ def agree(
         Literal["nominal", "ordinal", "interval", "ratio"],
         typer.Option(help="Compute alpha at this level of measurement."),
     ] = "nominal",
+    about: About = None,
     id: Id = None,
     alias: Aliases = None,
     encoding: Encoding = None,
@@ -174,7 +196,7 @@ def agree(
     from fleetable.judge.agree import agree
     from fleetable.judge.sheets import read_sheet
 
-    rows = read_sheet(file, _names(f"{raters},{id or ''}"), encoding=encoding)
+    rows = read_sheet(file, _names(f"{raters},{id or ''}"), encoding=encoding, about=about)
     names = _names(raters) or sorted({name for row in rows for name in row.get("raters") or ()})
     found = agree(rows, names, id=id, level=level, aliases=_aliases(alias))
     if as_json:
@@ -195,6 +217,8 @@ def agree(
             ["item", *names],
             disputed[:MAX_LISTED],
         )
+    if found["settled"]:
+        output.say(f"Disputes that have been settled: {len(found['settled']):,}. They still count against agreement.")
     output.say(f"Labels: {', '.join(found['classes'])}.")
     output.say(found["summary"], "bold")
 
@@ -211,6 +235,7 @@ def calibrate(
     ] = None,
     judge: JudgePath = None,
     scorer: ScorerName = None,
+    about: About = None,
     rubric: Rubric = None,
     model: ModelName = None,
     base_url: BaseUrl = None,
@@ -260,7 +285,12 @@ def calibrate(
     named = judge_from_flags(judge, scorer, rubric, model, base_url, price, pairwise=bool(other))
     chosen, folder, study_budget, prompts = named or (None, Folder(Path.cwd()), None, None)
     budget = budget_from_flags(usd, tokens, study_budget)
-    rows = read_sheet(file, columns.needed(), join=join, id=id, encoding=encoding)
+    name = chosen.label if chosen else None
+    rows = read_sheet(
+        file, columns.needed(), join=join, id=id, encoding=encoding, about=about or scorer, likely_about=name
+    )
+    if "@settled" in rows[0] and rows[0].get("scorer"):
+        output.note(f"These labels are about `{rows[0]['scorer']}`.")
     with naming_given_flags(model, usd, tokens):
         found = run_blocking(against_labels(rows, columns, split, chosen, folder, budget, prompts))
     if as_json:

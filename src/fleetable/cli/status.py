@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from typing import Any
 
 import typer
 
@@ -34,7 +35,13 @@ def status(study: StudyPath, as_json: Json = False) -> None:
     cost = money(spent["usd"])
     if limits["usd"]:
         cost += f" of {money(limits['usd'])}"
-    output.say(f"Charged: {tokens} tokens, cost {cost}.")
+    output.say(f"Spent: {tokens} tokens, cost {cost}.")
+    if found["unconfirmed"]["tokens"]:
+        output.say(f"Of that, in flight when a run died, and charged in full: {_amount(found['unconfirmed'])}.")
+    if found["reserved"]["tokens"]:
+        output.say(f"Reserved for calls that are not yet answered: {_amount(found['reserved'])}.")
+    if found["stopped"]:
+        output.say(f"The last run stopped early. {found['stopped']}", "yellow")
     if found["batches"]:
         rows = [
             [
@@ -47,7 +54,13 @@ def status(study: StudyPath, as_json: Json = False) -> None:
             for batch in found["batches"]
         ]
         output.say_table("Waiting in batches", ["model", "batch", "calls", "age", "reserved"], rows)
-        output.say("What they have reserved counts as charged until `run` collects them.")
+        output.say("What they have reserved counts against the limits until `run` collects them.")
     if found["changes"]:
         lines = ["Changed since the last freeze:", *(f"  - {change}" for change in found["changes"])]
         output.say("\n".join(lines), "yellow")
+
+
+def _amount(cost: dict[str, Any]) -> str:
+    from fleetable.report.numbers import money
+
+    return f"{cost['tokens']:,} tokens, {money(cost['usd'])}" if cost["usd"] else f"{cost['tokens']:,} tokens"

@@ -1,14 +1,19 @@
 """Reads for looking around in a large journal. Each takes only the rows and columns that one look needs."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Executable, case, func, null, or_, select
+import msgspec
+from sqlalchemy import ColumnElement, Connection, case, func, or_, select
 
-from fleetable.journal.schema import marks, messages, runs, scores, steps, trials
+from fleetable.core.messages import Message
+from fleetable.core.outcomes import LOST
+from fleetable.journal.records import unfinished
+from fleetable.journal.schema import leases, marks, messages, provenance, runs, scores, steps, trials
 from fleetable.journal.steps import Step
 
 _BATCH = 1000
+_decode_message = msgspec.json.Decoder(Message).decode
 
 
 class RunRecord(NamedTuple):
@@ -27,6 +32,7 @@ class ResultCounts(NamedTuple):
     trials: int
     scores: int
     marks: int
+    begun: int
 
 
 def read_runs(connection: Connection) -> list[RunRecord]:
@@ -35,7 +41,7 @@ def read_runs(connection: Connection) -> list[RunRecord]:
 
 
 def count_results(connection: Connection) -> ResultCounts:
-    queries = (select(func.count()).select_from(table) for table in (trials, scores, marks))
+    queries = (select(func.count()).select_from(table) for table in (trials, scores, marks, provenance))
     return ResultCounts(*(connection.scalar(query) or 0 for query in queries))
 
 
@@ -45,8 +51,8 @@ def read_failures(connection: Connection) -> dict[str, str]:
 
 
 def read_excerpts(connection: Connection, ids: Collection[str], length: int) -> dict[str, str]:
-    """Read the start of each trial's answer, or of its error if it has none."""
-    text = case((trials.c.output == "", trials.c.error), else_=trials.c.output)
+    """Read the start of each trial's answer, or of its error if it has none or was lost."""
+    text = case(((trials.c.output == "") | trials.c.outcome.in_(sorted(LOST)), trials.c.error), else_=trials.c.output)
     return dict(connection.execute(select(trials.c.id, func.substr(text, 1, length)).where(trials.c.id.in_(ids))).all())
 
 
@@ -78,28 +84,60 @@ def count_steps(connection: Connection, trial: str) -> list[StepCount]:
     return list(map(StepCount._make, connection.execute(query).all()))
 
 
-def all_messages(connection: Connection) -> Iterator[tuple[str, bytes]]:
-    return _stream(connection, select(messages.c.digest, messages.c.body))
+def read_lost_steps(connection: Connection, trial: str) -> list[Step]:
+    return _steps(connection, trial, steps.c.state == "lost")
 
 
-def all_turns(connection: Connection) -> Iterator[tuple[str, str, bytes | None]]:
-    """Stream each step's trial and inputs, with its result if that is a model's or a tool's."""
-    spoke = (steps.c.state == "done") & (steps.c.kind.startswith("model") | (steps.c.kind == "tool"))
-    return _stream(connection, select(steps.c.trial, steps.c.inputs, case((spoke, steps.c.result), else_=null())))
+def read_begun(connection: Connection) -> set[str]:
+    """Find the trials that have begun and not ended, also those that still wait for their first reply."""
+    return unfinished(connection) | set(connection.scalars(select(provenance.c.trial).except_(select(trials.c.id))))
 
 
-def all_endings(connection: Connection) -> Iterator[tuple[str, str]]:
-    """Stream each trial's answer with its error, and each score's reason."""
-    yield from _stream(connection, select(trials.c.id, trials.c.output + "\n" + trials.c.error))
-    yield from _stream(connection, select(scores.c.trial, scores.c.reason).where(scores.c.reason != ""))
+def read_leases(connection: Connection) -> dict[str, str]:
+    return dict(connection.execute(select(leases)).all())
+
+
+def read_last_changes(connection: Connection, begun: Collection[str]) -> dict[str, float]:
+    """Read when each ended trial was last ended or scored, and when each of the `begun` ones last took a step."""
+    last_score = select(func.max(scores.c.scored)).where(scores.c.trial == trials.c.id).scalar_subquery()
+    rows = connection.execute(select(trials.c.id, trials.c.finished, last_score)).all()
+    changes = {trial: max(finished, scored or 0) for trial, finished, scored in rows}
+    last_step = select(steps.c.trial, func.max(steps.c.started + steps.c.seconds)).group_by(steps.c.trial)
+    for some in _batches(begun):
+        changes = dict(connection.execute(last_step.where(steps.c.trial.in_(some))).all()) | changes
+    return changes
+
+
+def stream_steps(connection: Connection, ids: Collection[str], *kinds: str) -> Iterator[list[Step]]:
+    """Stream, in batches, these trials' steps that hold a message or a failure, or are of one of `kinds`."""
+    speaks = steps.c.kind.startswith("model") | steps.c.kind.in_(["tool", *kinds]) | (steps.c.inputs != "")
+    query = select(steps).where(steps.c.trial.in_(ids), speaks | steps.c.state.in_(["ended", "lost"]))
+    query = query.order_by(steps.c.trial, steps.c.started).execution_options(yield_per=_BATCH)
+    with connection.execute(query) as rows:
+        for batch in rows.partitions():
+            yield list(map(Step._make, batch))
+
+
+def read_messages(connection: Connection, digests: Collection[str]) -> dict[str, Message]:
+    queries = (select(messages).where(messages.c.digest.in_(some)) for some in _batches(digests))
+    return {key: _decode_message(body) for query in queries for key, body in connection.execute(query).all()}
+
+
+def read_endings(connection: Connection, ids: Collection[str]) -> Sequence[Any]:
+    """Read the id, outcome, output and error of each of these trials."""
+    return connection.execute(select(*trials.c["id", "outcome", "output", "error"]).where(trials.c.id.in_(ids))).all()
+
+
+def read_reasons(connection: Connection, ids: Collection[str]) -> Sequence[Any]:
+    """Read the trial, name and reason of each score of these trials."""
+    return connection.execute(select(*scores.c["trial", "name", "reason"]).where(scores.c.trial.in_(ids))).all()
+
+
+def _batches(keys: Collection[str]) -> Iterator[list[str]]:
+    listed = list(keys)
+    return (listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH))
 
 
 def _steps(connection: Connection, trial: str, condition: ColumnElement[bool]) -> list[Step]:
     query = select(steps).where(steps.c.trial == trial, condition).order_by(steps.c.agent, steps.c.seq)
     return list(map(Step._make, connection.execute(query).all()))
-
-
-def _stream(connection: Connection, query: Executable) -> Iterator[Any]:
-    with connection.execute(query.execution_options(yield_per=_BATCH)) as rows:
-        for batch in rows.partitions():
-            yield from batch

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, select
 from fleetable.core.errors import BudgetSpent, Stopped
 from fleetable.core.setting_names import setting_name
 from fleetable.journal.budget import NANOS, UNLIMITED, Budget, Cost
+from fleetable.journal.marks import queue_mark
 from fleetable.journal.rows import direct, insert_new
 from fleetable.journal.schema import runs
 from fleetable.journal.store import Store
@@ -19,6 +20,8 @@ from fleetable.journal.writer import Writer
 
 POLL_SECONDS = 0.2
 _ADMIT_AT_ONCE = 512
+STOP = "run stopped"
+"""This kind of mark says when and why a run last stopped early."""
 
 Choices = tuple[Cost, ...]
 """The reservations that would do for one call, with the preferred one first."""
@@ -118,6 +121,8 @@ class Ledger:
         self._settled.set()
 
     async def close(self) -> None:
+        if self.stopped:
+            queue_mark(self._writer, STOP, "latest", {"time": time.time(), "reason": str(self.stopped)})
         self.stop(Stopped("The run is over."))
         if self._granting:
             await self._granting

@@ -17,7 +17,8 @@ from fleetable.journal.store import Store
 from fleetable.judge.batch import judge_all
 from fleetable.judge.calibration import Calibration, calibrate, split_of
 from fleetable.judge.judge import Case, Judge, Verdict
-from fleetable.judge.sheets import FAIL, PASS, cell_at, label_of, majority, passes, row_name
+from fleetable.judge.sheets import cell_at, row_name
+from fleetable.judge.words import FAIL, PASS, label_of, majority, passes
 from fleetable.runtime.runtime import open_runtime
 
 

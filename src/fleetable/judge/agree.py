@@ -9,7 +9,8 @@ import numpy as np
 
 from fleetable.core.errors import InputError
 from fleetable.core.items import Row
-from fleetable.judge.sheets import FAIL, PASS, cell_at, label_of, row_name
+from fleetable.judge.sheets import cell_at, row_name
+from fleetable.judge.words import FAIL, PASS, label_of
 from fleetable.stats import agreement
 
 MAX_CLASSES = 101
@@ -39,6 +40,8 @@ class Agreement(TypedDict):
     alpha: float | None
     intervals: Intervals
     disputed: list[Dispute]
+    settled: list[Dispute]
+    """These disputes are no longer open. They still count against the agreement."""
     summary: str
 
 
@@ -60,6 +63,11 @@ def agree(
     }
     fleiss, fleiss_interval = _estimate(agreement.fleiss, codes)
     alpha, alpha_interval = _estimate(partial(agreement.alpha, values=values, level=level), codes)
+    disputes = [
+        (row, Dispute(item=row_name(row, id), labels=dict(zip(raters, labels, strict=True))))
+        for row, labels in zip(rows, given, strict=True)
+        if len(set(labels) - {None}) > 1
+    ]
     return Agreement(
         items=len(rows),
         raters=list(raters),
@@ -71,11 +79,8 @@ def agree(
         intervals=Intervals(
             cohen={pair: ends for pair, (_, ends) in cohen.items()}, fleiss=fleiss_interval, alpha=alpha_interval
         ),
-        disputed=[
-            Dispute(item=row_name(row, id), labels=dict(zip(raters, labels, strict=True)))
-            for row, labels in zip(rows, given, strict=True)
-            if len(set(labels) - {None}) > 1
-        ],
+        disputed=[dispute for row, dispute in disputes if not row.get("@settled")],
+        settled=[dispute for row, dispute in disputes if row.get("@settled")],
         summary=_summary(alpha, alpha_interval),
     )
 

@@ -11,7 +11,7 @@ import numpy as np
 from fleetable.core.errors import InputError
 from fleetable.core.files import read_text
 from fleetable.core.hashing import digest
-from fleetable.judge.sheets import FAIL, PASS, passes
+from fleetable.judge.words import FAIL, PASS, passes
 from fleetable.stats.agreement import cohen
 from fleetable.stats.correction import Confusion, beats_chance
 from fleetable.stats.means import wilson

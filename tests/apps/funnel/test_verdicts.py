@@ -88,7 +88,7 @@ def test_an_edit_withdraws_untouched_rows_and_a_late_verdict_on_one_is_kept(funn
     made.set(stages=[ODD, TRIAGE, TOP | {"top": 2}, DOSSIER]).run()
     assert sorted(row["candidate"] for row in fill(made)) == ["c11", "c17", "c19"]
     record_verdict(made.path, "c13", "confirmed")
-    assert (summarise(made.path)["verified"], summarise(made.path)["withdrawn"]) == (0, {"verdicts": 1, "verified": 1})
+    assert (summarise(made.path)["verified"], summarise(made.path)["withdrawn"]["verified"]) == (0, 1)
 
 
 def test_costs_are_read_as_people_type_them():

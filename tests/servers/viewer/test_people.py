@@ -18,14 +18,14 @@ from tests.support.studies import sums
 def test_two_raters_label_blind_by_keyboard_and_a_third_settles_their_dispute(study, servers, look, shoot):
     bench = two_arms(study, servers).run()
     page, design = look(bench.path, "/label?scorer=judge&size=3"), Design.load(bench.path)
-    sample = labels.sample(design, 3)
+    sample = labels.sample(design, 3, "judge")
     for rater, keys in (("first", "pfp"), ("second", "ppp")):
         page.get_by_label("Your name").fill(rater)
         page.keyboard.press("Enter")
         for done, (key, trial) in enumerate(zip(keys, sample, strict=True)):
             expect(page.get_by_role("status")).to_have_text(f"{done} of 3 labelled")
             expect(page.locator(".answer")).to_have_text(trial["output"])
-            expect(page.locator(".decide")).to_contain_text("Is the sum right?")
+            expect(page.get_by_label("Criteria")).to_contain_text("Is the sum right?")
             assert not any(word in page.content() for word in ("careful", "control", "secret", "VERDICT", "off by"))
             if key == "f":
                 page.keyboard.type("noff by one, pfft")  # `n` opens the note, in which no key labels
@@ -33,6 +33,8 @@ def test_two_raters_label_blind_by_keyboard_and_a_third_settles_their_dispute(st
                 shoot(page, "label")
             page.keyboard.press(key)
         expect(page.locator("main")).to_contain_text("You have labelled the whole sample")
+        page.keyboard.press("[")
+        expect(page.locator(".decide")).to_contain_text("3 of 3")
         page.keyboard.press("u")
     expect(page.get_by_role("row")).to_have_text(["first 3 of 3", "second 3 of 3"], use_inner_text=True)
     shoot(page, "raters")
@@ -40,7 +42,7 @@ def test_two_raters_label_blind_by_keyboard_and_a_third_settles_their_dispute(st
     assert labels.read_labels(design, "judge") == {ids[0]: True, ids[2]: True}
 
     page.get_by_role("link", name="1 dispute to settle").click()
-    expect(page.locator(".votes")).to_contain_text("off by one, pfft")
+    expect(page.get_by_label("The raters' labels")).to_contain_text("off by one, pfft")
     shoot(page, "dispute")
     page.get_by_label("Settled by").fill("third")
     page.keyboard.press("Enter")
@@ -66,18 +68,24 @@ def test_a_waiting_agent_is_denied_then_granted_and_the_audit_names_who(study, l
         page.get_by_role("link", name="Requests 1").click()
         expect(page.locator(".request")).to_contain_text("It is in the way.")
         page.get_by_label("Your name").fill("on-call")
-        page.get_by_role("button", name="Deny").click()
+        page.keyboard.press("Escape")
+        page.keyboard.type("j\n")  # This only goes to the request.
+        page.get_by_role("button", name="Deny").dblclick()
         expect(page.locator(".request")).to_contain_text("x@other")
         shoot(page, "requests")
         page.get_by_label("Uses").fill("2")
-        page.get_by_role("button", name="Grant").click()
+        expect(page.get_by_role("button", name="Grant")).to_be_enabled()
+        for key in ("Tab", "Tab", "Tab", "Enter"):  # past the name, which is remembered, and past Deny
+            page.keyboard.press(key)
         run.result()
     assert [result[:6] for result in bench.results()[2:]] == ["Denied", "sent"]
     expect(page.locator(".log")).to_contain_text("used 1 of 2")
+    page.get_by_label("Revoked by").fill("the lead")
     page.get_by_role("button", name="Revoke").click()
     expect(page.locator(".log .pill")).to_have_text(["revoked", "denied"])
-    decided = [record["decision"] for record in records(bench, authorized_by="on-call")]
-    assert decided == ["deny", "grant", "allow", "revoke"]
+    expect(page.locator(".log")).to_contain_text("on-callrevoked by the lead")
+    for person, decided in (("on-call", ["deny", "grant", "allow"]), ("the lead", ["revoke"])):
+        assert [record["decision"] for record in records(bench, authorized_by=person)] == decided
 
 
 def test_candidates_are_verified_without_their_scores_and_give_a_cost_for_each(tmp_path, servers, look, shoot):

@@ -17,7 +17,7 @@ from tests.support.studies import add, need, sums
 
 
 def listed(page):
-    return page.locator(".items [data-row] b")
+    return page.locator(".items td > [data-row] b")
 
 
 def test_two_clicks_lead_from_the_verdict_to_both_transcripts(study, servers, look, shoot):

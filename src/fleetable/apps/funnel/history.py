@@ -20,8 +20,10 @@ FORMAT = 1
 ROUNDS = "funnel:rounds"
 SENT = "funnel:sent"
 VERDICTS = "funnel:verdicts"
+REPLACED = "funnel:replaced verdicts"
 SHEET_ROWS = "funnel:rows"
 CALLS = "funnel:calls"
+_LOCK = "funnel:lock"
 
 
 class Round(Struct):
@@ -82,10 +84,25 @@ def read_verdicts(connection: Connection) -> dict[str, VerifierVerdict]:
     return msgspec.convert(read_marks(connection, VERDICTS), dict[str, VerifierVerdict])
 
 
+def read_replaced(connection: Connection) -> dict[str, list[VerifierVerdict]]:
+    """Read the verdicts that later ones took the place of, the oldest first."""
+    return msgspec.convert(read_marks(connection, REPLACED), dict[str, list[VerifierVerdict]])
+
+
+def lock_verdicts(connection: Connection) -> None:
+    """Write before reading, so that no other verifier's verdict comes in until this transaction ends."""
+    put_marks(connection, _LOCK, {VERDICTS: None})
+
+
 def put_verdicts(connection: Connection, verdicts: dict[str, VerifierVerdict]) -> None:
-    """A verdict that is only repeated keeps its time, and so its round's cycle time."""
-    given = {id: verdict.content for id, verdict in read_verdicts(connection).items()}
-    put_marks(connection, VERDICTS, {id: one for id, one in verdicts.items() if given.get(id) != one.content})
+    """A verdict that is replaced stays on record. One that is only repeated keeps its time, and so its cycle time."""
+    if not verdicts:
+        return
+    lock_verdicts(connection)
+    given, replaced = read_verdicts(connection), read_replaced(connection)
+    new = {id: one for id, one in verdicts.items() if id not in given or given[id].content != one.content}
+    put_marks(connection, REPLACED, {id: [*replaced.get(id, []), given[id]] for id in new if id in given})
+    put_marks(connection, VERDICTS, new)
 
 
 def trails_file(folder: Folder, round: int) -> Path:

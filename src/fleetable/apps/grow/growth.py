@@ -221,7 +221,11 @@ class Growth:
         self, candidate: Version, head: Version, answer: Answer[str], window: Sequence[Case], breaks: int
     ) -> str:
         edit = optimiser.edit_in(answer)
-        candidate.source, candidate.changed = apply_edit(head.source, edit, optimiser.entered(window))
+        try:
+            candidate.source, candidate.changed = apply_edit(head.source, edit, optimiser.entered(window))
+        except Rejected:
+            candidate.edit = edit
+            raise
         self._check_new(candidate, head)
         shown = {id for version in (*self._versions, candidate) for id in version.window}
         self._cheats.check_source(head.source, candidate.source, [i for i in self._split.train if i.id in shown])

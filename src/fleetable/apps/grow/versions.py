@@ -37,6 +37,8 @@ class Version(Struct, kw_only=True):
     """Why the edit was made, in its author's words."""
     verdict: str = ""
     """Why it was accepted or rejected. The optimiser reads this, so it tells nothing of a gate item."""
+    edit: str = ""
+    """The optimiser's code, if it could not be applied. `source` is then the parent's."""
     author: str = ""
     changed: list[str] = []
     window: list[str] = []

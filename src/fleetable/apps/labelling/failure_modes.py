@@ -9,10 +9,12 @@ import msgspec
 
 from fleetable.core.errors import InputError, Stopped, shorten, suggest
 from fleetable.core.files import read_text, write_whole
+from fleetable.core.items import Row, cell_text, fold
 from fleetable.core.prompts import prompt
 from fleetable.core.yamlfile import write_yaml
 from fleetable.journal.budget import Budget
 from fleetable.judge.calibration import split_of
+from fleetable.judge.label_log import choose_subject, subject_of
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.ask import Question, ask, read_json
 from fleetable.runtime.jobs import job_id, open_client
@@ -57,11 +59,13 @@ class FailureModes(TypedDict):
     modes: list[FailureMode]
 
 
-async def group_notes(design: Design, model: ModelSettings) -> FailureModes:
-    """Have a model group the raters' notes, and write modes.json. Code does the counting, and drops no note."""
+async def group_notes(design: Design, model: ModelSettings, about: str | None = None) -> FailureModes:
+    """Have a model group the notes on one subject, and write modes.json. Code does the counting, and drops no note."""
+    records = label_records(design)
+    subject = choose_subject([record for record in records if record.get("note")], about)
     notes = [
         Note(trial=record["trial"], note=record["note"], split=split_of(record.get("output") or record["trial"]))
-        for record in label_records(design)
+        for record in _latest(records, subject)
         if record.get("note") and record["label"] != "pass"
     ]
     if not 0 < len(notes) <= MAX_NOTES:
@@ -85,6 +89,12 @@ async def group_notes(design: Design, model: ModelSettings) -> FailureModes:
     found = FailureModes(grouped_by=model.name, modes=sorted(modes, key=lambda mode: -mode["trials"]))
     write_whole(design.file.path.with_name("modes.json"), json.dumps(found, indent=2, ensure_ascii=False) + "\n")
     return found
+
+
+def _latest(records: list[Row], subject: str) -> list[Row]:
+    """Each rater's latest label of each trial, in the order of their first ones."""
+    own = (record for record in records if subject_of(record) == subject)
+    return list({(record["trial"], fold(cell_text(record["rater"]))): record for record in own}.values())
 
 
 async def _ask(design: Design, model: ModelSettings, text: str) -> list[_Mode]:

@@ -18,7 +18,8 @@ from fleetable.core.items import Row, cell_text, fold
 from fleetable.core.prompts import clip
 from fleetable.core.tables import spreadsheet_text
 from fleetable.judge.calibration import calibrate
-from fleetable.judge.sheets import FAIL, PASS, label_of, passes, read_sheet
+from fleetable.judge.sheets import read_sheet
+from fleetable.judge.words import FAIL, PASS, label_of, passes
 from fleetable.scoring.detectors.excerpt import excerpt
 from fleetable.scoring.detectors.turns import Flag
 from fleetable.stats.means import wilson

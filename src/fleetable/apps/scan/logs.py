@@ -17,7 +17,7 @@ from fleetable.core.messages import Message, ToolCall
 from fleetable.core.outcomes import LOST
 from fleetable.core.tables import FORMATS, Rows, as_row, missing_column, read_table
 from fleetable.journal.records import ScoreRecord
-from fleetable.judge.sheets import label_of, passes
+from fleetable.judge.words import label_of, passes
 from fleetable.scoring.detectors.turns import Turn, turns_of
 from fleetable.study.io.importing.inspect_logs import is_log, read_log
 

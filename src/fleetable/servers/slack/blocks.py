@@ -172,6 +172,8 @@ def _ending_of(grant: Grant) -> str:
     by = _by(grant.by)
     if grant.state == "granted":
         return f"Approved{by}."
+    if grant.revoked_by:
+        return f"Approved{by}, and revoked{_by(grant.revoked_by)}."
     return f"Denied{by}." if by else f"No longer open: {grant.status()}."
 
 

@@ -18,9 +18,11 @@ HEADERS = {
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
 """Any port is accepted, since `ssh -L` may forward another."""
-_ASK = """<!doctype html><html lang="en"><title>fleetable</title><meta name="color-scheme" content="light dark">
+_ASK = """<!doctype html><html lang="en"><title>fleetable</title>
+<meta name="viewport" content="width=device-width, initial-scale=1"><meta name="color-scheme" content="light dark">
 <h1>The viewer needs its token</h1><p>Open the link that <code>fleetable view</code> printed, or paste the token here.</p>
-<form>{}<input name="token" type="password" aria-label="Token" autofocus> <button>Open</button></form></html>"""
+{}<form>{}<input name="token" type="password" aria-label="Token" autofocus> <button>Open</button></form></html>"""
+_WRONG = '<p role="alert"><b>That token is wrong.</b> A viewer that is started again prints a new one.</p>'
 
 
 def require_token(token: str) -> Middleware:
@@ -61,9 +63,8 @@ def _ask_for_token(request: web.Request) -> web.Response:
     """The form leads on to the page that was asked for."""
     kept = ((name, value) for name, value in request.query.items() if name != "token")
     fields = "".join(f'<input type="hidden" name="{escape(name)}" value="{escape(value)}">' for name, value in kept)
-    return web.Response(
-        status=401, body=_ASK.format(fields).encode(errors="replace"), content_type="text/html", charset="utf-8"
-    )
+    page = _ASK.format(_WRONG if "token" in request.query else "", fields)
+    return web.Response(status=401, body=page.encode(errors="replace"), content_type="text/html", charset="utf-8")
 
 
 def _same(offered: str, secret: str) -> bool:

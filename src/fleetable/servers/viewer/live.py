@@ -11,6 +11,9 @@ from fleetable.core.errors import FleetableError, describe
 from fleetable.journal.browse import count_results, read_runs
 from fleetable.journal.ledger import is_alive
 from fleetable.journal.store import Store
+from fleetable.servers.viewer.rest import QUICK_SECONDS, rest_after
+from fleetable.servers.viewer.search.index import SearchIndex
+from fleetable.servers.viewer.search.searches import Searches
 from fleetable.servers.viewer.snapshot import Layout, Snapshot
 from fleetable.study.analysis.labels import labels_path
 from fleetable.study.spec.arms import CONTROL
@@ -19,10 +22,6 @@ from fleetable.study.spec.design import Design
 
 log = logging.getLogger(__name__)
 
-QUICK_SECONDS = 0.2
-"""A page waits for a fresh snapshot only if the last one took less than this."""
-REST = 4
-"""After a slow reading, the next waits this many times as long, to leave the machine to the run."""
 _LATEST_RUNS = 16
 
 
@@ -48,6 +47,8 @@ class LiveStudy:
         started = time.monotonic()
         self.snapshot = Snapshot(layout)
         self._rest(started)
+        self.index = SearchIndex(self._design)
+        self.searches = Searches(self.index)
 
     def latest(self) -> Snapshot:
         with self._lock:
@@ -58,6 +59,8 @@ class LiveStudy:
             reading = self._reading
         if reading and self._is_quick:
             reading.join(QUICK_SECONDS)
+        if not self.running:  # Beside a run, the index catches up only when someone searches.
+            self.index.prepare(self.snapshot)
         return self.snapshot
 
     def _take_stamp(self) -> _Stamp:
@@ -67,7 +70,8 @@ class LiveStudy:
             with store.connect() as connection:
                 runs, counts = read_runs(connection), count_results(connection)
             # The arms' locks are left alone: a run that met us holding one would wait.
-            self.running = any(is_alive(store, run[0]) for run in runs[:_LATEST_RUNS])
+            alive = [run.id for run in runs[:_LATEST_RUNS] if is_alive(store, run.id)]
+            self.running = bool(alive)
         finally:
             store.close()
         root = design.folder.root
@@ -78,7 +82,7 @@ class LiveStudy:
             *root.glob("arms/*"),
         ]
         # A new run may have read other files that an arm names.
-        return _Stamp((_times(own), len(runs)), (runs, counts, self.running, _times([labels_path(design)])))
+        return _Stamp((_times(own), len(runs)), (runs, counts, alive, _times([labels_path(design)])))
 
     def _read(self, stamp: _Stamp) -> None:
         started = time.monotonic()
@@ -98,12 +102,6 @@ class LiveStudy:
     def _rest(self, started: float) -> None:
         self._is_quick = time.monotonic() - started < QUICK_SECONDS
         self._not_before = rest_after(started)
-
-
-def rest_after(started: float) -> float:
-    """Return the time at which a reading that ends now may be repeated."""
-    now = time.monotonic()
-    return now + REST * max(0, now - started - QUICK_SECONDS)
 
 
 def _times(paths: list[Path]) -> dict[Path, tuple[int, int]]:

@@ -8,9 +8,10 @@ import jinja2
 from fleetable.access.grants import read_grants
 from fleetable.apps.funnel.history import funnel_folder, journal, read_verdicts
 from fleetable.core.hashing import digest
-from fleetable.core.outcomes import BLAME
+from fleetable.core.outcomes import BLAME, LOST
 from fleetable.journal.browse import count_results, read_runs
 from fleetable.report import numbers
+from fleetable.report.names import abbreviated
 from fleetable.servers.viewer.filters import FILTERS
 from fleetable.servers.viewer.visit import Page, ViewerState, Visit, link
 from fleetable.study.run.real_work import is_real_work
@@ -26,7 +27,14 @@ class PageRenderer:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._templates.globals |= {"words": numbers, "link": link, "BLAME": BLAME, "viewer": state}
+        self._templates.globals |= {
+            "words": numbers,
+            "link": link,
+            "abbreviated": abbreviated,
+            "LOST": LOST,
+            "BLAME": BLAME,
+            "viewer": state,
+        }
         self._templates.filters |= FILTERS
         for name in self._templates.list_templates():  # now, so that no page's first visit is slow
             self._templates.get_template(name)

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from fleetable.core.errors import InputError
 from fleetable.core.outcomes import BLAME
-from fleetable.servers.viewer.search import by_detector, by_text
-from fleetable.servers.viewer.snapshot import UNDER_WAY, Mask
+from fleetable.servers.viewer.search.searches import by_detector
+from fleetable.servers.viewer.snapshot import NO_SCORE, SUSPENDED, UNDER_WAY, Mask
 from fleetable.servers.viewer.visit import Visit
 from fleetable.stats.means import Floats
 
@@ -42,17 +42,18 @@ class Selection:
         text = visit.text("q")
         if len(text) > MAX_QUERY:
             raise InputError(f"A search takes up to {MAX_QUERY} characters.")
-        asked = [(by_text, text), (by_detector, visit.choice("detector", visit.snapshot.layout.detectors))]
-        self.searches = [visit.viewer.searches.of(visit.snapshot, scan, what) for scan, what in asked if what]
+        searches = visit.study.searches
+        asked = [(searches.by_text, text), (by_detector, visit.choice("detector", visit.snapshot.layout.detectors))]
+        self.searches = [searches.of(visit.snapshot, scan, what) for scan, what in asked if what]
         self.is_partial = any(search.is_first and not search.done.is_set() for search in self.searches)
         self.is_behind = any(s.snapshot is not visit.snapshot or not s.done.is_set() for s in self.searches)
 
     def gains(self, arm: str) -> Floats:
-        """Say for each item how much better this arm did than its baseline."""
+        """Say for each item how much better this arm did than its baseline, if the item counts for the verdict."""
         measure = self.measure
         if arm not in measure.baselines:
             return np.full(len(measure.means[arm]), np.nan)
-        return (measure.means[arm] - measure.means[measure.baselines[arm]]) * (1 if measure.higher_is_better else -1)
+        return measure.differences(arm) * (1 if measure.higher_is_better else -1)
 
     @cached_property
     def rows(self) -> NDArray[np.intp]:
@@ -64,26 +65,31 @@ class Selection:
     def matches(self) -> dict[str, Mask]:
         visit, snapshot = self._visit, self._snapshot
         found = {arm: np.ones(snapshot.layout.shape, bool) for arm in self.tested}
-        outcome = visit.choice("outcome", [*BLAME, "agent", "stack", "harness", UNDER_WAY])
+        outcome = visit.choice("outcome", [*BLAME, "agent", "stack", "harness", UNDER_WAY, SUSPENDED])
         wanted = [
             groups.get(name)
             for name, groups in ((outcome, snapshot.outcomes), (visit.text("flag"), snapshot.flags))
             if name
         ]
         wanted += [search.cells() for search in self.searches]
-        low, high = visit.number("min"), visit.number("max")
         change = visit.choice("change", CHANGES)
         for arm, cells in found.items():
             for group in wanted:
                 cells &= group[arm] if group else False
-            if low is not None:
-                cells &= self.measure.values[arm] >= low
-            if high is not None:
-                cells &= self.measure.values[arm] <= high
+            cells &= self._has_wanted_score(arm)
             if change:
                 gains = self.gains(arm)
                 cells &= (CHANGES[change](gains, 0) & ~np.isnan(gains))[:, None]
         return found
+
+    def _has_wanted_score(self, arm: str) -> Mask:
+        visit, values = self._visit, self.measure.values[arm]
+        if visit.text("flag") == NO_SCORE and visit.text("scorer"):
+            return np.isnan(values)
+        low, high = visit.number("min"), visit.number("max")
+        if low is None and high is None:
+            return np.ones(values.shape, bool)
+        return (values >= (-np.inf if low is None else low)) & (values <= (np.inf if high is None else high))
 
     def _sort_keys(self) -> list[Floats]:
         """Return the keys by which rows are sorted, with the largest values first."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler
 
 from fleetable.core.errors import FleetableError, InputError, describe
 from fleetable.core.loopback import serving
+from fleetable.core.outdated import Outdated
 from fleetable.core.threads import call
 from fleetable.servers.viewer.auth import add_headers, require_token
 from fleetable.servers.viewer.ledgers import LEDGERS
@@ -21,6 +22,7 @@ from fleetable.servers.viewer.pages import (
     forks,
     funnel,
     harness,
+    hits,
     images,
     items,
     labels,
@@ -44,6 +46,7 @@ PAGES: dict[str, View] = {
     "/plot": study.plot,
     "/items": items.page,
     "/item": pair.page,
+    "/hits": hits.page,
     "/image/{digest}": images.image,
     "/trial/{trial}": trial.page,
     "/trial/{trial}/step": trial.step,
@@ -60,6 +63,7 @@ PAGES: dict[str, View] = {
     "/steer": steer.page,
     "/harness": harness.page,
     "/funnel": funnel.page,
+    "/candidates": funnel.candidates,
     "/why": funnel.fate,
     "/verify": funnel.verify,
 }
@@ -105,25 +109,34 @@ class Viewer:
 
     def _answer(self, view: View | None, path: str, given: dict[str, str], query: dict[str, str]) -> web.Response:
         try:
-            with ExitStack() as cleanup:
-                visit = Visit(self._state, path, given, query, cleanup)
-                pulse = self._renderer.pulse(visit)  # first, or a change while the page is drawn could go unseen
-                match view(visit) if view else Content(pulse.encode(), "text/plain"):
-                    case Redirect(to):
-                        return web.Response(status=303, headers={"Location": to})
-                    case Content(body, kind):
-                        return web.Response(body=body, content_type=kind)
-                    case page:
-                        return _html(200, self._renderer.render(page, visit, pulse))
+            return self._draw(view, partial(Visit, self._state, path, given, query))
         except Exception as error:
             if not isinstance(error, FleetableError):
                 log.warning("%s failed. %s", path, describe(error))
-            return _html(_status_of(error), self._renderer.failure(describe(error)))
+            status, problem = _status_of(error), describe(error)
+        if path in FORMS and view is FORMS[path]:
+            with suppress(FleetableError):  # The page may be at fault too.
+                return self._draw(PAGES[path], partial(Visit, self._state, path, given, query, refusal=problem), status)
+        return _html(status, self._renderer.failure(problem))
+
+    def _draw(self, view: View | None, begin: Callable[[ExitStack], Visit], status: int = 200) -> web.Response:
+        with ExitStack() as cleanup:
+            visit = begin(cleanup)
+            pulse = self._renderer.pulse(visit)  # first, or a change while the page is drawn could go unseen
+            match view(visit) if view else Content(pulse.encode(), "text/plain"):
+                case Redirect(to):
+                    return web.Response(status=303, headers={"Location": to})
+                case Content(body, kind):
+                    return web.Response(body=body, content_type=kind)
+                case page:
+                    return _html(status, self._renderer.render(page, visit, pulse))
 
 
 def _status_of(error: Exception) -> int:
     if isinstance(error, NotFound):
         return 404
+    if isinstance(error, Outdated):
+        return 409
     return 400 if isinstance(error, InputError) else 500
 
 

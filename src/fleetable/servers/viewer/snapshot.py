@@ -3,31 +3,36 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from contextlib import closing
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection
 
 from fleetable.apps.grow.versions import read_versions
-from fleetable.core.items import Item
+from fleetable.core.items import Item, cell_text
 from fleetable.core.outcomes import BLAME, LOST
-from fleetable.journal.browse import read_failures
-from fleetable.journal.ledger import charged
-from fleetable.journal.records import unfinished
+from fleetable.journal.browse import read_begun, read_failures, read_leases
+from fleetable.journal.ledger import is_alive
+from fleetable.journal.spending import read_spending
+from fleetable.journal.store import Store
 from fleetable.report.comparison import comparison_of, other_warnings
 from fleetable.report.tables import tables
 from fleetable.servers.viewer.charts import report_plots
 from fleetable.servers.viewer.flags import code_detectors
-from fleetable.study.analysis import labels
+from fleetable.servers.viewer.search.text import folded
 from fleetable.study.analysis.evidence import Evidence
+from fleetable.study.analysis.label_sample import Pool
+from fleetable.study.analysis.sharing import diverged
+from fleetable.study.run.trial_runner import lock_name
 from fleetable.study.spec.design import Design
-from fleetable.study.spec.reading import reading
 
-MAX_SAMPLE = 1000
 KEPT_TRIALS = 4
 UNDER_WAY = "under way"
+SUSPENDED = "suspended"
+"""Such a trial has begun, and no process is running its arm."""
+NO_SCORE = "no score"
 
 Mask = NDArray[np.bool_]
 Cells = dict[str, Mask]
@@ -59,6 +64,11 @@ class Layout:
             for epoch in range(design.settings.epochs)
         }
 
+    @cached_property
+    def row_texts(self) -> list[str]:
+        """Each item's id and cells, as a search reads them."""
+        return [folded("\n".join([item.id, *map(cell_text, item.row.values())])) for item in self.design.items]
+
     def trial(self, arm: str, row: int, epoch: int) -> str:
         return self.design.trial_id(self.design.arms[arm], self.design.items[row], epoch)
 
@@ -83,13 +93,16 @@ class Snapshot:
         self.warnings = other_warnings(self.comparison)
         self.tables = list(tables(self.comparison))
         self.plots = report_plots(self.evidence, self.comparison)
-        with reading(self.design) as connection:
-            self.spent = charged(connection)
+        with closing(Store(self.design.folder.state, create=False)) as store, store.connect() as connection:
+            self.spending = read_spending(store, connection)
             self.failures = read_failures(connection)
-            self.under_way = sorted(unfinished(connection) & layout.places.keys(), key=layout.places.__getitem__)
-            self.flags = self._flags(connection)
+            self.begun = read_begun(connection) & layout.places.keys()
+            held = {name for name, holder in read_leases(connection).items() if is_alive(store, holder)}
+        self.running_arms = {name for name, arm in self.design.arms.items() if lock_name(arm) in held}
+        self.under_way = {trial for trial in self.begun if layout.places[trial].arm in self.running_arms}
+        self.lost = layout.cells(trial for trial, outcome in self.failures.items() if outcome in LOST)
+        self.flags = self._flags()
         self.outcomes = self._outcomes()
-        self.ranked = self._rank_for_labels()
         self.kept: Callable[[str], dict[str, Any]] = lru_cache(KEPT_TRIALS)(lambda _: {})
         """This caches what pages have read of a finished trial, since a large fleet's steps are slow to read."""
 
@@ -103,25 +116,28 @@ class Snapshot:
         results = self.evidence.results
         found = {"completed": {name: result.ended & ~failed[name] for name, result in results.items()}}
         found |= {name: self.layout.cells(ids) for name, ids in sorted(trials.items())}
-        return _not_empty(found | {UNDER_WAY: self.layout.cells(self.under_way)})
+        found |= {
+            UNDER_WAY: self.layout.cells(self.under_way),
+            SUSPENDED: self.layout.cells(self.begun - self.under_way),
+        }
+        return _not_empty(found)
 
-    def _flags(self, connection: Connection) -> dict[str, Cells]:
+    def _flags(self) -> dict[str, Cells]:
         found: defaultdict[str, Cells] = defaultdict(lambda: self.layout.cells(()))
         for arm, result in self.evidence.results.items():
             for count, values in result.counts.items():
                 kind, _, name = count.partition(":")
                 if flag := {"flag": name, "denied": "denied", "compactions": "compacted"}.get(kind):
                     found[flag][arm] = found[flag][arm] | (values > 0)
-            found["no score"][arm] = result.ended & np.isnan(list(result.scores.values())).any(axis=0)
+            found[NO_SCORE][arm] = result.settled & ~self.lost[arm] & np.isnan(list(result.scores.values())).any(axis=0)
+            found["diverged"][arm] = diverged(result)
         return _not_empty(dict(sorted(found.items())))
 
-    def _rank_for_labels(self) -> list[list[str]]:
-        trials: defaultdict[str, list[str]] = defaultdict(list)
-        ended = {name: result.ended.tolist() for name, result in self.evidence.results.items()}
-        for trial, (arm, row, epoch) in self.layout.places.items():
-            if ended[arm][row][epoch] and self.failures.get(trial) not in LOST:
-                trials[arm].append(trial)
-        return [labels.rank(own, MAX_SAMPLE) for own in trials.values()]
+    @cached_property
+    def pool(self) -> Pool:
+        """The trials that can be labelled."""
+        usable = {name: (own.ended & ~self.lost[name]).tolist() for name, own in self.evidence.results.items()}
+        return Pool({trial: arm for trial, (arm, row, epoch) in self.layout.places.items() if usable[arm][row][epoch]})
 
 
 def _not_empty(groups: dict[str, Cells]) -> dict[str, Cells]:

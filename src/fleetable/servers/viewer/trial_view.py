@@ -7,16 +7,21 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from fleetable.agent.episodes import STATE, read_state
 from fleetable.agent.transcript import TranscriptEvent, owner, read_agent, speaker
 from fleetable.agent.trial import ACCOUNT, FLEET, OUTSIDE
+from fleetable.apps.forks.fork import read_forks
 from fleetable.core.outcomes import LOST
 from fleetable.fleets.shared import CHANGE
-from fleetable.journal.browse import StepCount, count_steps
+from fleetable.journal.browse import StepCount, count_steps, read_lost_steps
 from fleetable.journal.records import ScoreRecord, by_label, read_scores, read_trial
 from fleetable.scoring.detectors.turns import Flag
 from fleetable.servers.viewer.flags import judges_flags, run_detectors
 from fleetable.servers.viewer.ledgers import LEDGERS
+from fleetable.servers.viewer.snapshot import SUSPENDED, UNDER_WAY
 from fleetable.servers.viewer.visit import NotFound, Visit
+from fleetable.study.analysis.records import Divergence
+from fleetable.study.analysis.sharing import divergence_in, is_as_baseline
 
 T = TypeVar("T")
 
@@ -65,6 +70,52 @@ class TrialView:
     @property
     def is_scanned(self) -> bool:
         return sum(self.agents.values()) <= MAX_SCANNED
+
+    @property
+    def standing(self) -> str:
+        """Say where a trial stands that has not ended."""
+        snapshot = self._visit.snapshot
+        if not (self.id in snapshot.begun or self._steps):
+            return "not run"
+        return UNDER_WAY if self.arm in snapshot.running_arms else SUSPENDED
+
+    @cached_property
+    def losses(self) -> list[TranscriptEvent]:
+        """These steps were lost to a server or a sandbox, whether a worker, a guard or a judge took them."""
+        return self.once(
+            "losses",
+            lambda: [TranscriptEvent(step, [], None) for step in read_lost_steps(self._visit.connection, self.id)],
+        )
+
+    @cached_property
+    def final_state(self) -> Any:
+        """This is the state in which the trial left its environment, or None."""
+        return read_state(self._visit.connection, self.id) if any(s.kind == STATE for s in self._steps) else None
+
+    @property
+    def divergence(self) -> Divergence | None:
+        return divergence_in(self.counts)
+
+    @property
+    def is_as_baseline(self) -> bool:
+        return is_as_baseline(self.counts)
+
+    @cached_property
+    def forks(self) -> int:
+        return len(read_forks(self._visit.connection, self.id))
+
+    def worker_of(self, call: TranscriptEvent) -> str | None:
+        """Name the worker that a `delegate` call started. Its number was drawn in a step within the call."""
+        agent = owner(call.step.agent)
+        if "roster" not in self.states:
+            return None
+        draws = self.once(
+            f"draws of {agent}", lambda: [e for e in self.events(agent) if e.step.kind == f"{CHANGE}roster"]
+        )
+        numbers = (
+            draw.result["result"] for draw in draws if draw.result and draw.address.startswith(f"{call.address}.")
+        )
+        return next((name for number in numbers if (name := f"{agent}/worker-{number}") in self.agents), None)
 
     def counted(self, prefix: str) -> dict[str, Any]:
         return {name.removeprefix(prefix): count for name, count in self.counts.items() if name.startswith(prefix)}

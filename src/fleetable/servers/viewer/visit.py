@@ -15,7 +15,6 @@ from fleetable.apps.funnel.history import is_funnel
 from fleetable.core.errors import InputError, shorten, suggest
 from fleetable.servers.viewer.background_forks import BackgroundForks
 from fleetable.servers.viewer.live import LiveStudy
-from fleetable.servers.viewer.search import Searches
 from fleetable.servers.viewer.snapshot import Snapshot
 from fleetable.study.spec.reading import reading
 
@@ -65,7 +64,6 @@ class ViewerState:
         self.has_funnel = is_funnel(self.root)
         has_study = any(self.root.glob("study.y*ml"))
         self.live = None if self.has_funnel and not has_study else LiveStudy(self.root if is_funnel(path) else path)
-        self.searches = Searches()
         self.forks = BackgroundForks()
 
     @property
@@ -83,12 +81,23 @@ class Visit:
     """This holds the query, a form's fields and the parts of the path."""
     query: Mapping[str, str]
     cleanup: ExitStack
+    refusal: str = ""
+    """Why a form was refused. Its page is then drawn again, with what was typed."""
+
+    @property
+    def study(self) -> LiveStudy:
+        if not self.viewer.live:
+            raise NotFound("This folder holds a funnel, and no study.")
+        return self.viewer.live
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        if not self.viewer.live:
-            raise NotFound("This folder holds a funnel, and no study.")
-        return self.viewer.live.latest()
+        return self.study.latest()
+
+    @property
+    def seen(self) -> int | None:
+        """A form names the version of what it answers. A program that sends none replaces whatever stands."""
+        return self.integer("seen", 0, 0, 2**31) if self.text("seen") else None
 
     @cached_property
     def connection(self) -> Connection:
@@ -101,6 +110,10 @@ class Visit:
 
     def text(self, key: str) -> str:
         return self.given.get(key, "").strip()
+
+    def typed(self, key: str, default: str = "") -> str:
+        """Return what a refused form held in a field."""
+        return self.given.get(key, default) if self.refusal else default
 
     def name(self, key: str) -> str:
         """Read a person's name, which will be stored."""

@@ -63,6 +63,11 @@ def shared_steps(arm: ArmResults, baseline: ArmResults) -> SharedSteps | None:
     )
 
 
+def diverged(arm: ArmResults) -> Mask:
+    """Mark the trials that went another way than the trial whose steps they shared."""
+    return sum(_divergences(arm).values(), np.zeros(arm.ended.shape)) > 0
+
+
 def never_diverged(arm: ArmResults, baseline: ArmResults, rows: Mask) -> bool:
     """Whether the arm's trials on these items followed the baseline's, each to its end."""
     followed = _followed(arm, baseline) & rows[:, None]

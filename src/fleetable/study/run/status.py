@@ -1,15 +1,15 @@
 """Where a study stands."""
 
+from contextlib import closing
 from typing import Any
 
 from fleetable.core.prompts import LATEST
 from fleetable.core.records import Record
-from fleetable.journal.batches import read_batches
-from fleetable.journal.ledger import charged
+from fleetable.journal.spending import read_spending
+from fleetable.journal.store import Store
 from fleetable.study.run.plan import plan_arm
 from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design
-from fleetable.study.spec.reading import reading
 
 
 class ArmStatus(Record):
@@ -41,16 +41,22 @@ class Status(Record):
     """The study's prompt `version`, and the `latest` one."""
     arms: dict[str, ArmStatus]
     spent: dict[str, Any]
+    reserved: dict[str, Any]
+    """The worst case of the calls that are in flight, or that wait in a batch. It counts against the limits too."""
+    unconfirmed: dict[str, Any]
+    """The part of `spent` that was in flight when a run died, and so may not have been billed."""
+    stopped: str | None
+    """Why the latest run stopped early, if it did."""
     limits: dict[str, Any]
     batches: list[BatchStatus]
-    """The batches whose replies have not been collected. What they have reserved is part of `spent`."""
+    """The batches whose replies have not been collected. What they have reserved is part of `reserved`."""
 
 
 def status(design: Design) -> Status:
     design.check_size(design.arms)
     now, before = lock.current(design), lock.stored(design)
     arms: dict[str, ArmStatus] = {}
-    with reading(design) as connection:
+    with closing(Store(design.folder.state, create=False)) as store, store.connect() as connection:
         for name, arm in design.arms.items():
             plan = plan_arm(design, arm, connection)
             arms[name] = ArmStatus(
@@ -62,8 +68,7 @@ def status(design: Design) -> Status:
                 run=plan.to_run,
                 outcomes=dict(plan.outcomes),
             )
-        spent = charged(connection)
-        waiting = [batch for batch in read_batches(connection) if not batch.is_collected]
+        spending = read_spending(store, connection)
     limits = design.settings.limits
     return Status(
         version=now.version,
@@ -71,7 +76,10 @@ def status(design: Design) -> Status:
         changes=lock.changes(before, now) if before else [],
         prompts={"version": design.prompts, "latest": LATEST},
         arms=arms,
-        spent=spent._asdict(),
+        spent=spending.spent._asdict(),
+        reserved=spending.reserved._asdict(),
+        unconfirmed=spending.unconfirmed._asdict(),
+        stopped=spending.stopped,
         limits={"usd": limits.usd, "tokens": limits.tokens},
         batches=[
             BatchStatus(
@@ -81,6 +89,6 @@ def status(design: Design) -> Status:
                 submitted=batch.started,
                 reserved=batch.held._asdict(),
             )
-            for batch in waiting
+            for batch in spending.batches
         ],
     )

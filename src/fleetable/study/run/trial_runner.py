@@ -60,7 +60,7 @@ class TrialRunner:
             with ExitStack() as locks:
                 if held := self._lock(waiting, choose, locks):
                     waiting = [arm for arm in waiting if arm not in held]
-                    async with self.runtime.writer.leasing(list(map(_lock_name, held)), self.runtime.ledger.id):
+                    async with self.runtime.writer.leasing(list(map(lock_name, held)), self.runtime.ledger.id):
                         await work(held)
                     continue
             if not has_said:
@@ -71,7 +71,7 @@ class TrialRunner:
     def _lock(self, waiting: list[Arm], choose: Choice, locks: ExitStack) -> list[Arm]:
         free: dict[Arm, ExitStack] = {}
         for arm in waiting:
-            if lock := self.runtime.store.try_lock(_lock_name(arm)):
+            if lock := self.runtime.store.try_lock(lock_name(arm)):
                 free[arm] = locks.enter_context(ExitStack())
                 free[arm].enter_context(lock)
         held = choose(list(free), waiting)
@@ -200,5 +200,6 @@ async def _keep_reporting(runner: TrialRunner, watch: Watcher) -> None:
         runner.report(watch)
 
 
-def _lock_name(arm: Arm) -> str:
+def lock_name(arm: Arm) -> str:
+    """Name the lock, and the lease, that a process holds while it runs an arm."""
     return f"arm-{arm.id}"

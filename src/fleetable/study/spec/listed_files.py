@@ -6,7 +6,7 @@ from pathlib import Path
 from fleetable.core.folder import Folder
 from fleetable.core.settings import at_key
 
-_OUR_OWN = ("study.yaml", "study.yml", "study.lock", "arms", "report", "labels.jsonl")
+_OUR_OWN = ("study.yaml", "study.yml", "study.lock", "arms", "report", "labels.jsonl", "label-samples.json")
 """These change as a study is used, so a wide pattern must not freeze them."""
 
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import TypedDict
 
 from fleetable.apps.funnel.candidate import VerifierVerdict
-from fleetable.apps.funnel.history import Round, funnel_folder, journal, read_rounds, read_verdicts
+from fleetable.apps.funnel.history import Round, funnel_folder, journal, read_replaced, read_rounds, read_verdicts
 from fleetable.apps.funnel.results.figures import Figures, figures, ratio, total, yields
 from fleetable.apps.funnel.shortlist import CampaignResult
 from fleetable.journal.ledger import charged
@@ -41,8 +41,12 @@ class FunnelSummary(TypedDict):
     precision: float | None
     precision_low: float | None
     precision_high: float | None
-    withdrawn: dict[str, int]
-    """This counts the verdicts on candidates that an edit took off the shortlist."""
+    audit_usd: float | None
+    """The audits of rejects cost this much on top, in all rounds."""
+    withdrawn: Figures
+    """This counts the verdicts on candidates that an edit took off the shortlist, and sums the costs that they name."""
+    replaced: Figures
+    """This does the same for the verdicts that later ones took the place of."""
     charged: Figures
     """The journal has been charged this much, with pilots, reruns and audits."""
     rounds: list[Figures]
@@ -54,6 +58,7 @@ def summarise(path: Path) -> FunnelSummary | None:
     with journal(funnel_folder(path)) as connection:
         rounds = read_rounds(connection)
         given = read_verdicts(connection)
+        replaced = [verdict for own in read_replaced(connection).values() for verdict in own]
         spent = charged(connection)
     done = [(round, round.result) for round in rounds if round.result]
     if not done:
@@ -68,11 +73,21 @@ def summarise(path: Path) -> FunnelSummary | None:
         **{name: last[name] for name in ("round", "candidates", "stages", "recall", "overlap")},
         **sums,
         **yields(sums),
-        withdrawn={"verdicts": len(withdrawn), "verified": sum(bool(verdict.verified) for verdict in withdrawn)},
+        audit_usd=total(audit["usd"] for one in each if (audit := one["recall"]["audit"])),
+        withdrawn=_not_counted(withdrawn),
+        replaced=_not_counted(replaced),
         charged={"tokens": spent.tokens, "usd": spent.usd},
         rounds=each,
         warnings=_stage_warnings(last["stages"]) + _warnings(sums),
     )
+
+
+def _not_counted(verdicts: list[VerifierVerdict]) -> Figures:
+    return {
+        "verdicts": len(verdicts),
+        "verified": sum(bool(verdict.verified) for verdict in verdicts),
+        "usd": total(verdict.usd or 0 for verdict in verdicts),
+    }
 
 
 def _round(round: Round, result: CampaignResult, given: Mapping[str, VerifierVerdict]) -> Figures:

@@ -14,7 +14,7 @@ from fleetable.apps.funnel.settings import SOURCE
 from fleetable.apps.funnel.verification.verdicts import VerdictData, verdict_data
 from fleetable.core.errors import InputError, shorten
 from fleetable.core.folder import Folder
-from fleetable.core.items import fold
+from fleetable.core.items import cell_text, fold
 
 _LINE = msgspec.json.Decoder(tuple[str, msgspec.Raw])
 
@@ -65,6 +65,39 @@ def why(path: Path, candidate: str) -> CandidateHistory:
         "lineage": [msgspec.structs.asdict(event) for event in trail],
         "verification": verdict_data(verdict) if verdict else None,
     }
+
+
+class Departure(NamedTuple):
+    """Where and why a candidate left the funnel."""
+
+    candidate: str
+    status: str
+    stage: str
+    reason: str
+
+
+def departures(path: Path, text: str = "") -> Iterator[Departure]:
+    """List the candidates that left in the last round, and whose id or trail holds a text.
+
+    A reject that waits for its audit is left out, since its verifier must not learn that it is one.
+    """
+    folder = funnel_folder(path)
+    with journal(folder) as connection:
+        rounds = [round for round in read_rounds(connection) if round.result]
+        given = read_verdicts(connection)
+    entries = [entry for round in rounds if round.result for entry in round.result.entries]
+    waiting = {entry.id for entry in entries if not given.get(entry.id, entry.verdict)}
+    wanted = fold(text)
+    for id, line in _lines(folder, rounds[-1]) if rounds else ():
+        trail = msgspec.json.decode(line, type=list[CandidateEvent])
+        left = next((event for event in trail if event.what in EXITS), None)
+        if left and id not in waiting and (not wanted or wanted in fold(_words_of(id, trail))):
+            yield Departure(id, left.what, left.stage, left.reason)
+
+
+def _words_of(id: str, trail: list[CandidateEvent]) -> str:
+    said = (cell_text(value) for event in trail for value in (event.reason, *event.fields.values()))
+    return "\n".join([id, *said])
 
 
 def _fate(trail: list[CandidateEvent], verdict: VerifierVerdict | None) -> _Fate:

@@ -8,7 +8,7 @@ from fleetable.apps.funnel.candidate import EXITS
 from fleetable.apps.funnel.results.figures import Figures
 from fleetable.apps.funnel.results.pilot import PilotResult
 from fleetable.apps.funnel.results.summary import FunnelSummary
-from fleetable.report.numbers import NONE, money, number
+from fleetable.report.numbers import NONE, counted, money, number
 
 Table = tuple[str, list[str], list[list[str]]]
 
@@ -80,17 +80,26 @@ def findings(found: FunnelSummary) -> Iterator[str]:
         lost = "".join(f" `{stage}` lost {n:,}." for stage, n in planted["lost_at"].items())
         yield f"Recall of {planted['planted']:,} planted positives: {_interval(planted)}.{lost}"
     if (audit := found["recall"]["audit"]) and audit["value"] is not None:
-        yield f"Recall from audited rejects: {_interval(audit)}. The audit cost {money(audit['usd'])} on top."
+        yield f"Recall from audited rejects: {_interval(audit)}."
     if overlap := found["overlap"]:
         yield (
             f"Overlap of {overlap['runs']} runs: {overlap['in_all']:,} candidates are on every shortlist, and "
             f"{overlap['in_any']:,} on any (mean Jaccard {number(overlap['jaccard'])})."
         )
-    if (withdrawn := found["withdrawn"])["verdicts"]:
-        yield (
-            f"Not counted: {withdrawn['verdicts']:,} verdicts on candidates that an edit took off the shortlist, "
-            f"{withdrawn['verified']:,} of them verified."
-        )
+    yield from other_costs(found)
+
+
+def other_costs(found: FunnelSummary) -> Iterator[str]:
+    """Say what the cost per verified candidate leaves out."""
+    if found["audit_usd"] != 0:
+        yield f"The audit of rejects cost {money(found['audit_usd'])} on top."
+    for verdicts, which in (
+        (found["withdrawn"], "on candidates that an edit took off the shortlist"),
+        (found["replaced"], "that a later one replaced"),
+    ):
+        if verdicts["verdicts"]:
+            cost = f", at a cost of {money(verdicts['usd'])}" if verdicts["usd"] else ""
+            yield f"Not counted: {counted(verdicts['verdicts'], 'verdict')} {which} ({verdicts['verified']:,} verified){cost}."
 
 
 def _interval(found: Figures) -> str:

@@ -12,7 +12,7 @@ from fleetable.core.errors import shorten
 from fleetable.core.items import cell_text
 from fleetable.core.outcomes import Ended
 from fleetable.core.prompts import clip
-from fleetable.judge.sheets import FAIL, PASS, label_of, passes
+from fleetable.judge.words import FAIL, PASS, label_of, passes
 from fleetable.sandbox.process import ProcessResult
 
 INCONCLUSIVE = "inconclusive"

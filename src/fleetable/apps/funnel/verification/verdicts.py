@@ -7,14 +7,26 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypedDict
 
+from sqlalchemy import Connection
+
 from fleetable.apps.funnel.candidate import VerifierVerdict
-from fleetable.apps.funnel.history import SENT, funnel_folder, journal, put_verdicts, read_rounds, read_verdicts
+from fleetable.apps.funnel.history import (
+    SENT,
+    funnel_folder,
+    journal,
+    lock_verdicts,
+    put_verdicts,
+    read_replaced,
+    read_rounds,
+    read_verdicts,
+)
 from fleetable.apps.funnel.stages.script_output import INCONCLUSIVE, verdict_label
 from fleetable.core.errors import InputError, shorten, suggest
 from fleetable.core.hashing import digest
 from fleetable.core.items import cell_text, fold
+from fleetable.core.outdated import Outdated
 from fleetable.journal.marks import read_marks
-from fleetable.judge.sheets import label_of, passes
+from fleetable.judge.words import label_of, passes
 
 MAX_NOTE = 10_000
 WORDS = {True: "verified", False: "refuted", None: INCONCLUSIVE}
@@ -72,6 +84,24 @@ def record_verdicts(path: Path, verdicts: list[tuple[str, VerifierVerdict]]) -> 
     with journal(funnel_folder(path)) as connection:
         sent = read_marks(connection, SENT)
         put_verdicts(connection, {find(id, sent): verdict for id, verdict in verdicts})
+
+
+def record_answer(path: Path, candidate: str, verdict: VerifierVerdict, seen: int | None) -> None:
+    """Record the verdict of someone who had `seen` so many earlier ones, unless another has come in since."""
+    with journal(funnel_folder(path)) as connection:
+        lock_verdicts(connection)
+        id = find(candidate, read_marks(connection, SENT))
+        earlier = verdicts_on(connection, id)
+        if earlier and seen not in (None, len(earlier)) and earlier[-1].content != verdict.content:
+            other = f"{earlier[-1].by or 'Someone'} found it {WORDS[earlier[-1].verified]}"
+            raise Outdated(f"{other} since your page was drawn, so your verdict was not stored.")
+        put_verdicts(connection, {id: verdict})
+
+
+def verdicts_on(connection: Connection, candidate: str) -> list[VerifierVerdict]:
+    """List every verdict that was sent in on a candidate. The last one stands."""
+    standing = read_verdicts(connection).get(candidate)
+    return [*read_replaced(connection).get(candidate, []), standing] if standing else []
 
 
 def find(candidate: str, sent: Collection[str]) -> str:

@@ -3,13 +3,16 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from fleetable.core.errors import InputError
 from fleetable.core.items import Item
 from fleetable.core.messages import Message
 from fleetable.core.outcomes import BLAME
 from fleetable.journal.browse import read_excerpts
+from fleetable.servers.viewer.pages.hits import ItemHits
 from fleetable.servers.viewer.selection import SORTS, Selection
-from fleetable.servers.viewer.snapshot import UNDER_WAY, Snapshot
+from fleetable.servers.viewer.snapshot import SUSPENDED, UNDER_WAY, Snapshot
 from fleetable.servers.viewer.visit import Page, Visit
 from fleetable.study.spec.arms import CONTROL
 from fleetable.study.spec.data.prompts import opening
@@ -24,7 +27,8 @@ WIDE = 5
 class Cell(NamedTuple):
     arm: str
     trial: str
-    """This is the trial of the first epoch that met the filters."""
+    """This is the trial of the first epoch that met the filters, or of the first such that was lost."""
+    lost_epoch: int | None
     score: float | None
     gain: float
     notes: list[tuple[str, str]]
@@ -47,6 +51,7 @@ def page(visit: Visit) -> Page:
             "selection": selection,
             "part": part,
             "rows": [(item, task_of(snapshot.design, item)[-1].marked_text(), cells) for item, cells in rows],
+            "hits": [ItemHits(visit, selection, row) for row in part.rows],
             "excerpts": read_excerpts(visit.connection, trials, EXCERPT),
             "sorts": SORTS,
             "outcomes": {
@@ -67,12 +72,23 @@ def task_of(design: Design, item: Item) -> list[Message]:
 
 
 def _cell(snapshot: Snapshot, selection: Selection, arm: str, row: int, gain: float) -> Cell:
-    epoch = int(selection.matches[arm][row].argmax()) if arm in selection.matches else 0
+    lost = snapshot.lost[arm][row]
+    wanted = selection.matches[arm][row] if arm in selection.matches else np.ones_like(lost)
+    epoch = int(np.argmax(2 * wanted + lost))
     notes = [
         (outcome, BLAME.get(outcome, ""))
         for outcome, cells in snapshot.outcomes.items()
-        if (outcome == UNDER_WAY or BLAME.get(outcome, "none") != "none") and cells[arm][row].any()
+        if (outcome in (UNDER_WAY, SUSPENDED) or BLAME.get(outcome, "none") != "none") and cells[arm][row].any()
     ]
-    notes += [(flag, "flag") for flag, cells in snapshot.flags.items() if flag != "no score" and cells[arm][row].any()]
+    notes += [(flag, "flag") for flag, cells in snapshot.flags.items() if cells[arm][row].any()]
     mean = selection.measure.means[arm][row]
-    return Cell(arm, snapshot.layout.trial(arm, row, epoch), None if math.isnan(mean) else mean, gain, notes)
+    if not math.isnan(mean) and snapshot.evidence.units[row] >= snapshot.evidence.finished[arm]:
+        notes.append(("doesn't count yet", ""))
+    return Cell(
+        arm,
+        snapshot.layout.trial(arm, row, epoch),
+        epoch if lost[epoch] else None,
+        None if math.isnan(mean) else mean,
+        gain,
+        notes,
+    )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fleetable.servers.viewer.pages.hits import ItemHits
 from fleetable.servers.viewer.pages.items import ROWS, task_of
 from fleetable.servers.viewer.selection import Selection
 from fleetable.servers.viewer.trial_view import TrialView, folded
@@ -24,8 +25,7 @@ def page(visit: Visit) -> Page:
     right = visit.choice("b", arms, _most_telling(selection, row))
     left = visit.choice("a", arms, measure.baselines.get(right, next(iter(measure.baselines), CONTROL)))
     names = [right, left] if right == CONTROL and "a" not in visit.given else [left, right]
-    gaps = np.nan_to_num(abs(measure.values[left][row] - measure.values[right][row]), nan=-1)
-    epoch = visit.integer("epoch", int(gaps.argmax()), 0, layout.shape[1] - 1)
+    epoch = visit.integer("epoch", _most_telling_epoch(selection, row, left, right), 0, layout.shape[1] - 1)
     sides = [TrialView(visit, layout.trial(name, row, epoch), name) for name in dict.fromkeys(names)]
     events = [side.events(side.speaker) for side in sides]
     at = next(iter(np.flatnonzero(selection.rows == row)), None)
@@ -39,11 +39,22 @@ def page(visit: Visit) -> Page:
             "epoch": epoch,
             "scores": {name: None if np.isnan(means[row]) else means[row] for name, means in measure.means.items()},
             "selection": selection,
+            "hits": ItemHits(visit, selection, row),
+            "chosen": {side: visit.given[side] for side in "ab" if visit.given.get(side)},
+            "pending": selection.is_behind,
             "at": at,
             "page": at // ROWS + 1 if at and at >= ROWS else None,
             "near": {step: layout.design.items[selection.rows[place]].id for step, place in near.items()},
         },
     )
+
+
+def _most_telling_epoch(selection: Selection, row: int, left: str, right: str) -> int:
+    """Choose, of the epochs that met the filters, the one in which the two arms are furthest apart."""
+    values = selection.measure.values
+    gaps = np.nan_to_num(abs(values[left][row] - values[right][row]), nan=-1)
+    met = [selection.matches[arm][row] for arm in (left, right) if arm in selection.matches]
+    return int(np.where(np.any(met, axis=0), gaps, -2).argmax())
 
 
 def _most_telling(selection: Selection, row: int) -> str:

@@ -5,6 +5,7 @@ import msgspec
 from fleetable.agent.transcript import TranscriptEvent, prompt_of
 from fleetable.agent.trial import FLEET, OUTSIDE
 from fleetable.core.errors import shorten
+from fleetable.core.messages import ToolCall
 from fleetable.servers.viewer.trial_view import TrialView, folded
 from fleetable.servers.viewer.visit import NotFound, Page, Visit
 
@@ -34,10 +35,23 @@ def step(visit: Visit) -> Page:
             "event": event,
             "near": {way: events[at + way] for way in (-1, 1) if 0 <= at + way < len(events)},
             "prompt": prompt_of(events, event) if is_turn else None,
+            "call": _call_of(event, events[:at]),
             "is_custom": not context.records_prompts,
             "raw": msgspec.json.format(event.step.result).decode(),
         },
     )
+
+
+def _call_of(event: TranscriptEvent, earlier: list[TranscriptEvent]) -> ToolCall | None:
+    """Find the call that a tool's step answers. One with no result has only its place among the turn's calls."""
+    own = [one for one in earlier if one.step.agent == event.step.agent]
+    turns = [at for at, one in enumerate(own) if one.step.kind == "model" and one.result]
+    if event.step.kind != "tool" or not turns:
+        return None
+    calls = own[turns[-1]].result.message.tool_calls
+    place = sum(one.step.kind == "tool" for one in own[turns[-1] :])
+    named = [call for call in calls if event.result and call.id == event.result.message.call_id]
+    return named[0] if len(named) == 1 else next(iter(calls[place:]), None)
 
 
 def _open(visit: Visit) -> tuple[TrialView, str, list[TranscriptEvent]]:

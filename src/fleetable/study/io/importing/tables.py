@@ -10,7 +10,8 @@ from fleetable.core.items import Row, cell_text
 from fleetable.core.outcomes import BLAME
 from fleetable.core.tables import missing_column, read_table
 from fleetable.fleets.imported import Result
-from fleetable.judge.sheets import cell_at, label_of, passes
+from fleetable.judge.sheets import cell_at
+from fleetable.judge.words import label_of, passes
 from fleetable.study.io.importing.imported import Imported
 
 
