@@ -27,15 +27,21 @@ from tests.support.server import ScriptedServer
 from tests.support.studies import Bench, sums
 
 ITEMS, EPOCHS = 5000, 10
-SEARCHES = {"31415": "in a few trials", "careful": "in half", "the answer is": "in all", "zq": "too short for the index"}
+SEARCHES = {
+    "31415": "in a few trials",
+    "careful": "in half",
+    "the answer is": "in all",
+    "zq": "too short for the index",
+}
 
 
 def make_study(folder):
     with closing(ScriptedServer(lambda seen: "REPLY")) as server:
         bench = Bench(folder, server.model(), sums(1), {"other": {"system": "Be careful."}}).run()
     bench.items(sums(ITEMS)).set(epochs=EPOCHS).freeze()
+    design = Design.load(folder)
     with closing(Store(folder / ".fleetable")) as store:
-        store.write(lambda connection: copy_trials(Design.load(folder), connection))
+        store.write(lambda connection: copy_trials(design, connection))
 
 
 def copy_trials(design, connection):
@@ -44,7 +50,7 @@ def copy_trials(design, connection):
     asked = [(item.id, msgspec.json.encode(Message("user", item.row["question"]))) for item in design.items]
     upsert(schema.messages)(connection, asked)
     for arm in design.arms.values():
-        (record,) = read_records(connection, arm.id)
+        (record,) = read_records(connection, [arm.id])[arm.id]
         (step,) = read_steps(connection, record.id)
         trials, steps = [], []
         for item in design.items:
@@ -53,7 +59,9 @@ def copy_trials(design, connection):
                 id = design.trial_id(arm, item, epoch)
                 text = f"{' '.join(chance.choices(words, k=20))}. The answer is {chance.randrange(10**5)}."
                 trials.append(record._replace(id=id, item_key=key, item=item.id, epoch=epoch, output=text))
-                steps.append(step._replace(trial=id, inputs=inputs, result=step.result.replace(b"REPLY", text.encode())))
+                steps.append(
+                    step._replace(trial=id, inputs=inputs, result=step.result.replace(b"REPLY", text.encode()))
+                )
         upsert(schema.trials)(connection, trials)
         upsert(schema.steps)(connection, steps)
 

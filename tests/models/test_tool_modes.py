@@ -102,7 +102,7 @@ def test_a_prompt_that_was_cut_in_silence_is_noticed(study, vendor, outcome):
     items = [{"id": 1, "question": "word " * 6000, "answer": 1}]
     bench = study(lambda seen: Say("1", prompt=4096), items=items, model={"name": f"{vendor}/m"}).run()
     assert bench.only()["outcome"] == outcome
-    assert any("dropped part of 1 prompts" in warning for warning in bench.compare()["warnings"])
+    assert any("dropped part of 1 prompt." in warning for warning in bench.compare()["warnings"])
 
 
 def test_old_turns_that_were_dropped_in_silence_are_noticed(study):

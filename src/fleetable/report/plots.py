@@ -10,6 +10,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from fleetable.report.comparison import marked_verdict
 from fleetable.report.drawing import GREY, STYLES, percent_label, set_title
+from fleetable.report.names import abbreviated
 from fleetable.report.numbers import level_name, number
 from fleetable.study.analysis.factors import place_of_level
 from fleetable.study.analysis.records import Comparison, Contrast, Estimate
@@ -22,12 +23,14 @@ def effect(comparison: Comparison) -> Figure:
     """Draw each arm's mean, beside its paired difference."""
     arms, rate = comparison.arms, comparison.is_rate
     has_differences = len(arms) > 1
-    figure = Figure(figsize=(7, min(40, 1.35 + 0.36 * len(arms))), layout="constrained")
+    labels = [textwrap.fill(label, 24) for label in abbreviated(list(arms), 48).values()]
+    row_height = max(0.36, 0.16 * max(label.count("\n") + 1 for label in labels))
+    figure = Figure(figsize=(7, min(40, 1.35 + row_height * len(arms))), layout="constrained")
     panels = figure.subplots(1, 2 if has_differences else 1, sharey=True, squeeze=False)[0]
     set_title(figure, comparison.question)
     for row, arm in enumerate(arms.values()):
         draw_point(panels[0], row, arm.mean, arm, GREY, "o", filled=True)
-    panels[0].set_yticks(range(len(arms)), [textwrap.fill(name, 24) for name in arms])
+    panels[0].set_yticks(range(len(arms)), labels)
     panels[0].set_ylim(len(arms) - 0.5, -0.5)
     label_axis(panels[0], f"{percent_label(comparison.metric, rate)}, {comparison.better} is better", rate)
     note = f"Lines are 95% intervals. {comparison.item_count:,} items."
@@ -66,11 +69,12 @@ def cost(comparison: Comparison) -> Figure | None:
     costs = {name: arm.per_trial[units[0]].mean or 0 for name, arm in arms.items()}
     figure = Figure(figsize=(4.6, 3.2), layout="constrained")
     axes = figure.subplots()
+    labels = abbreviated(list(arms), 48)
     for index, (name, arm) in enumerate(arms.items()):
         x, colour = costs[name], _colour(index)
         if arm.low is not None and arm.high is not None:
             axes.plot([x, x], [arm.low, arm.high], color=colour, linewidth=1, alpha=0.6)
-        label = textwrap.shorten(name, 30, placeholder="…")
+        label = textwrap.fill(labels[name], 24)
         axes.plot(x, arm.mean or 0, _marker(index), color=colour, label=label)
     axes.set_xlim(0, 1.12 * max(costs.values()))
     axes.set_xlabel("USD per trial" if units[0] == "usd" else "tokens per trial")

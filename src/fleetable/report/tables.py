@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from fleetable.agent.tools.turns import PROSE
 from fleetable.core.errors import shorten
 from fleetable.report import savings
 from fleetable.report.comparison import marked_verdict
@@ -210,7 +211,9 @@ def _fidelity(arms: _Arms) -> Table:
     rows = []
     for name, arm in arms.items():
         if fidelity := arm.fidelity:
-            shares = (fidelity.per_episode, fidelity.pooled, fidelity.non_termination)
+            shares = [number(share, rate=True) for share in (fidelity.per_episode, fidelity.pooled)]
+            if set(fidelity.turns) == {PROSE}:
+                shares = ["no call was made", NONE]
             turns = ", ".join(f"{count:,} {kind}" for kind, count in fidelity.turns.items())
-            rows.append([name, *(number(share, rate=True) for share in shares), turns])
+            rows.append([name, *shares, number(fidelity.non_termination, rate=True), turns])
     return Table("valid tool calls", ["arm", "per episode", "pooled", "never ended", "turns"], rows)

@@ -4,13 +4,20 @@ import re
 
 from playwright.sync_api import expect
 
+from fleetable.report import plots
+from fleetable.report.comparison import comparison_of
+from fleetable.report.study import write_report
+from fleetable.study.analysis.evidence import Evidence
+from fleetable.study.spec.design import Design
 from tests.servers.viewer.conftest import DESKTOP, PHONE
 from tests.servers.viewer.test_server import trial_of
 from tests.servers.viewer.test_writes import ask_for_a_right, stored
 from tests.support.server import call
 from tests.support.studies import add, sums
 
-SWEPT = [f"model.temperature={t}+model.max_tokens=4096+limits.tool_output={n}" for t in (0.2, 0.7) for n in (1000, 2000)]
+SWEPT = [
+    f"model.temperature={t}+model.max_tokens=4096+limits.tool_output={n}" for t in (0.2, 0.7) for n in (1000, 2000)
+]
 
 
 def overflow(page):
@@ -107,7 +114,7 @@ def test_a_rater_sees_all_of_a_long_answer_with_the_buttons_in_view_and_loses_no
     expect(page.locator(".decide")).to_contain_text("Now labelled fail")
 
 
-def test_a_sweep_s_long_names_stay_apart_and_fit_a_phone_in_the_report_too(study, look, shoot):
+def test_a_sweep_s_long_names_stay_apart_and_fit_a_phone_in_the_report_too(study, look, shoot, request):
     def script(seen):
         return call("note", key="k", text="Zürich") if not seen.turn else "0" if "2" in seen.system else add(seen)
 
@@ -116,7 +123,11 @@ def test_a_sweep_s_long_names_stay_apart_and_fit_a_phone_in_the_report_too(study
     page = look(bench.run().path)
     labels = page.locator(".scatter a .value").all_text_contents()
     assert (len(set(labels)), max(map(len, labels)) <= 28) == (5, True)
-    for name, path in (("swept", "/"), ("swept-items", "/items?q=z%C3%BCrich"), ("swept-pair", "/item?id=q1&q=z%C3%BCrich")):
+    for name, path in (
+        ("swept", "/"),
+        ("swept-items", "/items?q=z%C3%BCrich"),
+        ("swept-pair", "/item?id=q1&q=z%C3%BCrich"),
+    ):
         page.goto(page.viewer.url + path)
         for size in (PHONE, DESKTOP):
             page.set_viewport_size(size)
@@ -125,3 +136,15 @@ def test_a_sweep_s_long_names_stay_apart_and_fit_a_phone_in_the_report_too(study
         shoot(page, name)
     options = page.get_by_label("The arm on the right").locator("option").all_text_contents()
     assert len({re.sub(", scores.*", "", option) for option in options}) == 5
+
+    evidence = Evidence(Design.load(bench.path))
+    comparison, report = comparison_of(evidence), page.context.new_page()
+    assert len({text.get_text() for text in plots.cost(comparison).legends[0].texts}) == 5
+    report.set_viewport_size(PHONE)
+    report.goto(write_report(evidence, comparison).as_uri())
+    plot = report.locator("img.effect")
+    assert (overflow(report), plot.bounding_box()["width"] / 7 / 72 * 9 > 10) == (0, True)  # 9 points in 7 inches
+    if not request.config.getoption("firefox"):  # Playwright can't set a stock Firefox's theme.
+        report.emulate_media(color_scheme="dark")
+        expect(plot).to_have_css("filter", re.compile("invert"))
+    shoot(report, "report")

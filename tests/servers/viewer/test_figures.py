@@ -9,13 +9,17 @@ import pytest
 
 from fleetable import Stopped
 from fleetable.apps.funnel.verification.verdicts import record_verdict, shortlist
+from fleetable.report.comparison import comparison_of
+from fleetable.report.study import write_report
+from fleetable.study.analysis.evidence import Evidence
 from fleetable.study.spec.design import Design
+from tests.apps.grow.test_grow import Growing
 from tests.servers.viewer import studies
 from tests.servers.viewer.test_server import items, trial_of
 from tests.support import funnels
 from tests.support.commands import command
 from tests.support.server import Say, call, error
-from tests.support.studies import add, as_real_work, sql, sums
+from tests.support.studies import add, as_real_work, need, sql, sums
 
 TEN_CENTS = {"price": {"input": 0, "output": 100}, "max_tokens": 1000}
 """Each call reserves ten cents."""
@@ -75,14 +79,18 @@ def test_a_run_that_its_cap_stopped_says_so_until_it_goes_on(study, viewers):
 
 def test_a_judge_s_server_that_fails_is_a_failure_with_its_cause_and_a_link(study, servers, viewers):
     judge = servers(lambda seen: error(400, "the judge fell over") if "2+1" in seen.task else "VERDICT: PASS")
-    viewer = viewers(study(scorers=["numeric", {"kind": "judge", "rubric": "Right?", "model": judge.model()}]).run().path)
+    viewer = viewers(
+        study(scorers=["numeric", {"kind": "judge", "rubric": "Right?", "model": judge.model()}]).run().path
+    )
     page = viewer.ask("/")
     assert re.search("1 no score the scorer's: missing from judge .*the judge fell over", page.words)
     assert items(viewer, page.link("1 no score").partition("?")[2]) == ["q2"]
     assert "the judge fell over" in viewer.ask(viewer.ask("/item?id=q2").link("a scorer's calls")).words
 
 
-@pytest.mark.parametrize(("prepare", "failure"), [(lambda bench: bench, "1 rejected"), (as_real_work, "1 lost an agent")])
+@pytest.mark.parametrize(
+    ("prepare", "failure"), [(lambda bench: bench, "1 rejected"), (as_real_work, "1 lost an agent")]
+)
 def test_so_is_a_worker_s_and_a_delegation_leads_to_its_worker(study, viewers, prepare, failure):
     bench = prepare(study(studies.lead, items=[sums(1)[0] | {"id": "task"}], fleet="lead")).run()
     viewer, trial = viewers(bench.path), f"/trial/{trial_of(bench, item='task')}"
@@ -150,7 +158,11 @@ def test_shared_steps_show_where_a_trial_diverged_and_cost_nothing_twice(study, 
     bench = study(script, arms={"short": {"limits.tool_output": 500}}, **settings).write("t.py", studies.TOOLS)
     viewer = viewers(bench.run().path)
     words = viewer.ask("/").words
-    assert ("4 of its calls were shared" in words, "no arm's cost" in words, "add up to" in words) == (True, False, False)
+    assert ("4 of its calls were shared" in words, "no arm's cost" in words, "add up to" in words) == (
+        True,
+        False,
+        False,
+    )
     assert items(viewer, "flag=diverged") == ["q1"]
     pair = viewer.ask("/item?id=q1")
     assert ("in a request, at turn 2 of main" in pair.words, pair.text.count(">shared</span>")) == (True, 1)
@@ -181,3 +193,32 @@ def test_a_funnel_shows_every_cost_and_what_is_not_counted_and_lists_what_it_dro
     assert f"Not counted: {gone} verdicts on candidates that an edit took off the shortlist" in words
     assert f"at a cost of ${100 * gone}.00" in words
     assert words.partition("Verdicts that are not counted")[2].count("the lab $100.00") == gone
+
+
+def test_an_edit_that_is_broken_python_shows_its_code_and_the_reason(study, servers, viewers):
+    need("bwrap")
+    growing = Growing(study, servers)
+    growing.grow("def solve(env, task:\n    return 'half done'")
+    viewer = viewers(growing.bench.path)
+    assert "Rejected: it is broken Python" in viewer.ask("/harness").words
+    assert "could not be applied def solve(env, task: return 'half done'" in viewer.ask("/harness?version=1").words
+
+
+def test_figures_are_worded_for_what_happened(study):
+    def script(seen):
+        if "delegate" not in seen.tools:
+            return Say(add(seen), prompt=10)
+        return Say(add(seen), prompt=5000) if seen.task == "0+1" else error(400, f"no {seen.task}")
+
+    bench = study(
+        script, vary=["fleet"], arms={"led": {"fleet": "lead"}, "unrun": {"fleet": "parallel"}}, tools=["note"]
+    )
+    evidence = Evidence(Design.load(bench.run("led").path))
+    page = write_report(evidence, comparison_of(evidence)).read_text()
+    for words in (
+        "330 times the tokens",
+        "were lost, for example rejected",
+        "no call was made",
+        "Nothing could be compared",
+    ):
+        assert words in page

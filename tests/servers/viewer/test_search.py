@@ -17,7 +17,7 @@ from tests.support.studies import add, sums
 
 def hits(viewer, query):
     items(viewer, query)
-    found = re.findall(r'<li><a data-row href=.*?</li>', viewer.ask(f"/items?{query}").text, re.DOTALL)
+    found = re.findall(r"<li><a data-row href=.*?</li>", viewer.ask(f"/items?{query}").text, re.DOTALL)
     return [Answer(0, {}, text) for text in found]
 
 
@@ -29,7 +29,12 @@ def test_a_hit_names_its_arm_epoch_agent_and_step_and_opens_there(study, server,
         return "Done." if seen.turn else call("read", rare="careful" in seen.system and looked > 2)
 
     tool = 'def read(rare: bool) -> str: return "hay " * 9000 + "the Needle " * rare + "hay " * 9000'
-    settings = {"fleet": "lead", "epochs": 2, "tools": ["t.py:read"], "limits": {"concurrency": 1, "tool_output": 90_000}}
+    settings = {
+        "fleet": "lead",
+        "epochs": 2,
+        "tools": ["t.py:read"],
+        "limits": {"concurrency": 1, "tool_output": 90_000},
+    }
     bench = study(script, items=sums(1), arms={"x": {"system": "Be careful."}}, **settings).write("t.py", tool)
     viewer = viewers(bench.run().path)
     (hit,) = hits(viewer, "q=needle")
@@ -43,7 +48,9 @@ def test_a_hit_names_its_arm_epoch_agent_and_step_and_opens_there(study, server,
 
 def test_arguments_are_searched_as_they_read_and_not_as_they_are_escaped(study, viewers):
     arguments = json.dumps({"key": 'Zürich, die "Altstadt"', "more": {"list": ["a\\b\0c"]}})
-    bench = study(lambda seen: "1" if seen.turn else Say(calls=[("lookup", arguments)]), items=sums(1), tools=["t.py:lookup"])
+    bench = study(
+        lambda seen: "1" if seen.turn else Say(calls=[("lookup", arguments)]), items=sums(1), tools=["t.py:lookup"]
+    )
     viewer = viewers(bench.write("t.py", studies.TOOLS).run().path)
     for text in ("Z%C3%9CRICH", "zu%CC%88rich", "%22Altstadt%22", "a%5Cb%00c", "%C3%BC"):
         assert hits(viewer, f"q={text}")[0].words.startswith("control · main · step 1 · tool call"), text

@@ -71,7 +71,10 @@ def test_a_sample_stays_while_the_study_grows_and_keeps_its_size(study, viewers,
 
 def test_labels_from_before_samples_were_stored_start_the_sample(study, viewers):
     bench = study(items=sums(8)).run()
-    old = [{"trial": f"t-{trial_of(bench, item=id)}", "rater": "a", "label": "pass", "scorer": "numeric"} for id in ("q2", "q5")]
+    old = [
+        {"trial": f"t-{trial_of(bench, item=id)}", "rater": "a", "label": "pass", "scorer": "numeric"}
+        for id in ("q2", "q5")
+    ]
     bench.write("labels.jsonl", "".join(json.dumps(record) + "\n" for record in old))
     assert {f"t-{trial}" for trial in queue(viewers(bench.path), "size=2")} == {record["trial"] for record in old}
 
@@ -84,7 +87,9 @@ def test_a_rater_is_one_person_or_model_however_the_name_is_typed(study, viewers
     assert "Ann a model 1 of 4" in viewer.ask(viewer.ask("/label").link("Ann")).words
     viewer.ask("/label", {"rater": "ann", "trial": second, "label": "pass"})
     assert [(record["rater"], record["by"]) for record in stored(bench)] == [("Ann", "model")] * 2
-    bench.write("labels.jsonl", "".join(json.dumps(r | {"rater": n}) + "\n" for r, n in zip(stored(bench), "aA", strict=True)))
+    bench.write(
+        "labels.jsonl", "".join(json.dumps(r | {"rater": n}) + "\n" for r, n in zip(stored(bench), "aA", strict=True))
+    )
     assert "Raters of numeric a 2 of 4" in viewer.ask("/label").words
 
 
@@ -97,7 +102,11 @@ def test_a_label_is_stored_once_and_never_over_one_that_was_not_seen(study, view
         assert [answer.status for answer in pool.map(viewer.ask, ["/label"] * 4, [form] * 4)] == [303] * 4
     assert len(stored(bench)) == 1
     stale = viewer.ask("/label", form | {"label": "fail", "note": "From an old tab."})
-    assert (stale.status, "From an old tab.</textarea>" in stale.text, "Now labelled pass" in stale.words) == (409, True, True)
+    assert (stale.status, "From an old tab.</textarea>" in stale.text, "Now labelled pass" in stale.words) == (
+        409,
+        True,
+        True,
+    )
     assert viewer.ask("/label", form | {"label": "fail", "seen": stale.field("seen")}).status == 303
     assert "2 labels on record" in viewer.ask(f"/label?rater=a&trial={form['trial']}").words
     assert "on record, the" not in viewer.ask(f"/label?rater=b&trial={form['trial']}").words
@@ -150,7 +159,10 @@ def test_a_second_verifier_is_told_and_the_first_verdict_stays_on_record(tmp_pat
     told = viewer.ask("/verify", second)
     assert (told.status, "ann found it verified" in told.words, summarise(funnel.path)["verified"]) == (409, True, 1)
     assert viewer.ask("/verify", second | {"seen": told.field("seen")}).status == 303
-    assert re.search(r"refuted bob .* verified ann .* \$500.00 · replaced It binds", viewer.ask(f"/verify?candidate={form['candidate']}").words)
+    assert re.search(
+        r"refuted bob .* verified ann .* \$500.00 · replaced It binds",
+        viewer.ask(f"/verify?candidate={form['candidate']}").words,
+    )
     assert "1 verdict that a later one replaced (1 verified), at a cost of $500.00" in viewer.ask("/funnel").words
 
 

@@ -76,6 +76,7 @@ class Driver:
                 for name, arm in design.arms.items()
             },
             "spent": found["spent"],
+            "reserved": found["reserved"],
             "limits": found["limits"],
             "changed_since_freeze": found["changes"],
         }

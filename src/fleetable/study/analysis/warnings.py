@@ -17,21 +17,24 @@ UNEQUAL_SPEND = 1.25
 MANY_CUT_OFF = 0.1
 
 _FLAGS = {
-    "interrupted": "a crash cut {count} turns' tool calls short, and the agents were told so. `sandbox.snapshots` avoids that",
-    "rerun": "a full disk stopped {count} turns' commands half-way, and they ran again. `sandbox.snapshots` avoids that",
-    "memory_lost": "{count} trials went on without what their tools had kept in memory. Mark harmless tools as `read_only`",
-    "restarted": "an outside agent started again after a crash in {count} trials, which may have cost tokens twice",
-    "guard_down": "auto mode's model gave no reply {count} times, and each time the guard assumed the worst",
-    "withheld": "in {count} trials an MCP tool was withheld, since its description changed after freezing",
-    "agent_lost": "{count} agents were lost to a server or a sandbox, and their fleets went on without them",
-    "no_verdict": "{count} verdicts within its fleets could not be read, so the fleets went on without them",
+    "interrupted": "a crash cut tool calls short in {turns}, and the agents were told so. `sandbox.snapshots` avoids that",
+    "rerun": "a full disk stopped commands half-way in {turns}, and they ran again. `sandbox.snapshots` avoids that",
+    "memory_lost": "{trials} went on without what the tools had kept in memory. Mark harmless tools as `read_only`",
+    "restarted": "an outside agent started again after a crash in {trials}, which may have cost tokens twice",
+    "guard_down": "auto mode's model gave no reply {times}, and each time the guard assumed the worst",
+    "withheld": "in {trials} an MCP tool was withheld, since its description changed after freezing",
+    "agent_lost": "its fleets lost {agents} to a server or a sandbox",
+    "no_verdict": "{verdicts} within its fleets could not be read, and the fleets went on",
     "opaque_check": (
-        "in {count} trials the check failed at the start and named no test."
+        "in {trials} the check failed at the start and named no test."
         " While it did, nothing landed, or under prompt version 1 everything did"
     ),
-    "live_knowledge": "{count} facts went to a live base, so trials may have learnt from each other",
-    "prompt_cut": "the server seems to have dropped part of {count} prompts. Raise its context length",
+    "live_knowledge": "{facts} went to a live base, so trials may have learnt from each other",
+    "prompt_cut": "the server seems to have dropped part of {prompts}. Raise its context length",
 }
+
+_NOUNS = ("turn", "trial", "time", "agent", "verdict", "fact", "prompt")
+"""A flag's text names the noun that it counts, as in `{trials}`."""
 
 _Warnings = Iterator[tuple[str, str]]
 """Warnings about one arm, each as its code and a text that follows the arm's name."""
@@ -78,19 +81,24 @@ def _about_missing_trials(evidence: Evidence, results: ArmResults, arm: ArmCompa
             text += f". Quick trials finish first, so {ahead:,} that are later in the plan don't count until then"
         yield "pending", text
     if results.errors:
-        (outcome, error), _ = results.errors.most_common(1)[0]
-        cause = f"most often {outcome}: {shorten(error, 300).rstrip('.')}"
+        (outcome, error), count = results.errors.most_common(1)[0]
+        total = results.errors.total()
+        how = "as" if count == total else "most often" if 2 * count > total else "for example"
+        cause = f"{how} {outcome}: {shorten(error, 300).rstrip('.')}"
         lost = f"{results.errors.total():,} of {results.trials:,} trials were lost"
         yield "lost", f"{lost}, {cause}. `run --retry` runs them again"
     for scorer in dict.fromkeys(name for name, _ in results.null_scores):
         reasons = [(count, reason) for (name, reason), count in results.null_scores.items() if name == scorer]
-        text = f"{scorer} gave no score in {sum(count for count, _ in reasons):,} trials"
+        text = f"{scorer} gave no score in {_counted(sum(count for count, _ in reasons), 'trial')}"
         if not evidence.design.holdout:  # a reason could quote an item
             commonest = max(reasons)[1].partition("\n")[0]
             text += f", as in: {shorten(commonest, 200).rstrip('.')}"
         yield "null_score", text
     if results.awaiting_scores:
-        yield "not_scored", f"{results.awaiting_scores:,} trials wait for a scorer. Run `fleetable rescore`"
+        yield (
+            "not_scored",
+            f"{_counted(results.awaiting_scores, 'trial')} must wait for a scorer. Run `fleetable rescore`",
+        )
 
 
 def _about_conditions(results: ArmResults) -> _Warnings:
@@ -101,8 +109,8 @@ def _about_conditions(results: ArmResults) -> _Warnings:
     if results.unmetered and not results.has_unseen_calls:
         yield "unmetered", f"{results.unmetered:,} trials have no token counts, so tokens and cost leave them out"
     for flag, count in results.totals("flag:").items():
-        text = _FLAGS.get(flag, "its fleet flagged `{flag}` {count:,} times")
-        yield f"flag:{flag}", text.format(flag=flag, count=count)
+        text = _FLAGS.get(flag, "its fleet flagged `{flag}` {times}")
+        yield f"flag:{flag}", text.format(flag=flag, **{f"{noun}s": _counted(count, noun) for noun in _NOUNS})
     if results.trials and settings.context.compacts and not results.count("compactions"):
         remedy = "Lower the threshold, or use longer tasks"
         yield "never_compacted", f"its context was never compacted, so it ran as `full` would. {remedy}"
@@ -110,6 +118,10 @@ def _about_conditions(results: ArmResults) -> _Warnings:
     if len(stacks) > max(1, len({model.key for model in settings.models()})):  # an imported arm names no model
         listed = "; ".join(f"{stack} ({calls:,} calls)" for stack, calls in stacks.items())
         yield "stack_mixed", f"the serving stack changed within this arm: {listed}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _about_spending(results: ArmResults, baseline: ArmResults) -> _Warnings:
@@ -126,7 +138,7 @@ def _about_spending(results: ArmResults, baseline: ArmResults) -> _Warnings:
         remedy = "A lower `limits.trial_tokens` would bind both"
     else:
         remedy = "Give both one `limits.trial_tokens`"
-    spent = f"it spent unequally, {ratio:.2g} times the tokens of {baseline.arm.name}"
+    spent = f"it spent unequally, {float(f'{ratio:.2g}'):,g} times the tokens of {baseline.arm.name}"
     yield "unequal_spend", f"{spent}, which may explain a difference. {remedy}"
 
 
