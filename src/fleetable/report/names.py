@@ -1,6 +1,7 @@
 """Long names, made short where there is little room. Those of a sweep's arms differ only in a few characters."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 
 from fleetable.core.errors import shorten
@@ -13,6 +14,14 @@ def abbreviated(names: Sequence[str], limit: int) -> dict[str, str]:
         if len(set(short.values())) == len(short) and all(len(name) <= limit for name in short.values()):
             return short
     return {name: name for name in names}
+
+
+def wrapped(names: Sequence[str], width: int = 28) -> dict[str, str]:
+    """Fit names into a few lines each, for a plot. A sweep's name breaks between its settings."""
+    return {
+        name: textwrap.fill(short.replace("+", "+ "), width).replace("+ ", "+")
+        for name, short in abbreviated(names, 2 * width).items()
+    }
 
 
 def _without_prefixes(name: str, _: int) -> str:

@@ -1,7 +1,6 @@
 """The plots of a comparison. Each function gives a figure for `drawing.render`, or None if it has nothing to show."""
 
 import math
-import textwrap
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from fleetable.report.comparison import marked_verdict
 from fleetable.report.drawing import GREY, STYLES, percent_label, set_title
-from fleetable.report.names import abbreviated
+from fleetable.report.names import wrapped
 from fleetable.report.numbers import level_name, number
 from fleetable.study.analysis.factors import place_of_level
 from fleetable.study.analysis.records import Comparison, Contrast, Estimate
@@ -23,7 +22,7 @@ def effect(comparison: Comparison) -> Figure:
     """Draw each arm's mean, beside its paired difference."""
     arms, rate = comparison.arms, comparison.is_rate
     has_differences = len(arms) > 1
-    labels = [textwrap.fill(label, 24) for label in abbreviated(list(arms), 48).values()]
+    labels = list(wrapped(list(arms)).values())
     row_height = max(0.36, 0.16 * max(label.count("\n") + 1 for label in labels))
     figure = Figure(figsize=(7, min(40, 1.35 + row_height * len(arms))), layout="constrained")
     panels = figure.subplots(1, 2 if has_differences else 1, sharey=True, squeeze=False)[0]
@@ -67,15 +66,15 @@ def cost(comparison: Comparison) -> Figure | None:
     if len(arms) < 2 or not units:
         return None
     costs = {name: arm.per_trial[units[0]].mean or 0 for name, arm in arms.items()}
-    figure = Figure(figsize=(4.6, 3.2), layout="constrained")
+    labels = wrapped(list(arms))
+    widest = max(len(line) for label in labels.values() for line in label.splitlines())
+    figure = Figure(figsize=(max(4.6, 4 + 0.07 * widest), 3.2), layout="constrained")
     axes = figure.subplots()
-    labels = abbreviated(list(arms), 48)
     for index, (name, arm) in enumerate(arms.items()):
         x, colour = costs[name], _colour(index)
         if arm.low is not None and arm.high is not None:
             axes.plot([x, x], [arm.low, arm.high], color=colour, linewidth=1, alpha=0.6)
-        label = textwrap.fill(labels[name], 24)
-        axes.plot(x, arm.mean or 0, _marker(index), color=colour, label=label)
+        axes.plot(x, arm.mean or 0, _marker(index), color=colour, label=labels[name])
     axes.set_xlim(0, 1.12 * max(costs.values()))
     axes.set_xlabel("USD per trial" if units[0] == "usd" else "tokens per trial")
     axes.set_ylabel(_metric_label(comparison))

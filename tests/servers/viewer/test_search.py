@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetable.servers.viewer.search import index
-from fleetable.servers.viewer.search.text import folded, snippet
+from fleetable.servers.viewer.snippets import folded, snippet
 from tests.servers.viewer import studies
 from tests.servers.viewer.conftest import Answer
 from tests.servers.viewer.test_server import items

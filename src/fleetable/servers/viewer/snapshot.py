@@ -21,7 +21,7 @@ from fleetable.report.comparison import comparison_of, other_warnings
 from fleetable.report.tables import tables
 from fleetable.servers.viewer.charts import report_plots
 from fleetable.servers.viewer.flags import code_detectors
-from fleetable.servers.viewer.search.text import folded
+from fleetable.servers.viewer.snippets import folded
 from fleetable.study.analysis.evidence import Evidence
 from fleetable.study.analysis.label_sample import Pool
 from fleetable.study.analysis.sharing import diverged

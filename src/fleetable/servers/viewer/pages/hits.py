@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetable.core.errors import InputError
-from fleetable.servers.viewer.search.text import Snippet, snippet
 from fleetable.servers.viewer.selection import Selection
+from fleetable.servers.viewer.snippets import Snippet, snippet
 from fleetable.servers.viewer.visit import Page, Visit, link
 
 ROWS = 50

@@ -16,8 +16,8 @@ from sqlalchemy import Connection
 from fleetable.core.errors import FleetableError
 from fleetable.journal.browse import read_last_changes
 from fleetable.servers.viewer.search.passages import Passage, read_passages
-from fleetable.servers.viewer.search.text import folded, plain
 from fleetable.servers.viewer.snapshot import Snapshot
+from fleetable.servers.viewer.snippets import folded, plain
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.reading import reading
 

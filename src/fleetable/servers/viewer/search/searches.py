@@ -10,8 +10,8 @@ from fleetable.core.errors import describe
 from fleetable.servers.viewer.flags import run_detectors
 from fleetable.servers.viewer.rest import rest_after
 from fleetable.servers.viewer.search.index import SearchIndex
-from fleetable.servers.viewer.search.text import folded
 from fleetable.servers.viewer.snapshot import Cells, Snapshot
+from fleetable.servers.viewer.snippets import folded
 from fleetable.study.spec.reading import reading
 
 WAIT_SECONDS = 0.8
