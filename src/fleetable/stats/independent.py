@@ -25,6 +25,18 @@ def independent(sample: Floats, baseline: Floats, scale: Interval | None = None)
     return _welch(sample, baseline, scale or (float(both.min()), float(both.max())))
 
 
+def stands_at_worst(sample: Floats, baseline: Floats, scale: Interval | None) -> bool:
+    """Whether a difference is still significant if each missing value, a NaN, is the one that speaks most against it."""
+    both = np.concatenate([sample, baseline])
+    low, high = scale or (float(np.nanmin(both)), float(np.nanmax(both)))
+    sign = np.sign(np.nanmean(sample) - np.nanmean(baseline))
+    own, other = (low, high) if sign > 0 else (high, low)
+    worst = independent(np.nan_to_num(sample, nan=own), np.nan_to_num(baseline, nan=other), scale)
+    if worst.p is None or worst.interval is None:
+        return False
+    return worst.p < ALPHA and all(np.sign(end) == sign for end in worst.interval)
+
+
 def fisher(successes: int, size: int, other_successes: int, other_size: int) -> float:
     """Fisher's exact p-value, as twice the smaller tail. So each direction is tested at half the level."""
     total = successes + other_successes

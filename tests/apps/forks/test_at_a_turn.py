@@ -163,6 +163,15 @@ def test_a_lost_continuation_is_left_out_and_then_tried_again(failed, server):
     assert (fork(bench, turn=3, n=3).unchanged.scored, server.count) == (3, 4 + 6 + 1)
 
 
+def test_a_verdict_that_lost_continuations_could_overturn_is_withheld(failed, server):
+    bench = failed(limits={"retries": 0, "concurrency": 1})
+    server.script = lambda seen: error(400, "no") if server.count in (5, 6, 7) else careless(seen)
+    found = fork(bench, turn=4, n=6, message="Now check.")
+    assert (found.effect.diff, found.effect.verdict) == (1, "inconclusive")
+    assert found.effect.p < 0.05
+    assert fork(bench, turn=4, n=6, message="Now check.").effect.verdict == "better"
+
+
 def test_a_replay_names_a_continuation_that_differs(failed):
     bench = failed()
     fork(bench, turn=3, n=1)

@@ -5,11 +5,13 @@ import re
 
 import pytest
 
-from fleetable import InputError, Study
+from fleetable import InputError, Stopped, Study
+from fleetable.apps.forks.origin import Origin
 from fleetable.apps.forks.sameness import first_difference
+from fleetable.study.spec.design import Design
 from tests.support.commands import command
 from tests.support.server import Say, call, in_order
-from tests.support.shop import shop_study
+from tests.support.shop import refusing_once, shop_study
 from tests.support.studies import need, sums
 
 CAT = {"kind": "command", "run": "test $(cat log | wc -l) = 3"}
@@ -53,6 +55,40 @@ def test_a_worker_is_told_something_and_its_lead_hears_of_it(study, server):
     assert (found.agent, found.unchanged.mean, found.changed.mean) == ("lead/worker-2", 0, 1)
     assert found.paid.calls == server.count - 5 == 4 * 2  # The first worker's report is kept.
     assert fork(bench, turn=2, result="checked", call=1).changed.mean == 1
+    assert forks_replay(bench)
+
+
+def busy(seen):
+    """Whatever its part, an agent uses its fleet's tools, and then answers."""
+    if "delegate" in seen.tools:
+        return in_order(*[Say(calls=[("delegate", {"objective": name}) for name in "ab"])] * 2, "1")(seen)
+    if "submit" in seen.tools:
+        name = re.search(r"peer-\d", seen.system)[0]
+        news = [call("message", to="peer-1", text="Hello."), call("submit", summary=f"{name} found it.")]
+        return in_order(call("claim", task="all"), *news, "1")(seen)
+    return in_order(call("note", key="k", text="x"), "1")(seen) if seen.tools else "1\nACCEPT"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"fleet": "lead"},
+        {"fleet": {"kind": "forum", "n": 2}},
+        {"fleet": {"kind": "parallel", "n": 2}},
+        {"followups": ["Sure?", "Really?"]},
+    ],
+)
+def test_every_turn_of_every_agent_can_be_forked_and_pays_for_what_was_left(study, server, settings):
+    async def at_uneven_speed(seen):
+        await asyncio.sleep(seen.size % 7 / 1000)
+        return busy(seen)
+
+    bench = study(at_uneven_speed, items=sums(1), tools=["note"], **settings).run()
+    turns = Origin.load(Design.load(bench.path), "control", "q0", 0).turns
+    assert len(turns) == server.count > 3
+    for kept, point in enumerate(turns):
+        found = fork(bench, agent=point.agent, turn=point.turn, n=1)
+        assert (found.unchanged.outcomes, found.paid.calls) == ({"completed": 1}, len(turns) - kept)
     assert forks_replay(bench)
 
 
@@ -147,6 +183,17 @@ def test_a_sandbox_goes_back(study, server, snapshots):
         assert not snapshots or seen.last.startswith(seen.texts("tool")[1])
     assert fork(bench, turn=4, n=1).unchanged.mean == 1  # No command runs after this fork, and the files are scored.
     assert forks_replay(bench)
+
+
+def test_a_stopped_continuation_goes_on_in_its_own_files(study, server):
+    need("bwrap")
+    script = in_order(*(bash(f"echo {n} >> log") for n in (1, 2, 3)), "done")
+    bench = study(script, items=sums(1), tools=["bash"], scorers=[CAT]).run()
+    server.script = refusing_once(script, lambda seen: seen.turn == 2)
+    with pytest.raises(Stopped):
+        fork(bench, turn=2, n=1)
+    found = fork(bench, turn=2, n=1)
+    assert (found.unchanged.mean, found.warnings, server.count) == (1, [], 4 + 3 + 1)
 
 
 def test_commands_run_again_where_the_snapshots_are_gone(study, server):

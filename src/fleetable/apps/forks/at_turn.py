@@ -13,7 +13,7 @@ from fleetable.apps.forks.origin import Point
 from fleetable.apps.forks.request import UNCHANGED
 from fleetable.apps.forks.results import ForkEstimate, ForkResult, Group, effect_of, group_of, is_rate
 from fleetable.apps.forks.runner import ContinuationRunner, Sample
-from fleetable.stats.independent import independent
+from fleetable.stats.independent import independent, stands_at_worst
 from fleetable.stats.means import Floats
 from fleetable.study.spec.reading import reading
 
@@ -52,8 +52,15 @@ class ForkAtTurn(Fork):
             result.change = msgspec.to_builtins(self.request.change)
             result.changed = self._group(changed)
             result.effect = effect_of(difference, higher_is_better=self.scorer.better == "higher")
+            if result.effect.verdict != "inconclusive" and not self._stands(changed, unchanged):
+                result.effect.verdict = "inconclusive"
         result.summary = wording.at_turn(result, self.scorer.label, rate=is_rate(_values(samples), self.scorer.scale))
         return samples, result
+
+    def _stands(self, changed: Sequence[Sample], unchanged: Sequence[Sample]) -> bool:
+        """A fault can withhold a verdict, and never make one."""
+        values = [np.array([sample.value for sample in group], float) for group in (changed, unchanged)]
+        return stands_at_worst(values[0], values[1], self.scorer.scale)
 
     def _group(self, samples: Sequence[Sample]) -> Group:
         return group_of(_values(samples), [sample.record.outcome for sample in samples], self.scorer.scale)

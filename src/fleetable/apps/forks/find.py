@@ -19,6 +19,7 @@ from fleetable.apps.forks.success import passes
 from fleetable.core.errors import Stopped, shorten
 from fleetable.models.calls import Reply
 from fleetable.stats.bisection import TESTS, Fall, find_fall, most_search_samples, usual_search_samples
+from fleetable.stats.independent import stands_at_worst
 from fleetable.study.spec.reading import reading
 
 _SEARCH = 0
@@ -39,7 +40,7 @@ class Search(Fork):
         most = 1 + most_search_samples(len(points)) + TESTS * 2 * n
         with reading(self.design) as connection:
             stored = read_forks(connection, self.origin.record.id).get(self.id)
-        if stored and stored.result:
+        if stored and stored.is_whole:
             return self._estimate(costs.Amount(), 0, 0)
         usual = 1 + usual_search_samples(len(points)) + 2 * n
         amount = costs.Amount()
@@ -85,7 +86,9 @@ class Search(Fork):
 
     def _result(self, fall: Fall | None, sides: Sequence[Sequence[Sample]], samples: Sequence[Sample]) -> ForkResult:
         tested = self._tested(fall, sides) if fall else None
-        decisive = Turn(agent=tested.agent, turn=tested.turn) if tested and fall and fall.is_confirmed else None
+        decisive = None
+        if tested and fall and fall.is_confirmed and self._stands(*sides):
+            decisive = Turn(agent=tested.agent, turn=tested.turn)
         tried = []
         for point in sorted({sample.continuation.point for sample in samples}, key=lambda point: point.position):
             results = self._successes([sample for sample in samples if sample.continuation.point == point])
@@ -93,6 +96,11 @@ class Search(Fork):
         result = ForkResult(success=self.success, decisive=decisive, tested=tested, tried=tried)  # pyright: ignore[reportCallIssue]
         result.summary = wording.found(decisive, tested, tried)
         return result
+
+    def _stands(self, before: Sequence[Sample], after: Sequence[Sample]) -> bool:
+        """A fault can withhold a finding, and never make one."""
+        padded = [np.array([*self._successes(side), *[np.nan] * len(side)][: len(side)]) for side in (after, before)]
+        return stands_at_worst(padded[0], padded[1], (0, 1))
 
     def _tested(self, fall: Fall, sides: Sequence[Sequence[Sample]]) -> Tested:
         point = self.origin.turns[fall.place]

@@ -34,6 +34,8 @@ class StoredFork(msgspec.Struct):
     origin: str
     request: dict[str, object]
     result: dict[str, object] | None = None
+    is_whole: bool = False
+    """Whether each of its continuations has a score, so that running it again pays for nothing."""
 
 
 @dataclass
@@ -49,7 +51,8 @@ class Fork:
     def id(self) -> str:
         """The same request on the same trial is the same fork."""
         asked = {key: value for key, value in self.request.plain().items() if key not in ("arm", "item")}
-        return digest(self.origin.record.id, self.origin.record.finished, asked)
+        scorer = self.design.scorer_key(self.scorer, self.origin.item)
+        return digest(self.origin.record.id, self.origin.record.finished, asked, self.arms[-1].id, scorer)
 
     @property
     def arms(self) -> list[Arm]:
@@ -93,7 +96,8 @@ class Fork:
         return {id for id, continuation in read_continuations(connection).items() if continuation.was_resumed}
 
     def _store(self, connection: Connection, result: ForkResult | None) -> None:
-        stored = StoredFork(self.origin.record.id, self.request.plain(), dict(result) if result else None)
+        is_whole = result is not None and all(one.score is not None for one in result.continuations)
+        stored = StoredFork(self.origin.record.id, self.request.plain(), dict(result) if result else None, is_whole)
         put_marks(connection, _MARK, {self.id: stored})
 
     def _has_ended(self, connection: Connection, continuation: Continuation) -> bool:

@@ -50,7 +50,7 @@ def found(decisive: Turn | None, tested: Tested | None, tried: Sequence[Tried]) 
         fall = f"{counts}: {estimate(tested.effect, True)} points."
         if decisive:
             return f"The decisive turn is {turn}. {fall}"
-        return f"No turn stands out. The likeliest is {turn}, but only {fall} More continuations would tell more."
+        return f"No turn is confirmed. The likeliest is {turn}, where {fall} More continuations would tell more."
     successes, scored = sum(one.successes for one in tried), sum(one.scored for one in tried)
     counts = f"{successes:,} of {scored:,} continuations succeed"
     if successes <= _RARE * scored:
@@ -78,7 +78,8 @@ def warnings(
         reason = missing[0].score.reason if missing[0].score else missing[0].record.error
         texts.append(
             f"{len(missing):,} of {len(samples):,} continuations have no score, and are left out"
-            f" ({shorten(reason, 200)}). The same command tries them again."
+            f" ({shorten(reason, 200)}). A verdict is given only if they could not overturn it."
+            " The same command tries them again."
         )
     if disturbed := sum(_was_disturbed(sample, resumed) for sample in samples):
         texts.append(
