@@ -244,6 +244,18 @@ def test_a_sandbox_that_comes_out_otherwise_is_refused(study, server, first, rea
     assert not list(bench.path.glob(".fleetable/workspaces/fork-*"))
 
 
+def test_with_no_sandbox_a_fork_never_writes_into_the_trials_own_files(study):
+    def script(seen):
+        return in_order(bash("echo 1 > log"), bash("pwd"), bash(f"echo 2 >> {seen.last.strip()}/log"), "0")(seen)
+
+    bench = study(script, items=sums(1), tools=["bash"], sandbox="none").run()
+    (log,) = bench.path.glob(".fleetable/workspaces/*/main/files/work/log")
+    fork(bench, turn=2, n=1)
+    with pytest.raises(InputError, match="has seen its workspace's path"):
+        fork(bench, turn=3)
+    assert log.read_text() == "1\n2\n"
+
+
 @pytest.mark.parametrize(
     ("recorded", "again", "is_same"),
     [

@@ -53,7 +53,11 @@ class Restoration:
         calls = [rerun for rerun in reruns if isinstance(rerun, ToolRerun)]
         for rerun in calls:
             self._check_may_run_again(rerun)
-        settings = self._job.arm.settings
+        settings, own_folder = self._job.arm.settings, self._origin.home.name.encode()
+        if not settings.sandbox.is_isolated and any(own_folder in step.result for step in self._kept):
+            raise Refused(
+                "with `sandbox: none`, an agent has seen its workspace's path, and would go on working there."
+            )
         has_files = self._origin.home.exists() or settings.fleet.needs_sandbox or any(one.in_sandbox for one in calls)
         return reruns if has_files else [*calls]
 
@@ -130,7 +134,7 @@ class Restoration:
         if any(workspace.has_background for workspace in self._state.workspaces):
             raise Refused(f"{_describe(rerun)} started a process in the background, which can't be taken back.")
         if again and isinstance(rerun, ToolRerun):
-            self._compare(rerun, again.content.replace(self._state.log.trial, self._origin.record.id))
+            self._compare(rerun, again.content)
 
     def _compare(self, rerun: ToolRerun, again: str) -> None:
         difference = first_difference(_result_of(rerun.step).message.content, again)
