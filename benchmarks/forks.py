@@ -1,5 +1,6 @@
 """How often `fork --find` names a planted fault, and with how many calls. The model is scripted: this shows mechanics."""
 
+import asyncio
 import random
 import tempfile
 from pathlib import Path
@@ -7,13 +8,14 @@ from typing import NamedTuple
 
 from fleetable import Study
 from fleetable.apps.forks.request import CONTINUATIONS
+from fleetable.stats.bisection import find_fall
 from tests.support import planted
 from tests.support.planted import Plant
 from tests.support.server import ScriptedServer
 from tests.support.studies import Bench
 
 FLEETS = ("solo", "lead", "solo", "peers", "solo")
-PLANTED, HOPELESS = 50, 20
+PLANTED, HOPELESS, SIMULATED = 50, 20, 400
 
 
 class Search(NamedTuple):
@@ -57,7 +59,30 @@ def report(name, searches, is_right):
     )
 
 
+async def simulate(rng, before, after):
+    """One search on coin flips, with no trial. It returns whether it named a turn, and whether that was the right one."""
+    turns = rng.randint(20, 60)
+    place = rng.randrange(turns)
+
+    async def draw(points, count, test):
+        return [[rng.random() < (before if point <= place else after) for _ in range(count)] for point in points]
+
+    fall = await find_fall(list(range(turns, -1, -1)), draw, CONTINUATIONS)
+    is_named = fall is not None and fall.is_confirmed
+    return is_named, is_named and fall.place == place
+
+
+async def report_simulations():
+    rng = random.Random(25)
+    for before, after in ((0.8, 0.05), (0.5, 0.02), (0.3, 0.02), (0.02, 0.02), (0.5, 0.5)):
+        named, right = map(sum, zip(*[await simulate(rng, before, after) for _ in range(SIMULATED)], strict=True))
+        print(
+            f"simulated, {before:.0%} to {after:.0%}: of {SIMULATED}, {right} name the turn and {named - right} another"
+        )
+
+
 def main():
+    asyncio.run(report_simulations())
     rng, server = random.Random(25), ScriptedServer(planted.script, keep=False)
     found = [search(server, plant, number) for number, plant in enumerate(plants(rng, PLANTED))]
 
