@@ -4,9 +4,6 @@ from fleetable.core.messages import Message
 from fleetable.core.outcomes import Ended
 from fleetable.journal.steps import Steps
 
-OUTCOME_OF_STOP = {"length": "truncated", "refusal": "refused", "allowance": "token_limit"}
-"""The outcome of an agent whose reply stopped early, by the reason for the stop."""
-
 
 class Conversation:
     __slots__ = ("_time_limit", "clock", "history", "steps")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from fleetable.access.identity import Identity
 from fleetable.access.policy import load_policy
-from fleetable.agent.conversation import OUTCOME_OF_STOP, Conversation
+from fleetable.agent.conversation import Conversation
 from fleetable.agent.environments.settings import EnvironmentSettings
 from fleetable.agent.inbox import Inbox
 from fleetable.agent.settings import AgentSettings
@@ -25,7 +25,7 @@ from fleetable.core.prompts import prompt
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.branch import Branch, current
 from fleetable.journal.steps import Steps
-from fleetable.models.calls import Reply
+from fleetable.models.calls import OUTCOME_OF_STOP, Reply
 from fleetable.runtime.client import ModelClient
 from fleetable.sandbox.workspace import Workspace
 

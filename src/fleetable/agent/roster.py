@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import Struct
 
-from fleetable.agent.conversation import OUTCOME_OF_STOP
 from fleetable.agent.transcript import owner
 from fleetable.core.usage import Usage
 from fleetable.journal.steps import Step
+from fleetable.models.calls import OUTCOME_OF_STOP
 from fleetable.runtime.tally import lineage
 
 

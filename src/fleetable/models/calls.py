@@ -6,10 +6,14 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct, field
 
 from fleetable.core.messages import Message, ToolSpec
+from fleetable.core.outcomes import Ended
 from fleetable.core.usage import Usage
 
 Stop = Literal["end", "length", "refusal", "allowance"]
 """`allowance` is a reply cut off by a limit on the trial's tokens, not by `max_tokens`."""
+
+OUTCOME_OF_STOP = {"length": "truncated", "refusal": "refused", "allowance": "token_limit"}
+"""The outcome of a caller whose reply stopped early, by the reason for the stop."""
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
@@ -74,6 +78,11 @@ class Reply(Struct, omit_defaults=True):
     """In a study with shared steps, the digest of what a client of the gateway sent beside the request."""
     shared: bool = False
     """Whether it was taken from the baseline's trial. Its usage and cost are what it would have cost alone."""
+
+    @property
+    def ending(self) -> Ended | None:
+        """How its caller ends, if the reply stopped early."""
+        return None if self.stop == "end" else Ended(OUTCOME_OF_STOP[self.stop])
 
     @property
     def tokens(self) -> int:

@@ -31,7 +31,6 @@ CUT_OFF = "it was cut off by `max_tokens`"
 
 _MAX_OBJECTS = 1000
 _ABOUT_A_SCHEMA = re.compile(r"schema|format|json|grammar|structured|output_config", re.IGNORECASE)
-_OUTCOME_OF_STOP = {"length": "truncated", "refusal": "refused", "allowance": "token_limit"}
 _PROBLEM_OF_OUTCOME = {"truncated": CUT_OFF, "refused": "the model refused"}
 """The endings that still leave a reply, and so a reason to ask once more."""
 
@@ -194,7 +193,7 @@ class _ModelConversation:
             return Answer(None, ending=end)
         text = reply.message.content
         self._history.append(Message("assistant", text.strip() or "…"))  # Servers refuse an empty turn.
-        ending = None if reply.stop == "end" else Ended(_OUTCOME_OF_STOP[reply.stop])
+        ending = reply.ending
         return Answer(None, text, ending=ending, reply=reply)
 
     def _next_steps(self) -> Steps:

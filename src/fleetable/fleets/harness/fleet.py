@@ -8,7 +8,6 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 from pydantic import Field
 
-from fleetable.agent.conversation import OUTCOME_OF_STOP
 from fleetable.agent.settings import AgentSettings
 from fleetable.agent.tools.source import Named
 from fleetable.core.errors import InputError, suggest
@@ -157,8 +156,7 @@ class _Session:
             reply = await self._main.complete(messages, schema=request.schema, max_tokens=request.max_tokens)
         except Ended as end:
             return self._go_on("", end)
-        ending = None if reply.stop == "end" else Ended(OUTCOME_OF_STOP[reply.stop])
-        return self._go_on(reply.message.content, ending)
+        return self._go_on(reply.message.content, reply.ending)
 
     async def _tool(self, request: HarnessMessage) -> tuple[str, bool]:
         result = await self._main.use(request.text, request.arguments)

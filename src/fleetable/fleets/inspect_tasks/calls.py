@@ -8,7 +8,6 @@ from inspect_ai.model import ModelOutput
 from inspect_ai.tool import ToolFunction
 
 from fleetable.agent.context.policy import Full
-from fleetable.agent.conversation import OUTCOME_OF_STOP
 from fleetable.agent.trial import MAIN, OUTSIDE, SCORING, TrialState
 from fleetable.core.errors import InputError
 from fleetable.core.messages import Message
@@ -94,7 +93,7 @@ class SampleCalls:
             return ModelOutput.from_content(model.name, end.detail, "model_length")
         if is_agent:
             current().clock += reply.seconds
-            self.ending = None if reply.stop == "end" else Ended(OUTCOME_OF_STOP[reply.stop])
+            self.ending = reply.ending
         return self.translator.output(reply, model.name, call.tools)
 
     def _request(self, call: Call, model: ModelSettings, *, is_agent: bool) -> Request:
