@@ -14,7 +14,8 @@ from fleetable.apps.funnel.settings import STAGE_FUNCTIONS, CandidateSource
 from fleetable.apps.funnel.stages.scripts import as_json, keywords
 from fleetable.core import tables
 from fleetable.core.errors import FleetableError, InputError, describe, shorten
-from fleetable.core.items import Row, fold
+from fleetable.core.items import Row
+from fleetable.core.tables.rows import column_names
 
 Found = Iterator[tuple[str, Row | str]]
 """Each entry says where a candidate comes from, and holds its fields or what is wrong with it."""
@@ -89,13 +90,10 @@ def _delimited(path: Path, source: CandidateSource) -> Found:
         separator, skipped = _header(file, path, source)
         file.seek(0)
         reader = csv.reader(islice(file, skipped, None), delimiter=separator, strict=True)
-        header = [name.strip() for name in next(reader, [])]
-        names = [fold(name) for name in header if name]
-        if not "".join(header).replace("\n", "").isprintable():
+        first_row = next(reader, [])
+        if not "".join(name.strip() for name in first_row).replace("\n", "").isprintable():
             raise InputError(f"{_NOT_TEXT}.", path, skipped + 1)
-        if twice := {name for name in names if names.count(name) > 1}:
-            raise InputError(f"the column `{min(twice)}` appears twice. Rename one.", path, skipped + 1)
-        width = max((n for n, name in enumerate(header, 1) if name), default=0)
+        header = column_names(first_row, path, skipped + 1)
         while True:
             line = skipped + reader.line_num + 1
             try:
@@ -107,7 +105,7 @@ def _delimited(path: Path, source: CandidateSource) -> Found:
                 yield f"{path.name}:{line}", f"broken CSV: {error}"
                 continue
             if any(cell.strip() for cell in cells):
-                yield f"{path.name}:{line}", _cells(cells, header, width)
+                yield f"{path.name}:{line}", _cells(cells, header)
 
 
 def _header(file: Any, path: Path, source: CandidateSource) -> tuple[str, int]:
@@ -129,7 +127,8 @@ def _header(file: Any, path: Path, source: CandidateSource) -> tuple[str, int]:
     return separator, skipped
 
 
-def _cells(cells: list[str], header: list[str], width: int) -> Row | str:
+def _cells(cells: list[str], header: list[str]) -> Row | str:
+    width = len(header)
     if len(cells) < width or any(cell.strip() for cell in cells[width:]):
         return f"this row has {len(cells)} cells, and the header {width}"
     try:

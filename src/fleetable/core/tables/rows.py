@@ -43,14 +43,22 @@ def limited_lines(file: IO[str], path: Path) -> Iterator[str]:
         yield text
 
 
+def column_names(header: Sequence[str], path: Path, line: int) -> list[str]:
+    """A header's names, up to its last one. A column between them may have none, but no name may appear twice."""
+    names = [name.strip() for name in header]
+    counts = Counter(fold(name) for name in names if name)
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise InputError(f"the column `{min(twice)}` appears twice. Rename one.", path, line)
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
 def named_cells(rows: Iterator[tuple[int, list[str]]], path: Path, given: Sequence[str], remedy: str) -> Rows:
     """Name each row's cells by the `given` header, or else by the first row. `remedy` is for a ragged row."""
     header_line, header = (0, given) if given else next(rows, (0, []))
-    header = [name.strip() for name in header]
-    counts = Counter(fold(name) for name in header if name)
-    if twice := [name for name, count in counts.items() if count > 1]:
-        raise InputError(f"the column `{min(twice)}` appears twice. Rename one.", path, header_line)
-    width = max((n for n, name in enumerate(header, 1) if name), default=0)
+    header = column_names(header, path, header_line)
+    width = len(header)
     for line, cells in rows:
         if not any(cell.strip() for cell in cells):
             continue
