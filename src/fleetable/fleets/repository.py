@@ -10,7 +10,7 @@ from fleetable.fleets.heads import head_at, note_head
 from fleetable.sandbox.checkout import REPOSITORY, Checkout, history_path, with_history
 from fleetable.sandbox.files import copy_into, remove
 from fleetable.sandbox.git import Repository
-from fleetable.sandbox.project.setups import SETUPS, Environment, Setups
+from fleetable.sandbox.project.setups import SETUPS, ProjectEnvironment, Setups
 
 
 class TrialRepository(Repository):
@@ -51,12 +51,12 @@ class TrialRepository(Repository):
         self._setups = Setups(settings, trial.runtime.folder, home, trial.item.row, detect, trial.put_workspace)
         return self._setups
 
-    async def set_up_start(self) -> Environment:
+    async def set_up_start(self) -> ProjectEnvironment:
         """Set up the commit that the work starts from. It follows `share_setups`."""
         setups = self._setups
         assert setups
         if not setups.may_have_work:
-            return Environment()
+            return ProjectEnvironment()
         source, index = setups.home / "start", setups.home / "index"
         await self.check_out(self.start, source, index)
         await self.show_history(source, self.start, history_path(setups.settings, self), index)

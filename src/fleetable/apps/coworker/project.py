@@ -13,12 +13,12 @@ from fleetable.fleets.swarm.checks import announce_start, refuse_if_it_cannot_ru
 from fleetable.fleets.team import Team
 from fleetable.sandbox.checkout import HISTORY, history_path, with_history
 from fleetable.sandbox.project.briefing import describe_limits, listed, read_instructions
-from fleetable.sandbox.project.setups import SETUPS, Environment, Setups
+from fleetable.sandbox.project.setups import SETUPS, ProjectEnvironment, Setups
 from fleetable.sandbox.project.workspace import ProjectWorkspace, never_committed
 
 
 class _Prepared(Struct):
-    environment: Environment
+    environment: ProjectEnvironment
     brief: str
 
 
@@ -97,7 +97,7 @@ class RoundProject:
             exclude = never_committed(made, folder)
             await repository.show_history(self._seed / folder, start.parents[0], objects, None, exclude)
 
-    def _use(self, environment: Environment) -> ProjectWorkspace:
+    def _use(self, environment: ProjectEnvironment) -> ProjectWorkspace:
         state, setups = self._state, self._setups
         if self._workspace is None:
             setups.adopt(environment)

@@ -25,7 +25,7 @@ from fleetable.fleets.swarm.repo import SwarmRepo
 from fleetable.fleets.swarm.tools import WorkerTools
 from fleetable.fleets.team import Team
 from fleetable.sandbox.project.briefing import describe_limits, read_instructions
-from fleetable.sandbox.project.setups import Environment
+from fleetable.sandbox.project.setups import ProjectEnvironment
 from fleetable.scoring.landings import LANDINGS
 
 REVIEW_SHARE = 0.15
@@ -39,7 +39,7 @@ class _WorkerReport(NamedTuple):
 
 
 class _Project(NamedTuple):
-    environment: Environment
+    environment: ProjectEnvironment
     instructions: str
 
 

@@ -27,7 +27,7 @@ class Healthcheck(Struct):
     retries: int = 3
 
 
-class Environment(Struct):
+class EnvironmentConfig(Struct):
     docker_image: str | None = None
     build_timeout_sec: float = 600
     os: str = "linux"
@@ -60,7 +60,7 @@ class Environment(Struct):
             raise CannotRun(f"its `memory` should be a size such as 2G, not {self.memory}") from None
 
 
-class Agent(Struct):
+class AgentConfig(Struct):
     timeout_sec: float | None = None
     user: str | int | None = None
     network_mode: NetworkMode | None = None
@@ -81,7 +81,7 @@ class Verifier(Struct):
     user: str | int | None = None
     network_mode: NetworkMode | None = None
     environment_mode: Literal["shared", "separate"] | None = None
-    environment: Environment | None = None
+    environment: EnvironmentConfig | None = None
     collect: list[Collect] = []
 
     @property
@@ -97,7 +97,7 @@ class Artifact(Struct):
 
 class StepConfig(Struct):
     name: str = ""
-    agent: Agent = field(default_factory=Agent)
+    agent: AgentConfig = field(default_factory=AgentConfig)
     verifier: Verifier = field(default_factory=Verifier)
     min_reward: float | dict[str, float] | None = None
     healthcheck: Healthcheck | None = None
@@ -110,9 +110,9 @@ class Solution(Struct):
 
 class TaskConfig(Struct):
     metadata: dict[str, Any] = {}
-    agent: Agent = field(default_factory=Agent)
+    agent: AgentConfig = field(default_factory=AgentConfig)
     verifier: Verifier = field(default_factory=Verifier)
-    environment: Environment = field(default_factory=Environment)
+    environment: EnvironmentConfig = field(default_factory=EnvironmentConfig)
     solution: Solution = field(default_factory=Solution)
     steps: list[StepConfig] = []
     multi_step_reward_strategy: Literal["mean", "final"] = "mean"

@@ -19,7 +19,7 @@ from fleetable.sandbox.harbor.config import (
     Artifact,
     CannotRun,
     Collect,
-    Environment,
+    EnvironmentConfig,
     Healthcheck,
     StepConfig,
     TaskConfig,
@@ -38,7 +38,7 @@ class Containers(NamedTuple):
     """What to start: the agent's environment, or a separate verifier's."""
 
     folder: Path
-    config: Environment
+    config: EnvironmentConfig
     services: dict[str, Service]
 
 
@@ -97,7 +97,7 @@ def read_task(folder: Path, variables: Mapping[str, str]) -> HarborTask:
     return HarborTask(folder, config, containers, steps)
 
 
-def _containers(folder: Path, config: Environment, variables: Mapping[str, str]) -> Containers:
+def _containers(folder: Path, config: EnvironmentConfig, variables: Mapping[str, str]) -> Containers:
     needs = {
         f"runs on {config.os}": config.os.lower() != "linux",
         "needs a GPU or a TPU": config.gpus or config.tpu,

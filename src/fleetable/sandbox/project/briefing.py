@@ -3,7 +3,7 @@
 from fleetable.core.errors import shorten
 from fleetable.core.prompts import clip, prompt
 from fleetable.sandbox.git import Repository
-from fleetable.sandbox.project.setups import Environment
+from fleetable.sandbox.project.setups import ProjectEnvironment
 from fleetable.sandbox.settings import SandboxSettings
 
 INSTRUCTIONS = "AGENTS.md"
@@ -12,7 +12,7 @@ COMMAND_SECONDS = 600
 """`task` and `swarm` allow one command this long by default, because real test suites are slow."""
 
 
-def describe_limits(settings: SandboxSettings, environment: Environment, turns: int, tokens: int | None) -> str:
+def describe_limits(settings: SandboxSettings, environment: ProjectEnvironment, turns: int, tokens: int | None) -> str:
     budget = f"{turns} turns" + (f" and {tokens:,} tokens" if tokens else "")
     parts = [prompt("project/limits", budget=budget, seconds=f"{settings.seconds:g}")]
     if settings.is_isolated and not settings.network:

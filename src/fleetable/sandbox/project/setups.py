@@ -62,7 +62,7 @@ class Installation(Struct):
         return [path.removeprefix("work/") for path in self.made if path.startswith("work/")]
 
 
-class Environment(Struct):
+class ProjectEnvironment(Struct):
     """What was chosen and made for the commit that work starts from. It is recorded, so a resumed run has the same."""
 
     image: str = ""
@@ -94,7 +94,7 @@ class Setups:
     def __post_init__(self) -> None:
         self._script = render(self.settings.setup, self.row)
         self.settings = self.settings.model_copy(update={"setup": ""})
-        self.at_first = Environment()
+        self.at_first = ProjectEnvironment()
         self._sandboxes: dict[str, Workspace] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -107,9 +107,9 @@ class Setups:
         """Whether what set-up made works in another workspace. If not, each workspace runs the script itself."""
         return self.settings.is_isolated and not self.settings.is_remote(self.folder)
 
-    async def first(self, source: Path, *, must_work: bool = True) -> Environment:
+    async def first(self, source: Path, *, must_work: bool = True) -> ProjectEnvironment:
         """Set up the files that the work starts from. With `must_work`, a failure is the user's to mend."""
-        environment = Environment()
+        environment = ProjectEnvironment()
         if self.detect and not self._script and (found := await find_devcontainer(source, self.settings)):
             environment.image, environment.script = found
             self.adopt(environment)
@@ -133,7 +133,7 @@ class Setups:
         ]
         return environment
 
-    def adopt(self, environment: Environment) -> None:
+    def adopt(self, environment: ProjectEnvironment) -> None:
         self.at_first = environment
         if environment.image:
             self.settings = self.settings.model_copy(update={"image": environment.image})
@@ -236,7 +236,7 @@ def equip(workspace: Workspace, installation: Installation) -> None:
     workspace.preamble = f"export {' '.join(exported)}; " if exported else ""
 
 
-def _remedy(environment: Environment) -> str:
+def _remedy(environment: ProjectEnvironment) -> str:
     script, image = setting_name("sandbox.setup"), setting_name("sandbox.image")
     remedy = (
         f"Give {script} the commands that install this project's dependencies (or `true` for none),"
