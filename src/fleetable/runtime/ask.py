@@ -193,8 +193,7 @@ class _ModelConversation:
             return Answer(None, ending=end)
         text = reply.message.content
         self._history.append(Message("assistant", text.strip() or "…"))  # Servers refuse an empty turn.
-        ending = reply.ending
-        return Answer(None, text, ending=ending, reply=reply)
+        return Answer(None, text, ending=reply.ending, reply=reply)
 
     def _next_steps(self) -> Steps:
         steps = self._client.steps
