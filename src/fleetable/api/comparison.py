@@ -91,13 +91,11 @@ class Comparison(records.Comparison):
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        import jinja2
-
         from fleetable.report import drawing, plots
+        from fleetable.report.writer import load_template
 
         plot = drawing.render(partial(plots.effect, self), ["png"])["png"]
-        pages = jinja2.Environment(loader=jinja2.PackageLoader("fleetable.report"), autoescape=True, trim_blocks=True)
-        return pages.get_template("notebook.html").render(
+        return load_template("notebook.html").render(
             question=self.question,
             width=PLOT_WIDTH,
             verdicts=verdicts(self),

@@ -12,6 +12,7 @@ from fleetable.core.files import write_whole
 from fleetable.report import numbers
 
 if TYPE_CHECKING:
+    from jinja2 import Template
     from matplotlib.figure import Figure
 
 Draw = Callable[[], "Figure | None"]
@@ -35,8 +36,6 @@ class ReportFiles:
 
     def write(self, folder: Path, data: object, plots: Mapping[str, Draw], **values: Any) -> Path:
         """Write the report, and return its page. The template gets `values`, `numbers`, and the plots as `images`."""
-        import jinja2
-
         from fleetable.report.drawing import FORMATS, render
 
         images = {}
@@ -49,11 +48,21 @@ class ReportFiles:
                     (folder / f"{name}.{extension}").unlink(missing_ok=True)
             if files:
                 images[name] = base64.b64encode(files["svg"]).decode()
-        loader = jinja2.ChoiceLoader([jinja2.PackageLoader(self.package), jinja2.PackageLoader("fleetable.report")])
-        template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template(self.template)
-        write_whole(folder / self.page, template.render(values, images=images, numbers=numbers))
+        write_whole(
+            folder / self.page,
+            load_template(self.template, self.package).render(values, images=images, numbers=numbers),
+        )
         write_whole(folder / self.data, _as_json(data))  # this comes last, so that half a report is never current
         return folder / self.page
+
+
+def load_template(name: str, package: str = "fleetable.report") -> "Template":
+    """Load a page's template. A name that it is not given is an error, so that a rename can't quietly empty a page."""
+    import jinja2
+
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("fleetable.report")])
+    pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    return pages.get_template(name)
 
 
 def _as_json(data: object) -> bytes:
