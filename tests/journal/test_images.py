@@ -5,7 +5,8 @@ from tests.support.images import data_url, images_sent, noise
 from tests.support.studies import sql, sums
 
 
-def test_images_go_to_postgres_with_a_copy_and_new_ones_join_them_once(study, postgres):
+def test_images_go_to_postgres_with_a_copy_and_new_ones_join_them_once(study, postgres, monkeypatch):
+    monkeypatch.delenv("FLEETABLE_STORE")
     pictures = [noise((20 + number, 20)) for number in range(12)]
     items = [item | {"photo": data_url(data)} for item, data in zip(sums(12), pictures, strict=True)]
     bench = study(lambda seen: "1", items=items[:10], dataset={"images": "photo"}).run()

@@ -300,7 +300,8 @@ def calibrate(
     if target := out or (chosen and folder.root / "calibration.json"):
         stored = {key: value for key, value in found.items() if key != "confusions"}
         write_whole(target, json.dumps(stored, indent=2) + "\n")
-        output.note(f"Wrote {target}. Name it as the judge's `calibration`.")
+        advice = "Name it as the judge's `calibration`." if found["usable"] else "A study would refuse it."
+        output.note(f"Wrote {target}. {advice}")
 
 
 def _ask_for_key() -> str:
