@@ -171,7 +171,7 @@ def _costs(arms: _Arms) -> Table:
 
 def _fleets(arms: _Arms) -> Iterator[Table]:
     fleets = {name: arm.fleet for name, arm in arms.items()}
-    if any(fleet.kind not in ("solo", "recorded") for fleet in fleets.values()):
+    if any(fleet.is_team for fleet in fleets.values()):
         rows = []
         for name, fleet in fleets.items():
             roles = ", ".join(f"{role} {tokens:,}" for role, tokens in fleet.tokens_by_role.items())
