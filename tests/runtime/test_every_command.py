@@ -28,14 +28,14 @@ CAP = 15_000
 """It has room for the first call of any command, and for no more than three."""
 
 NEVER_CALL_A_MODEL = {
-    *("init", "import", "arms sweep", "freeze", "status", "replay", "copy", "compare", "report", "view", "show"),
+    *("init", "import", "arms sweep", "freeze", "status", "replay", "copy", "compare", "report", "show"),
     *("export", "check", "proxy", "policy explain", "approve", "tell", "audit", "skills lint"),
     *("funnel report", "funnel verdicts", "funnel why", "funnel serve", "funnel export"),
     *("knowledge search", "knowledge why", "knowledge conflicts", "knowledge retract", "knowledge prune"),
     *("knowledge export", "judge sample", "judge label", "judge draft", "judge agree", "versions"),
 }
-SERVERS = {"serve", "mcp", "slack"}
-"""They run until they are stopped, so each has a test of its own below."""
+SERVERS = {"serve", "mcp", "slack", "view"}
+"""They run until they are stopped, so each has a test of its own: below, or for `view` with the viewer's forks."""
 JOBS = {}
 
 
