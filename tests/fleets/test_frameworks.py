@@ -15,7 +15,7 @@ pytestmark = pytest.mark.real
 
 ROOT = Path(__file__).parents[2]
 VENV = ROOT / ".tools/frameworks"
-*FLEETS, COMMAND = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-agent.md").read_text(), re.DOTALL)
+_, *FLEETS, COMMAND = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-agent.md").read_text(), re.DOTALL)
 NO_TELEMETRY = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true"}
 LOOKUP = '''
 def lookup(question: str) -> str:

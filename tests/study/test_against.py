@@ -80,7 +80,7 @@ def test_an_edit_to_a_shared_prompt_fails_and_the_files_say_why(repo, server, tm
 
 def test_the_documented_recipe_fails_a_regression_in_a_shallow_clone_of_the_merge(repo, tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/pull-requests.md").read_text()
-    checkout, *steps = YAML().load(page.split("```yaml")[1].split("```")[0])["jobs"]["gate"]["steps"]
+    checkout, *steps = YAML().load(page.split("gate.yml\n")[1].split("```")[0])["jobs"]["gate"]["steps"]
     (line,) = [step["run"] for step in steps if step.get("run", "").startswith("fleetable")]
     repo.git("switch", "--create", "change")
     repo.write("../prompt.md", CARELESS).commit().git("switch", "--detach", "main")

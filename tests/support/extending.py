@@ -21,8 +21,9 @@ exec bwrap --unshare-all --die-with-parent --bind "$root" / --ro-bind /usr /usr 
 
 
 def examples():
-    """Each block of code, by the file name in its first line."""
-    return dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE.read_text(), re.DOTALL))
+    """Each block of code of the package and its study, by the file name in its first line."""
+    package = PAGE.read_text().partition("## A package")[2]
+    return dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", package, re.DOTALL))
 
 
 class Machines:
