@@ -1,0 +1,1 @@
+"""What tests/test_snippets.py needs to follow the manual."""
