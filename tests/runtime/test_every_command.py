@@ -29,7 +29,7 @@ CAP = 15_000
 
 NEVER_CALL_A_MODEL = {
     *("init", "import", "arms sweep", "freeze", "status", "replay", "copy", "compare", "report", "show"),
-    *("export", "check", "proxy", "policy explain", "approve", "tell", "audit", "skills lint"),
+    *("export", "check", "proxy", "policy explain", "approve", "tell", "audit", "skills lint", "schema"),
     *("funnel report", "funnel verdicts", "funnel why", "funnel serve", "funnel export"),
     *("knowledge search", "knowledge why", "knowledge conflicts", "knowledge retract", "knowledge prune"),
     *("knowledge export", "judge sample", "judge label", "judge draft", "judge agree", "versions"),

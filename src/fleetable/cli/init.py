@@ -22,7 +22,7 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Write a study to start from."""
-    from fleetable.study.spec.scaffold import scaffold, templates, templates_by_purpose
+    from fleetable.study.spec.scaffold import point_to_schemas, scaffold, templates, templates_by_purpose
 
     if list_templates:
         if as_json:
@@ -35,6 +35,10 @@ def init(
     if folder is None:
         raise InputError("Name a folder for the study, as in `fleetable init my-study`.")
     files = scaffold(folder, template, model, base_url, shared=True)
+    from fleetable.apps.schema.files import write_schemas  # It imports every built-in kind, which --list need not.
+
+    point_to_schemas(folder, files)
+    files += write_schemas(folder)
     if as_json:
         output.say_json({"study": str(folder), "files": list(map(str, files))})
         return

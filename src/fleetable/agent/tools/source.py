@@ -21,7 +21,7 @@ from fleetable.core.settings import Settings
 
 TOOLS = Registry("tool", "fleetable.tools", BUILTIN, "Your own is tools.py:function.")
 
-_SECTIONS = {
+SECTIONS = {
     "mcp": "fleetable.agent.tools.mcp:McpSource",
     "column": "fleetable.agent.tools.offered:Offered",
     "web": "fleetable.agent.tools.web:Web",
@@ -42,7 +42,7 @@ class ToolSource(Settings):
             if data not in TOOLS:
                 raise ValueError(TOOLS.unknown(data))
             return Named(name=data)
-        for key, section in _SECTIONS.items():
+        for key, section in SECTIONS.items():
             if isinstance(data, dict) and key in data:
                 return import_attribute(section).model_validate(data)
         raise ValueError("should be a built-in tool's name, tools.py:function, or {mcp: {command: [...]}}.")

@@ -12,7 +12,8 @@ from typer.core import TyperGroup
 
 # `fleetable --help` lists the commands under these headings. The command NAME is the `app` of cli/NAME.py.
 SECTIONS = {
-    "Run a study": ("demo", "init", "import", "arms", "check", "freeze", "run", "status", "rescore", "replay", "copy"),
+    "Write a study": ("demo", "init", "import", "arms", "schema", "check"),
+    "Run a study": ("freeze", "run", "status", "rescore", "replay", "copy"),
     "Read its results": ("compare", "versions", "report", "view", "show", "export", "gate"),
     "Put a fleet to work": ("research", "swarm", "tell", "funnel", "task", "slack"),
     "Improve an agent": ("fork", "explore", "ablate", "grow", "skills", "knowledge", "mcp"),
@@ -20,7 +21,7 @@ SECTIONS = {
     "Serve and guard": ("probe", "serve", "proxy", "policy", "approve", "audit"),
 }
 NAMES = tuple(name for names in SECTIONS.values() for name in names)
-WITHOUT_JOURNAL = ("init", "sweep", "agree", "lint")
+WITHOUT_JOURNAL = ("init", "schema", "sweep", "agree", "lint")
 
 
 class RootGroup(TyperGroup):

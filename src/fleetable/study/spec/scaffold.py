@@ -1,6 +1,7 @@
 """New studies, from the templates that ship with the package."""
 
 import io
+from collections.abc import Iterable
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -13,6 +14,8 @@ from fleetable.models.settings import ModelSettings
 from fleetable.study.spec.arms import validate
 
 TEMPLATES = Path(__file__).parents[2] / "templates"
+SCHEMAS = ".schemas"
+"""The folder with a study's JSON Schemas. It is hidden, so that no pattern in `files:` freezes it."""
 _PAIRING = b"pairing: shared  # an arm takes its baseline's replies until it asks something else\n"
 _LEFT_BY_A_RUN = {"__pycache__", ".fleetable", "report", "study.lock"}
 
@@ -72,6 +75,21 @@ def scaffold(
     for path, content in files.items():
         write_whole(path, content)
     return list(files)
+
+
+def point_to_schemas(folder: Path, files: Iterable[Path]) -> None:
+    """Name its schema at the top of study.yaml and of each arm, in the comment that editors look for.
+
+    The lock covers these files' values. It covers every byte of a funnel.yaml, so that one is left alone.
+    """
+    for path in files:
+        if path == folder / "study.yaml":
+            schema = f"{SCHEMAS}/study.json"
+        elif path.parent == folder / "arms":
+            schema = f"../{SCHEMAS}/arm.json"
+        else:
+            continue
+        write_whole(path, f"# yaml-language-server: $schema={schema}\n".encode() + path.read_bytes())
 
 
 def _with_model(study: bytes, name: str, base_url: str | None) -> bytes:
