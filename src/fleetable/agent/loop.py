@@ -54,7 +54,9 @@ class Agent(Caller):
         if settings.model is None:
             raise InputError("An agent needs a model. Add `model:` to the study.")
         self.name = name
+        """Its name, which no other agent of the trial has."""
         self.settings = settings
+        """Its arm's settings, with what the fleet changed for it."""
         self.trial = trial
         self.workspace_name = workspace
         self.environment = environment
@@ -81,6 +83,7 @@ class Agent(Caller):
         self.identity = Identity(name, settings.acting_for(), policy, parent)
         self.conversation = Conversation(steps, limits.trial_seconds)
         self.history = self.conversation.history
+        """Its messages so far."""
         self.client = ModelClient(
             trial.runtime, steps, settings.model, trial.tally, limits.retries, allowance, limits.trial_seconds
         )
@@ -94,10 +97,12 @@ class Agent(Caller):
 
     @property
     def item(self) -> Row:
+        """The columns of the trial's item, by name."""
         return self.trial.item.row
 
     @property
     def workspace(self) -> Workspace:
+        """Its sandboxed folder. After `await workspace.prepare()`, the files are in `workspace.path`."""
         return self.trial.workspace(self.workspace_name)
 
     def hear(self, message: str | Message) -> None:

@@ -35,6 +35,7 @@ class Study:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Design.load(arguments.path("path", path), [CONTROL]).file.path.absolute()
+        """The study's folder."""
 
     def __repr__(self) -> str:
         return f"Study({str(self.path.parent)!r})"

@@ -35,16 +35,24 @@ class ToolSpec(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True, omit_defaults=True, dict=True):
+    """One message of a conversation."""
+
     role: Role
+    """Who it is from: `system`, `user`, `assistant` or `tool`."""
     content: str = ""
+    """Its text."""
     reasoning: str = ""
+    """What the model thought before it wrote the text, if the vendor shows that."""
     tool_calls: tuple[ToolCall, ...] = ()
+    """The calls that the model asks for, each with `id`, `name` and `arguments`."""
     call_id: str = ""
     """In a tool's result, the call that it answers."""
     is_error: bool = False
+    """Whether a tool's result reports a failure."""
     native: dict[str, Any] | None = None
     """What the vendor wants back untouched, such as signed thinking, by the protocol that sent it."""
     images: tuple[Image, ...] = ()
+    """The images that come with the text."""
     image_offsets: tuple[int, ...] = ()
     """For each image, how many characters of the content come before it. Without these, the images come first."""
 

@@ -38,6 +38,7 @@ class Ended(Exception):
     def __init__(self, outcome: str, detail: str = "") -> None:
         super().__init__(f"{outcome}: {detail}" if detail else outcome)
         self.outcome = outcome
+        """How the work ended, such as `turn_limit` or `refused`."""
         self.detail = detail
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -35,6 +35,7 @@ class Peers:
 
     @property
     def tools(self) -> list[Callable[..., Any]]:
+        """The peer tools, for the `offer` of `Team.agent`."""
         return [self.board_post, self.board_read, self.claim, self.release, self.message]
 
     @with_traits(WITHIN_FLEET)

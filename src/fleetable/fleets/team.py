@@ -59,6 +59,7 @@ class Team:
         self.opening = opening
         """The item as messages: its chat history, if it has one, and then its input."""
         self.epoch = epoch
+        """Which repeat of the item this trial is, counted from 0."""
         self._trial = trial
         self._tasks = tasks
         self._followups = followups
@@ -74,10 +75,12 @@ class Team:
 
     @property
     def item(self) -> Row:
+        """The item's columns, by name."""
         return self._trial.item.row
 
     @property
     def item_id(self) -> str:
+        """The item's id."""
         return self._trial.item.id
 
     @property
@@ -269,6 +272,7 @@ class Team:
 
     @cached_property
     def board(self) -> Board:
+        """The agents' shared board, with `post`, `news`, `search`, `entry`, `send`, `receive`, `store` and `load`."""
         return Board(self.share("board", Posts()))
 
     def share(self, name: str, state: S) -> Shared[S]:

@@ -28,8 +28,9 @@ class Provider(NamedTuple):
     """A vendor. Its protocol says how a call is worded, and its transport says where it goes and how it is signed."""
 
     protocol: str | Callable[[ChosenModel], str]
-    """One of `PROTOCOLS`, or a function that chooses one for a model."""
+    """The protocol's name, such as `chat`, `responses` or `messages`, or a function that chooses one for a model."""
     base_url: str
+    """Where calls go, unless a model's settings name another address."""
     key_env: str | None = None
     """The environment variable that holds its key."""
     catalogue: str | None = None

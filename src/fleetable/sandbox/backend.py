@@ -27,6 +27,7 @@ class Backend(ABC):
     """The sandbox of one workspace. `root/work` is the working folder, and `root/tmp` is /tmp and the home."""
 
     shell: ClassVar[Sequence[str]] = ("bash", "-c")
+    """The command line of the shell that runs a script."""
     program: ClassVar[str] = ""
     """The program that must be installed on this machine, if there is one."""
     isolates_commands: ClassVar[bool] = False
@@ -35,12 +36,17 @@ class Backend(ABC):
     """Whether background processes go on after a run has stopped, for the next run to find."""
 
     settings: SandboxSettings
+    """The arm's `sandbox` settings."""
     folder: Folder
+    """The study's folder."""
     root: Path
+    """The folder on this machine that holds the sandbox's files."""
     image: str = ""
+    """The image to start from, filled in for the item."""
     writable: dict[str, Path] = field(default_factory=dict)
     """Further folders that commands may write to, by their path inside."""
     workdir: str = WORKDIR
+    """The path by which commands reach the working folder."""
     layers: dict[str, Path] = field(default_factory=dict)
     """Shared folders, by their place under `root`. A command may write to them, but its changes end with it."""
     readable: dict[str, Path] = field(default_factory=dict)
@@ -79,6 +85,7 @@ class Backend(ABC):
         return path
 
     def environment(self) -> dict[str, str]:
+        """The environment variables that commands get."""
         return {"LANG": "C.UTF-8", "TERM": "dumb", "PAGER": "cat", "PYTHONDONTWRITEBYTECODE": "1", **self.settings.env}
 
     def mounts(self) -> dict[str, Path]:
@@ -87,6 +94,7 @@ class Backend(ABC):
         return self.readable | named
 
     async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> ProcessResult:
+        """Run a command inside to its end."""
         try:
             finished = await process.run(self.command([*_STARTED, *argv]), seconds, stdin)
         except OSError as error:

@@ -28,6 +28,7 @@ class ProcessResult(NamedTuple):
     """How a process ended, and what it printed."""
 
     status: int
+    """Its exit status."""
     output: bytes
     """Standard output and standard error, as they came."""
     killed: str = ""
@@ -35,6 +36,7 @@ class ProcessResult(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The output, as text."""
         return self.output.decode(errors="replace")
 
     @property

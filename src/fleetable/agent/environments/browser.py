@@ -49,7 +49,10 @@ async def _click(element: "Locator") -> None:
 
 @dataclass
 class Browser(Environment):
-    """Each trial has its own cookies, storage and tabs. A subclass may use `page` and `context`, which are Playwright's."""
+    """A web browser, in which each trial has its own cookies, storage and tabs.
+
+    A subclass may use `page` and `context`, which are Playwright's.
+    """
 
     origins: list[Annotated[str, AfterValidator(_as_origin)]] = field(default_factory=list)
     """The browser reaches these and nothing else."""

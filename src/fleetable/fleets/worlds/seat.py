@@ -21,10 +21,15 @@ class Move(Struct):
     """What a seat did in one turn, and what came of it."""
 
     seat: str
+    """The name of the seat that moved."""
     action: str = ""
+    """The name of the action that it chose."""
     arguments: dict[str, Any] = {}
+    """The arguments that it gave the action."""
     status: Literal["legal", "illegal", "unreadable"] = "legal"
+    """Whether the move was `legal`, `illegal` or `unreadable`."""
     result: str = ""
+    """What the seat was told of it."""
 
 
 class Seat:
@@ -32,6 +37,7 @@ class Seat:
 
     def __init__(self, name: str, random: Random, policy: Policy | None, *, set_by_arm: bool) -> None:
         self.name = name
+        """Its name in the world's `cast`."""
         self.random = random
         """Its policy draws from this, so that a script's draws change nothing else."""
         self.facts: dict[str, Any] = {}

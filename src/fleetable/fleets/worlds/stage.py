@@ -40,6 +40,7 @@ class Stage:
         """Its draws are the same on every arm and epoch of an item."""
         self.item: Row = team.item
         self.seats = [player.seat for player in players]
+        """The world's seats, in the order of its `cast`."""
         self._players = {player.seat: player for player in players}
         self._team = team
         self._ties = Random(f"{seed} ties")

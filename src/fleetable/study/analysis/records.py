@@ -291,7 +291,9 @@ class Comparison(Record, keys={"item_count": "items"}):
     """What `compare --json` prints. As text, it is the verdicts and the warnings."""
 
     metric: str
+    """The name of the scorer on which the verdicts rest."""
     control: str
+    """The name of the control."""
     question: str
     version: str
     better: str
@@ -301,6 +303,7 @@ class Comparison(Record, keys={"item_count": "items"}):
     epochs: int
     arms_tried: int
     arms: dict[str, ArmComparison]
+    """Each arm's figures by its name, with its paired difference as `vs_control`."""
     holdout: HoldoutUse | None
     sweeps: Sweeps
     trends: list[Trend] = []
@@ -309,6 +312,7 @@ class Comparison(Record, keys={"item_count": "items"}):
     best: str | None = None
     """After a race, the one arm that is left, if only one is."""
     warnings: list[str]
+    """What a reader should know before trusting the figures."""
     notices: list[Notice]
     """The same warnings, each with its code."""
 
