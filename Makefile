@@ -14,8 +14,7 @@ test: .venv/test.ok
 	$(BIN)/pytest -q -n 2 -m "not real"
 	$(BIN)/pytest -q -m real
 	$(BIN)/pytest -q -n 2 --postgres tests/journal tests/access/test_guard.py tests/fleets/test_team.py \
-		$(addprefix tests/servers/viewer/test_,figures.py search.py writes.py)
-	$(BIN)/pytest -q --firefox $(addprefix tests/servers/viewer/test_,browsing.py people.py)
+		$(addprefix tests/servers/viewer/test_,figures.py people.py search.py writes.py)
 	scripts/isolated $(BIN)/pytest -q -n 2 tests/chaos
 
 test-postgres: .venv/test.ok

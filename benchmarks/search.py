@@ -5,9 +5,7 @@ One trial of each arm really runs, on a scripted model. The others are copies of
 
 import os
 import random
-import re
 import tempfile
-import time
 from contextlib import closing
 from pathlib import Path
 from unittest import mock
@@ -20,7 +18,6 @@ from fleetable.journal import schema
 from fleetable.journal.records import read_records, read_steps
 from fleetable.journal.rows import upsert
 from fleetable.journal.store import Store
-from fleetable.servers.viewer.search.index import FILE
 from fleetable.study.spec.design import Design
 from tests.support.postgres import Postgres
 from tests.support.server import ScriptedServer
@@ -70,20 +67,7 @@ def measure(title, store):
     with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, FLEETABLE_STORE=store):
         make_study(folder := Path(name))
         with viewing(folder, f"{title}, {2 * ITEMS * EPOCHS:,} trials") as client:
-            seconds, cpu, _ = search(client, "nowhere")
-            size = sum(file.stat().st_size for file in (folder / ".fleetable").glob(f"{FILE}*")) / 1e6
-            print(f"  building the index: {seconds:.1f} s (CPU {cpu:.1f} s), {size:.0f} MB", flush=True)
-            for text, where in SEARCHES.items():
-                seconds, cpu, items = search(client, text)
-                print(f"  {text!r}, {where}: {items} items in {seconds:.2f} s (CPU {cpu:.2f} s)", flush=True)
-
-
-def search(client, text):
-    """Time a search until its page is whole."""
-    started, before, path = time.perf_counter(), client.cpu(), f"/items?q={text.replace(' ', '+')}"
-    while "still searching" in (page := client.get(path)):
-        time.sleep(min(5, (time.perf_counter() - started) / 4))
-    return time.perf_counter() - started, client.cpu() - before, re.search(r'"status">([\d,]+) item', page)[1]
+            client.report_searches(folder, SEARCHES)
 
 
 def main():

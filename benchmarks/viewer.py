@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.loopback import loopback
+from fleetable.servers.viewer.search.index import FILE
 from fleetable.study.spec.design import Design
 from tests.support.server import Say, ScriptedServer, call, in_order
 from tests.support.studies import FLEETABLE, Bench, sums
@@ -67,6 +68,23 @@ class Client:
         self.get(path)
         return time.perf_counter() - started
 
+    def search(self, text):
+        """Time a search until its page is whole, and count the items that it found."""
+        started, before, path = time.perf_counter(), self.cpu(), f"/items?q={text.replace(' ', '+')}"
+        while "still searching" in (page := self.get(path)):
+            time.sleep(min(5, (time.perf_counter() - started) / 4))
+        times = f"{time.perf_counter() - started:.2f} s (CPU {self.cpu() - before:.2f} s)"
+        return times, re.search(r'"status">([\d,]+) item', page)[1]
+
+    def report_searches(self, folder, searches):
+        """The first search waits for the index, whose building would also count against any page's CPU."""
+        times, _ = self.search("nowhere")
+        size = sum(file.stat().st_size for file in Path(folder, ".fleetable").glob(f"{FILE}*")) / 1e6
+        print(f"  building the index: {times}, {size:.0f} MB")
+        for text, where in searches.items():
+            times, items = self.search(text)
+            print(f"  a search for {text!r}, {where}: {items} items in {times}")
+
     def report(self, paths):
         for path in paths:
             before, times = self.cpu(), [self.seconds(path) for _ in range(ROUNDS)]
@@ -100,14 +118,8 @@ def look_at_trials(folder):
     paths = ["/", "/items", "/items?arm=other&change=worse&sort=tokens&page=99", "/item?id=q7", trial]
     paths += [f"{trial}/step?step=1", "/label?rater=r&size=1000", "/disputes", "/requests", "/pulse"]
     with viewing(folder, "100,000 trials") as client:
+        client.report_searches(folder, {"31415": "in a few trials", "careful": "in half"})
         client.report(paths)
-        for text in ("31415", "careful"):  # in a few trials, and in half of them
-            started, before, first = time.perf_counter(), client.cpu(), client.seconds(path := f"/items?q={text}")
-            while "still searching" in client.get(path):
-                time.sleep(0.5)
-            whole = f"{time.perf_counter() - started:.1f} s (CPU {client.cpu() - before:.1f} s)"
-            print(f"  a search for {text}: first page after {1000 * first:.0f} ms, whole after {whole}")
-            client.report([path])
         pulse, started, times = client.get("/pulse"), time.perf_counter(), []
         (Path(folder) / "labels.jsonl").write_text('{"trial": "t-0", "rater": "r", "label": null}\n')
         while client.get("/pulse") == pulse:
@@ -123,6 +135,7 @@ def look_at_agents(folder):
     trial = trial_path(folder)
     ends = ("/fleet", "/fleet?sort=tokens&page=16", "?agent=peer-1000", "?agent=fleet", "/board", "/claims", "/changes")
     with viewing(folder, "1,024 agents of 6 turns") as client:
+        client.report_searches(folder, {"looked at its area": "in every agent"})
         client.report(["/item?id=q0", *(trial + end for end in ends), "/label?rater=r"])
 
 

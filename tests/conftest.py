@@ -19,7 +19,6 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Keep every journal in Postgres.")
-    parser.addoption("--firefox", action="store_true", help="Look at the viewer in Firefox, and not in Chromium.")
 
 
 @pytest.fixture(scope="session")

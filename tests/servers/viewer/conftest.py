@@ -1,4 +1,4 @@
-"""A real viewer on a thread, and Debian's Chromium or Firefox to look at it."""
+"""A real viewer on a thread, and Debian's Chromium to look at it."""
 
 import asyncio
 import html
@@ -102,15 +102,11 @@ def viewers():
 
 
 @pytest.fixture(scope="package")
-def browser(request):
+def browser():
     """For this package at most: while Playwright is up, no async test can run on this thread."""
-    program = "firefox-esr" if request.config.getoption("firefox") else "chromium"
-    need(program)
+    need("chromium")
     with sync_playwright() as playwright:
-        if program == "chromium":
-            yield playwright.chromium.launch(executable_path=shutil.which(program), args=QUIET)
-        else:  # This channel drives a stock Firefox, by WebDriver BiDi.
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=shutil.which(program))
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
 
 
 def is_a_problem(message):

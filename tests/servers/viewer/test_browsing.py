@@ -114,7 +114,7 @@ def test_a_rater_sees_all_of_a_long_answer_with_the_buttons_in_view_and_loses_no
     expect(page.locator(".decide")).to_contain_text("Now labelled fail")
 
 
-def test_a_sweep_s_long_names_stay_apart_and_fit_a_phone_in_the_report_too(study, look, shoot, request):
+def test_a_sweep_s_long_names_stay_apart_and_fit_a_phone_in_the_report_too(study, look, shoot):
     def script(seen):
         return call("note", key="k", text="Zürich") if not seen.turn else "0" if "2" in seen.system else add(seen)
 
@@ -144,7 +144,6 @@ def test_a_sweep_s_long_names_stay_apart_and_fit_a_phone_in_the_report_too(study
     report.goto(write_report(evidence, comparison).as_uri())
     plot = report.locator("img.effect")
     assert (overflow(report), plot.bounding_box()["width"] / 7 / 72 * 9 > 10) == (0, True)  # 9 points in 7 inches
-    if not request.config.getoption("firefox"):  # Playwright can't set a stock Firefox's theme.
-        report.emulate_media(color_scheme="dark")
-        expect(plot).to_have_css("filter", re.compile("invert"))
+    report.emulate_media(color_scheme="dark")
+    expect(plot).to_have_css("filter", re.compile("invert"))
     shoot(report, "report")

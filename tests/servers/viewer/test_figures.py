@@ -4,11 +4,13 @@ import asyncio
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from fleetable import Stopped
 from fleetable.apps.funnel.verification.verdicts import record_verdict, shortlist
+from fleetable.models.batches import batcher, follower
 from fleetable.report.comparison import comparison_of
 from fleetable.report.study import write_report
 from fleetable.study.analysis.evidence import Evidence
@@ -19,7 +21,8 @@ from tests.servers.viewer.test_server import items, trial_of
 from tests.support import funnels
 from tests.support.commands import command
 from tests.support.server import Say, call, error
-from tests.support.studies import add, as_real_work, need, sql, sums
+from tests.support.studies import Bench, add, as_real_work, need, sql, sums
+from tests.support.vendors.batches import BatchServer
 
 TEN_CENTS = {"price": {"input": 0, "output": 100}, "max_tokens": 1000}
 """Each call reserves ten cents."""
@@ -222,3 +225,16 @@ def test_figures_are_worded_for_what_happened(study):
         "Nothing could be compared",
     ):
         assert words in page
+
+
+def test_a_batch_that_outlives_its_run_is_listed_and_stays_reserved(tmp_path, viewers, monkeypatch):
+    monkeypatch.setattr(follower, "FIRST_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(batcher, "QUIET_SECONDS", 0.2)
+    with closing(BatchServer(add)) as server:
+        server.on_poll = lambda batch: error(404)
+        bench = Bench(tmp_path, server.model(batch=True, **TEN_CENTS), limits={"usd": 1})
+        with pytest.raises(Stopped):
+            bench.run()
+    words = viewers(bench.path).ask("/").words
+    assert "4 suspended Money $0.00 spent of $1.00 · $0.20 reserved" in words
+    assert re.search(r"Waiting in batches .* \$0\.\d+ fleetable run collects them", words)

@@ -113,6 +113,7 @@ class Viewer:
         except Exception as error:
             if not isinstance(error, FleetableError):
                 log.warning("%s failed. %s", path, describe(error))
+                return _html(500, self._renderer.failure(describe(error)))
             status, problem = _status_of(error), describe(error)
         if path in FORMS and view is FORMS[path]:
             with suppress(FleetableError):  # The page may be at fault too.

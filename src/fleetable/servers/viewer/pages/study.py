@@ -20,7 +20,7 @@ _ROUNDING = 1e-6
 class Failure(NamedTuple):
     arm: str
     what: str
-    count: int
+    trials: int
     blame: str
     effect: str
     cause: str

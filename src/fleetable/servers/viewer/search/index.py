@@ -95,7 +95,7 @@ class SearchIndex:
         rows = self._ask(
             f"SELECT group_concat(trial, ' ') FROM passages WHERE digest IN ({texts})", match=match, wanted=wanted
         )
-        return (rows[0][0] or "").split() if rows else []
+        return rows[0][0].split() if rows and rows[0][0] else []
 
     def count(self, trials: Sequence[str], text: str) -> int:
         rows = self._ask(f"SELECT count(*) {_HITS}", trials=json.dumps(trials), wanted=folded(text))

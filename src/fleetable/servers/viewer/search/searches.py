@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from sqlalchemy import Connection
 
@@ -45,6 +46,13 @@ class Search:
         threading.Thread(target=self._run, args=(find, text), daemon=True).start()
 
     def cells(self) -> Cells:
+        return self._final_cells if self.done.is_set() else self._cells()
+
+    @cached_property
+    def _final_cells(self) -> Cells:
+        return self._cells()
+
+    def _cells(self) -> Cells:
         hits = list(self._shown)
         found = self.snapshot.layout.cells(hit for hit in hits if isinstance(hit, str))
         rows = [hit for hit in hits if isinstance(hit, int)]
