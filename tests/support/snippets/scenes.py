@@ -143,12 +143,12 @@ GIVEN = {
     "benchmarks": benchmarks,
     "fleets": fleets,
     "forks": forks,
-    "funnels": copy_capitals("study"),
     "judges": judges,
     "pull-requests": pull_requests,
     "python": python,
     "saving": copy_capitals("my-study"),
     "sharing-results": sharing_results,
+    "training": copy_capitals("study"),
     "worlds": copy_capitals("study"),
 }
 """By page. Every page but the tutorial also starts with the study that the tutorial leaves."""
