@@ -1,1 +1,1 @@
-"""What tests/test_snippets.py needs to follow the manual."""
+"""What tests/manual/test_snippets.py needs to follow the manual."""
