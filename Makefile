@@ -3,13 +3,14 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Without cached bytecode, each command that a test starts compiles every library again.
 unexport PYTHONDONTWRITEBYTECODE
+ZENSICAL := .tools/docs/bin/zensical
 
-.PHONY: demo test test-postgres check bench pins
+.PHONY: demo test test-postgres check bench reference docs pins
 
 demo: .venv/demo.ok
 	$(BIN)/fleetable demo
 
-test: .venv/test.ok
+test: .venv/test.ok $(ZENSICAL)
 	scripts/install-test-tools
 	$(BIN)/pytest -q -n 2 -m "not real"
 	$(BIN)/pytest -q -m real
@@ -29,6 +30,12 @@ check: .venv/test.ok
 bench: .venv/test.ok
 	$(BIN)/python -m benchmarks
 
+reference: .venv/test.ok
+	$(BIN)/python -m scripts.manual.reference
+
+docs: $(ZENSICAL)
+	$(BIN)/python -m scripts.manual.site $(ZENSICAL)
+
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.txt
@@ -44,3 +51,7 @@ $(BIN)/uv:
 .venv/test.ok: $(BIN)/uv pyproject.toml requirements.txt
 	$(BIN)/uv pip install -q --python $(BIN)/python -r requirements.txt -e .
 	touch $@
+
+$(ZENSICAL): | $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .tools/docs
+	$(BIN)/uv pip install -q --python .tools/docs/bin/python zensical==0.1.1

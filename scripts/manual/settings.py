@@ -88,10 +88,7 @@ class _Page:
             names = [option["required"][0] for option in rule.get("anyOf", ()) if list(option) == ["required"]]
             if len(names) == 2 and names[0] == key:
                 default = f"required, or `{names[1]}`"
-        meaning = prose(value["description"])
-        if "examples" in value:
-            meaning += f" It starts with {_listing([f'`{start}`' for start in value['examples']], 'or')}."
-        return f"`{key}`", self._takes(value), default, meaning
+        return f"`{key}`", self._takes(value), default, prose(value["description"])
 
     def _takes(self, value: Schema) -> str:
         """Say in words what a schema admits."""

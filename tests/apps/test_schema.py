@@ -62,6 +62,16 @@ def test_every_file_of_a_template_is_valid(template):
         assert [error.message for error in validator(name).iter_errors(parse(path.read_text()))] == [], path
 
 
+def test_every_arm_and_whole_study_that_the_docs_show_is_valid():
+    root = Path(__file__).parents[2]
+    text = "\n".join(page.read_text("utf-8") for page in (root / "README.md", *root.glob("docs/*.md")))
+    blocks = re.findall(r"(?ms)^```yaml\n# \S*?(arms/\S+|study)\.yaml\b(?:.*?)\n(.*?)^```", text)
+    files = [("study" if name == "study" else "arm", parse(block)) for name, block in blocks]
+    whole = [(name, data) for name, data in files if name == "arm" or "scorers" in data or "task" in data]
+    assert {name for name, _ in whole} == {"study", "arm"}
+    assert [data for name, data in whole if not validator(name).is_valid(data)] == []
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -106,7 +106,7 @@ class Definitions:
         cases = [_case("kind", kind, self._refer_to_kind(cls, title, kind)) for kind, cls in kinds.items()]
         return {
             "$comment": "A kind that needs no other key may be written as one word.",
-            "anyOf": [{"type": "object"}, _names_in(base.registry, leave_out=needs_keys)],
+            "anyOf": [_names_in(base.registry, leave_out=needs_keys), {"type": "object"}],
             "properties": section["properties"] | {"kind": section["properties"]["kind"] | _names_in(base.registry)},
             "required": ["kind"],
             "allOf": cases,
@@ -129,7 +129,7 @@ class Definitions:
         keys["detect"] = {"description": keys["detect"]["description"], "anyOf": [known, {"type": "string"}]}
         return {
             "$comment": "In `stop_on`, it needs no `kind`, and a value alone stands for `detect`.",
-            "anyOf": [{"type": "object"}, known],
+            "anyOf": [known, {"type": "object"}],
             "properties": keys,
             "additionalProperties": False,
             "allOf": [{"anyOf": [*named, {"required": ["rubric"]}]}],
@@ -217,7 +217,7 @@ def _with_short_form(cls: type, section: Schema) -> Schema:
     value = {keyword: part for keyword, part in key.items() if keyword not in ("description", "default")}
     short = [option for option in value.get("anyOf", [value]) if option.get("type") != "null" and "$ref" not in option]
     keys = " or ".join(f"`{name}`" for name in forms.SHORT_FORMS[cls])
-    return {"anyOf": [{"type": "object"}, *short], "$comment": f"A value alone stands for {keys}."} | section
+    return {"anyOf": [*short, {"type": "object"}], "$comment": f"A value alone stands for {keys}."} | section
 
 
 def _named_values(cls: type, key: str) -> Schema | None:
@@ -225,7 +225,8 @@ def _named_values(cls: type, key: str) -> Schema | None:
     if (cls, key) == (ModelSettings, "name"):
         vendors = PROVIDERS.names()
         pattern = f"^({'|'.join(name.replace('.', '[.]') for name in vendors)})/."
-        return {"type": "string", "pattern": pattern, "examples": [f"{name}/" for name in vendors]}
+        text = f"{attribute_text(cls, key)} The vendors are {', '.join(f'`{name}`' for name in vendors)}."
+        return {"description": text, "type": "string", "pattern": pattern}
     if (cls, key) == (SandboxSettings, "kind"):
         return _any_of({"const": AUTO}, _names_in(SANDBOXES))
     if cls in _WITH_OPTIONS and key == _WITH_OPTIONS[cls][0]:
@@ -271,7 +272,7 @@ def _bounds(extras: Sequence[Any]) -> list[tuple[str, Any]]:
 
 @cache
 def _plain_schema(hint: Any, *bounds: tuple[str, Any]) -> Schema:
-    return TypeAdapter(Annotated[hint, Field(**dict(bounds))]).json_schema()
+    return TypeAdapter(Annotated[hint, Field(**dict(bounds))]).json_schema()  # pyright: ignore[reportArgumentType, reportInvalidTypeForm]
 
 
 def _takes_numbers_as_text(cls: type) -> bool:

@@ -90,7 +90,7 @@ def _changes(keys: Mapping[str, Schema], definitions: Mapping[str, Schema], pref
         else:
             continue
         whole = [] if prefix + key == "dataset" else options
-        properties[key] = {"description": value["description"], "anyOf": [*whole, part]}
+        properties[key] = {"description": value["description"], "anyOf": [part, *whole]}
     return {
         "type": "object",
         "properties": properties,
