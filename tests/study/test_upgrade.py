@@ -26,6 +26,7 @@ from fleetable.study.spec import design as design_module
 from fleetable.study.spec import lock
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.reading import reading
+from tests.support.commands import command
 from tests.support.server import call, error
 from tests.support.studies import add, replays, sql, sums
 
@@ -125,6 +126,15 @@ def test_an_upgrade_reruns_only_the_trials_that_read_a_changed_prompt(study, ser
     assert ["Lead anew." in seen.system for seen in server.requests[8:]] == [True] * 4
     assert [code.prompts for arm in ("control", "lead") for code in code_of(bench, arm)] == [2, 2]
     assert sql(bench.path, "SELECT count(*) FROM trials") == [(12,)]  # the old ones are still there
+
+
+def test_a_bundle_opens_with_the_trials_that_an_upgrade_set_aside(study, reword, tmp_path):
+    reword("fleets/lead", "Lead anew.")
+    bench = under_version_1(with_a_lead(study)).run()
+    upgrade(bench)
+    command("export", bench.run().path, "--format", "bundle", "--out", tmp_path / "study.zip")
+    command("import", tmp_path / "copy", tmp_path / "study.zip")
+    assert sql(tmp_path / "copy", "SELECT count(*) FROM trials") == [(12,)]
 
 
 def test_a_run_finishes_an_upgrade_that_only_reached_the_lock(study, server, reword):

@@ -24,7 +24,8 @@ _LOCAL = (schema.formats, schema.grants, schema.leases)
 _TABLES = [table for table in schema.metadata.tables.values() if table not in _LOCAL]
 _NAMES_OF_FILES = {schema.runs: ["id"], schema.trials: ["id", "arm"], schema.arms: ["id"]}
 """Locks, caches and workspaces are named after these columns."""
-_PLAIN_NAME = re.compile(r"[\w-]{1,100}")
+_PLAIN_NAME = re.compile(r"[\w~-]{1,100}")
+"""A tilde marks a trial that was set aside."""
 
 
 def write_portable(folder: Path, file: Path) -> int:
