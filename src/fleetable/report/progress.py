@@ -7,7 +7,7 @@ from fleetable.study.run.progress import Progress
 
 
 def describe_progress(progress: Progress, seconds: float) -> str:
-    parts = [f"{progress.done:,}/{progress.total:,} trials"]
+    parts = [f"{progress.done:,}/{progress.total:,} {progress.unit}"]
     if progress.lost:
         parts.append(f"{progress.lost:,} lost")
     parts += [

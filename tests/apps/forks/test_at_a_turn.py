@@ -1,10 +1,13 @@
 """Forks of one agent: what is kept, each kind of change, the cost, and a kill, a cap and a replay."""
 
+import asyncio
 import subprocess
 
 import pytest
 
 from fleetable import InputError, Stopped, Study
+from fleetable.api.forks import planned_fork
+from fleetable.report.progress import describe_progress
 from tests.support.commands import command
 from tests.support.server import Say, call, error
 from tests.support.studies import FLEETABLE, sql, sums
@@ -111,6 +114,24 @@ def test_a_change_of_model_is_estimated_at_that_models_price(failed, server, ser
     assert [seen.turn for seen in other.requests] == [3, 3]
 
 
+@pytest.mark.parametrize("before", [{}, {"price": {"input": 100, "output": 200}}])
+def test_after_a_new_price_the_likely_and_the_paid_cost_are_at_that_price(failed, before):
+    bench = failed(model=before)
+    bench.set(model=bench.settings["model"] | PRICE).freeze()
+    study = Study(bench.path)
+    likely, spent = study.estimate_fork("control", "q0", turn=3, n=2), study.status().spent["usd"] or 0
+    paid = fork(bench, turn=3, n=2).paid
+    assert paid.usd == pytest.approx(study.status().spent["usd"] - spent)
+    assert likely.usd == pytest.approx(paid.usd, rel=0.02)
+
+
+def test_the_progress_line_counts_continuations(failed):
+    lines = []
+    planned = planned_fork(failed().path, "control", "q0", {"turn": 4, "n": 2})
+    asyncio.run(planned.run(lambda progress: lines.append(describe_progress(progress, 0))))
+    assert lines[-1].startswith("2/2 continuations, ")
+
+
 def test_one_of_several_results_is_replaced(failed, server):
     def two_calls(seen):
         return careless(seen) if seen.turn else Say(calls=[("note", {"key": key, "text": "x"}) for key in "ab"])
@@ -187,7 +208,7 @@ def test_a_replay_names_a_continuation_that_differs(failed):
         (["--turn", 0], "--turn: should be greater"),
         (["--turn", 1, "--agent", "mian"], "Did you mean `main`?"),
         (["--turn", 1, "--result", "x"], "no tool result comes just before turn 1"),
-        (["--turn", 1, "--epoch", 1], "has not ended with today's settings"),
+        (["--turn", 1, "--epoch", 1], "--epoch: the first is 0, and the last is 0"),
         (["--turn", 2, "--call", 1], "--call: chooses the call for --result"),
         (["--turn", 2, "-n", 5000], "-n: should be less"),
         (["--turn", 2, "--scorer", "other"], "has no scorer `other`"),

@@ -8,6 +8,7 @@ import pytest
 from fleetable import InputError, Stopped, Study
 from fleetable.apps.forks.origin import Origin
 from fleetable.apps.forks.sameness import first_difference
+from fleetable.sandbox.files import remove
 from fleetable.study.spec.design import Design
 from tests.support.commands import command
 from tests.support.server import Say, call, in_order
@@ -222,6 +223,8 @@ def test_what_a_fleets_own_code_wrote_comes_back(study):
         study(script, items=sums(1), tools=["bash"], scorers=[CAT], fleet="own.py:fleet").write("own.py", code).run()
     )
     assert [fork(bench, turn=turn, n=1).unchanged.mean for turn in (1, 2)] == [1, 1]
+    remove(bench.path / ".fleetable/workspaces")  # as in a bundle
+    assert fork(bench, turn=1, n=2).unchanged.mean == 1
 
 
 @pytest.mark.parametrize(
@@ -376,3 +379,37 @@ def test_an_outside_agent_is_refused(study):
     bench = study(items=sums(1), fleet={"kind": "command", "command": "echo 1"}).run()
     with pytest.raises(InputError, match="an outside agent keeps its state in its own process"):
         fork(bench, turn=1)
+
+
+OWN_AGENT = """
+    import aiohttp, pathlib
+
+    def look():
+        file = pathlib.Path(__file__).with_name("results")
+        result, *rest = file.read_text().split()
+        file.write_text(" ".join(rest or [result]))
+        return result
+
+    async def fleet(team):
+        messages = [{"role": "user", "content": team.task}]
+        async with team.gateway() as gateway, aiohttp.ClientSession(headers={"x-api-key": gateway.api_key}) as http:
+            for _ in range(3):
+                reply = await http.post(f"{gateway.base_url}/chat/completions", json={"messages": messages})
+                text = (await reply.json())["choices"][0]["message"]["content"]
+                messages += [{"role": "assistant", "content": text}, {"role": "user", "content": look()}]
+        return text
+"""
+
+
+def test_an_agent_behind_the_gateway_goes_on_only_unchanged_and_from_the_same_history(study, server):
+    bench = study(items=sums(1), fleet="own.py:fleet", arms={"other": {"system": "Other."}})
+    bench.write("own.py", OWN_AGENT).write("results", "same").run("control")
+    found = fork(bench, turn=3)
+    assert (found.unchanged.mean, found.paid.calls, server.count) == (1, 2, 5)
+    assert "ran again from the start" in found.warnings[0]
+    for change in ({"message": "Check."}, {"with_arm": "other"}, {"result": "Other."}):
+        with pytest.raises(InputError, match="can only go on unchanged"):
+            fork(bench, turn=3, **change)
+    bench.write("results", "same same other")  # The check gets the recorded results, and the continuation doesn't.
+    with pytest.raises(InputError, match="asked other things when its code ran again"):
+        fork(bench, turn=3, n=3)

@@ -14,7 +14,7 @@ from fleetable.study.io.bundle.opening import open_bundle
 from fleetable.study.spec.data import sources
 from tests.support.commands import command
 from tests.support.server import call
-from tests.support.studies import add, sums
+from tests.support.studies import add, run_study, sums
 
 TOOL = '''
     from pathlib import Path
@@ -164,3 +164,37 @@ def test_a_bundle_that_breaks_the_rules_is_refused_and_leaves_nothing(study, tmp
     assert "damaged" in command("import", target, tmp_path / "cut.zip", status=2)
     monkeypatch.setattr(opening, "_ALWAYS_ALLOWED", 1)
     assert "past the limits" in refused({"study/zeros": bytes(5_000_000)})
+
+
+def test_a_created_study_travels_with_its_race_its_shared_steps_and_its_forks(server, tmp_path):
+    def is_short(trial):
+        return len(trial.output) < 9
+
+    made = Study.create(
+        tmp_path / "study",
+        items=sums(2),
+        id="id",
+        input="question",
+        model=server.model("chat", price={"input": 1, "output": 2}),
+        arms={"x": {"followups": ["Sure?"]}, "y": {"followups": ["Really?"]}},
+        scorers=[{"kind": is_short, "range": [0, 1]}],
+        pairing="shared",
+        epochs=2,
+    )
+    run_study(made.path, race=True)
+    compared, spent = made.compare(), made.status().spent
+    options = {"epoch": 1, "turn": 2, "n": 2, "with_arm": "arms/z.yaml"}
+    (tmp_path / "study/arms/z.yaml").write_text('{"followups": ["Sure?", "Why?"]}')
+    found = made.fork("x", "q0", **options)
+    assert (found.paid.calls, server.count) == (6, 12 + 6)
+    assert found.paid.usd == pytest.approx(made.status().spent["usd"] - spent["usd"])
+    with pytest.raises(InputError, match="the last is 1"):
+        made.fork("x", "q0", epoch=2, turn=1)
+
+    command("export", made.path, "--format", "bundle", "--out", tmp_path / "study.zip")
+    command("import", tmp_path / "copy", tmp_path / "study.zip")
+    replayed = command("replay", tmp_path / "copy", "--json").json
+    assert (replayed["same"], replayed["forks"]["same"]) == (12, 4)
+    copy = Study(tmp_path / "copy")
+    assert (copy.compare().race, copy.compare().arms["x"].sharing) == (compared.race, compared.arms["x"].sharing)
+    assert (copy.fork("x", "q0", **options), server.count) == (found, 18)

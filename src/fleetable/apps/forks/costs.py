@@ -1,19 +1,23 @@
 """What continuations are likely to cost, and what they did cost."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from math import isnan, nan
 from typing import NamedTuple
 
 import msgspec
+from sqlalchemy import Connection
 
+from fleetable.agent.trial import SCORING
 from fleetable.apps.forks.origin import Origin, Point
 from fleetable.apps.forks.results import ForkCost
 from fleetable.apps.forks.runner import Sample
-from fleetable.journal.records import ScoreRecord
+from fleetable.journal.records import ScoreRecord, read_steps
 from fleetable.journal.steps import Step
 from fleetable.models.calls import Reply
 from fleetable.models.prices import tariff_for
 from fleetable.models.settings import ModelSettings
+from fleetable.runtime.prices import cost_at_todays_price
+from fleetable.study.spec.arms import Arm
 
 
 class Amount(NamedTuple):
@@ -43,40 +47,38 @@ def remainders(
 ) -> list[Amount]:
     """What the trial used from each point on, with its scorer. `model` is the one that would be paid in its place."""
     rest = Amount.of(0, score.tokens, score.usd) if score else Amount()
-    by_position = {len(origin.steps): rest}
+    by_position, price = {len(origin.steps): rest}, _likely_price(origin.arm, model)
     for position in reversed(range(len(origin.steps))):
-        by_position[position] = rest = rest.plus(_of_step(origin.steps[position], model))
+        by_position[position] = rest = rest.plus(_of_step(origin.steps[position], price))
     return [by_position[point.position] for point in points]
 
 
-def paid(origin: Origin, samples: Sequence[Sample]) -> ForkCost:
-    """A continuation's record counts its kept steps too, since its limits do."""
-    kept: dict[Point, Amount] = {}
+def paid(connection: Connection, origin: Origin, samples: Sequence[Sample]) -> ForkCost:
+    """Add up the continuations' own calls. Their records count the kept steps too, since their limits do."""
     total = Amount()
-    for continuation, record, score in samples:
-        if continuation.point not in kept:
-            kept[continuation.point] = _of_steps(origin.kept(continuation.point))
-        usage = record.usage
-        total = total.plus(Amount.of(record.calls, usage.total if usage else None, record.usd))
-        total = total.plus(kept[continuation.point], -1)
+    for continuation, _, score in samples:
+        kept = {(step.agent, step.seq) for step in origin.kept(continuation.point)}
+        for step in read_steps(connection, continuation.id):
+            if (step.agent, step.seq) not in kept and not step.agent.startswith(SCORING):
+                total = total.plus(_of_step(step))
         if score:
             total = total.plus(Amount.of(0, score.tokens, score.usd))
     return total.as_cost(len(samples))
 
 
-def _of_steps(steps: Iterable[Step]) -> Amount:
-    total = Amount()
-    for step in steps:
-        total = total.plus(_of_step(step, None))
-    return total
-
-
-def _of_step(step: Step, model: ModelSettings | None) -> Amount:
+def _of_step(step: Step, price: Callable[[Reply], float | None] = lambda reply: reply.usd) -> Amount:
     if not (step.is_model_call and step.state == "done"):
         return Amount()
     reply = msgspec.json.decode(step.result, type=Reply)
-    usd = reply.usd
+    return Amount.of(1, reply.usage.total if reply.usage else None, price(reply))
+
+
+def _likely_price(arm: Arm, model: ModelSettings | None) -> Callable[[Reply], float | None]:
+    """What a recorded reply would cost today, from this model or else from the arm's own."""
     if model:
         tariff = tariff_for(model)
-        usd = tariff.cost(reply.usage) if tariff and reply.usage else None
-    return Amount.of(1, reply.usage.total if reply.usage else None, usd)
+        return lambda reply: tariff.cost(reply.usage) if tariff and reply.usage else None
+    if arm.repriced:
+        models = list(arm.settings.model_copy(update={"scorers": []}).models())
+        return lambda reply: cost_at_todays_price(models, reply.usage, reply.usd)
+    return lambda reply: reply.usd

@@ -23,6 +23,7 @@ from fleetable.study.run.progress import Watcher
 from fleetable.study.run.trial_runner import open_runner
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
+from fleetable.study.spec.reading import reading
 
 EXCERPT = 600
 _MARK = "fork"
@@ -110,6 +111,11 @@ class Fork:
 
     def _completed(self, own: ForkResult, samples: Sequence[Sample], runner: ContinuationRunner) -> ForkResult:
         origin, score = self.origin, self.recorded_score
+        warnings = wording.warnings(self.arms, samples, runner.resumed, runner.outside_tools)
+        if origin.has_own_agent:
+            warnings.append(wording.OWN_AGENT)
+        with reading(self.design) as connection:
+            paid = costs.paid(connection, origin, samples)
         return ForkResult(
             arm=origin.arm.name,
             item=origin.item.id,
@@ -117,8 +123,8 @@ class Fork:
             metric=self.scorer.label,
             recorded=score.value if score else None,
             **own,
-            warnings=wording.warnings(self.arms, samples, runner.resumed, runner.outside_tools),
-            paid=costs.paid(origin, samples),
+            warnings=warnings,
+            paid=paid,
             continuations=list(map(_row, samples)),
         )
 

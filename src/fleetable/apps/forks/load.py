@@ -7,7 +7,7 @@ from fleetable.apps.forks.changes import changed_steps, check_arm
 from fleetable.apps.forks.find import Search
 from fleetable.apps.forks.fork import Fork
 from fleetable.apps.forks.origin import Origin, refuse_if_known_to_be_lost
-from fleetable.apps.forks.request import ForkRequest
+from fleetable.apps.forks.request import UNCHANGED, ForkRequest, Refused
 from fleetable.apps.forks.success import pass_mark, passes
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.setting_names import setting_name
@@ -28,12 +28,17 @@ def plan_fork(design: Design, request: ForkRequest) -> Fork:
     if request.turn is None:
         refuse_if_known_to_be_lost(origin.kept(origin.end))
         return Search(design, request, origin, scorer, _success(Fork(design, request, origin, scorer)))
+    if origin.has_own_agent and request.change != UNCHANGED:
+        problem = "an agent behind `team.gateway()` keeps its own history, so it can only go on unchanged."
+        raise Refused(f"{problem} Run the change as an arm.")
     point = origin.point(request.agent, request.turn)
     kept = origin.kept(point)
     refuse_if_known_to_be_lost(kept)
     changed_steps(kept, point, request.change)
     if request.with_arm:
-        check_arm(origin.arm, design.arm(request.with_arm))
+        other = design.arm(request.with_arm)
+        check_arm(origin.arm, other)
+        request = request.model_copy(update={"with_arm": other.name})  # It may have been named by its file.
     return ForkAtTurn(design, request, origin, scorer, point)
 
 

@@ -10,7 +10,7 @@ import msgspec
 
 from fleetable.agent.episodes import UNRESTORABLE
 from fleetable.agent.transcript import speaker
-from fleetable.agent.trial import SCORING, workspaces_of
+from fleetable.agent.trial import GATEWAY, SCORING, workspaces_of
 from fleetable.apps.forks.request import Refused
 from fleetable.core.errors import InputError, suggest
 from fleetable.core.items import Item
@@ -58,6 +58,8 @@ class Origin:
     @classmethod
     def load(cls, design: Design, arm_name: str, item_id: str, epoch: int) -> Self:
         arm, item = design.arm(arm_name), find_item(design, item_id)
+        if epoch >= design.settings.epochs:
+            raise InputError(f"{setting_name('epoch')}: the first is 0, and the last is {design.settings.epochs - 1}.")
         trial = design.trial_id(arm, item, epoch)
         with reading(design) as connection:
             record = read_trial(connection, trial)
@@ -98,6 +100,11 @@ class Origin:
                 counts[step.agent] = counts.get(step.agent, 0) + 1
                 points.append(Point(step.agent, counts[step.agent], first, position))
         return points
+
+    @property
+    def has_own_agent(self) -> bool:
+        """Whether an agent from another framework took part, through `team.gateway()`."""
+        return any(step.agent.startswith(GATEWAY) for step in self.steps)
 
     @property
     def end(self) -> Point:

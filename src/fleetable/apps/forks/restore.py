@@ -58,7 +58,9 @@ class Restoration:
             raise Refused(
                 "with `sandbox: none`, an agent has seen its workspace's path, and would go on working there."
             )
-        has_files = self._origin.home.exists() or settings.fleet.needs_sandbox or any(one.in_sandbox for one in calls)
+        # The trial's own files may be elsewhere, as when its journal came in a bundle.
+        needs_files = settings.workspace or any(part.needs_sandbox for part in settings.parts())
+        has_files = needs_files or self._origin.home.exists() or any(one.in_sandbox for one in calls)
         return reruns if has_files else [*calls]
 
     async def restore(self) -> list[Step]:

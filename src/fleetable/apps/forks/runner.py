@@ -76,6 +76,7 @@ class ContinuationRunner:
         """Run those that have yet to end. A stop or a refusal ends the others at their next model call."""
         for continuation in continuations:
             await self._check(continuation)
+        self._trials.progress.unit = "continuations"
         self._trials.progress.total += len(continuations)
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(self._run_in_turn(continuation)) for continuation in continuations]
@@ -140,6 +141,8 @@ class ContinuationRunner:
         if has_diverged(record):
             reason = record.error.partition(": ")[2]
             raise Refused(reason.removesuffix(NotRestored.remedy).removesuffix(Diverged.remedy).strip())
+        if record.has_flag("restarted") and continuation.id not in self.resumed:
+            raise Refused("the agent behind `team.gateway()` asked other things when its code ran again.")
         return Sample(continuation, record, score)
 
     async def _execute(self, continuation: Continuation, job: Job) -> None:

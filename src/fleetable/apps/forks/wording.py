@@ -8,8 +8,12 @@ from fleetable.core.errors import shorten
 from fleetable.report.numbers import counted, estimate, money
 from fleetable.study.spec.arms import Arm
 
-_NOTICED = ("interrupted", "rerun")
+_NOTICED = ("interrupted", "rerun", "restarted")
 _RARE = 0.1
+OWN_AGENT = (
+    "The code and tools of the agent behind `team.gateway()` ran again from the start for each continuation, and"
+    " asked the same things. But all continuations share whatever those tools keep."
+)
 _VERDICTS = {
     "better": "The change makes it better",
     "worse": "The change makes it worse",

@@ -15,6 +15,8 @@ class Progress:
     spent: Cost = field(default_factory=Cost)
     live: dict[str, TrialState] = field(default_factory=dict)
     """The trials that are running in this process, by id."""
+    unit: str = "trials"
+    """What is counted."""
 
 
 Watcher = Callable[[Progress], None]
