@@ -213,6 +213,13 @@ def test_with_shared_steps_a_change_that_never_acted_fails(repo, server):
     assert (repo.gate(status=1)["blocked_by"], server.count) == (["not_exercised"], 24)
 
 
+def test_a_side_that_shared_replies_which_are_out_of_date_runs_afresh_with_the_baseline(repo, server):
+    repo.set(pairing="shared").commit().gate()
+    server.script = lambda seen: Say(add(seen), model="newer")
+    found = repo.set(followups=["Sure?"]).gate()
+    assert (found["threats"], len(found["notes"]), server.count) == ([], 2, 4 * 24)
+
+
 def test_lost_trials_fail_the_gate_and_the_same_command_runs_them_again(repo, server):
     server.script = lambda seen: error(400) if "care" in seen.system and int(add(seen)) % 4 == 0 else add(seen)
     assert "missing" in repo.write("../prompt.md", "Add with care.").gate(status=1)["blocked_by"]

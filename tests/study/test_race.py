@@ -43,6 +43,15 @@ def test_a_race_names_the_best_arm_for_a_fraction_of_the_calls_and_stays_decided
     assert bench.arm("bad", {"system": "edited"}).compare().race is None
 
 
+def test_a_race_with_an_added_arm_ends_as_if_it_had_entered_at_the_start_and_repeats_no_call(study, server):
+    whole = study(by_rate, items=sums(100), arms=ARMS).run(race=True).compare().race
+    before = server.count
+    bench = study(items=sums(100), arms={name: ARMS[name] for name in ("fair", "bad")}, pairing="shared")
+    assert bench.run(race=True).compare().best == "fair"
+    assert bench.arm("good", ARMS["good"]).run(race=True).compare().race == whole
+    assert max(Counter((seen.system, seen.task) for seen in server.requests[before:]).values()) == 1
+
+
 def test_the_best_arm_has_the_lowest_score_if_lower_is_better(study):
     bench = study(by_rate, items=sums(300), arms=ARMS, scorers=[{"kind": "numeric", "better": "lower"}])
     assert bench.run("good", "bad", race=True).compare().best == "bad"

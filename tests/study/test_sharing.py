@@ -2,21 +2,31 @@
 
 import asyncio
 import itertools
+import json
 import random
 import re
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from fleetable import InputError, Stopped, Study
 from fleetable.journal import order
 from fleetable.study.analysis.sharing import divergence_in
+from fleetable.study.run import runner
 from fleetable.study.run.runner import RunOptions, run
+from fleetable.study.run.spans import Spans
 from fleetable.study.spec.design import Design
+from tests.apps.forks.test_state import OWN_AGENT
+from tests.released import cases
+from tests.study.analysis.test_evidence import age
 from tests.support import sharing
 from tests.support.commands import command
 from tests.support.server import Say, call, error, in_order
-from tests.support.studies import add, need, replays, sums
+from tests.support.studies import add, need, replays, sql, sums
 
 HARMLESS = {"vary": ["limits.turns"], "arms": {"x": {"limits": {"turns": 99}}}}
 """An arm whose change never acts."""
@@ -141,6 +151,25 @@ def test_an_arm_takes_what_a_lost_baseline_had_and_is_not_lost_with_it(shared, s
     arm = arm_of(bench)
     assert (arm.outcomes, arm.sharing.paid_calls, arm.sharing.trials) == ({"completed": 4}, 1, 3)
     assert "not_exercised" in codes(arm_of(bench.run(retry=True)))
+
+
+def test_a_fault_that_disturbed_the_baseline_never_passes_for_a_change_that_acted(shared):
+    bench = shared(never_the_same(), margin=0.9, scorers=["s.py:number"], **HARMLESS)
+    bench.write("s.py", "def number(trial): return int(trial.output) / 10").run("control")
+    sql(bench.path, """UPDATE trials SET counts = '{"flag:interrupted": 1}' WHERE item = 'q0'""")
+    arm = arm_of(bench.run().run(retry=True))
+    assert (arm.vs_control.diff != 0, codes(arm), arm.vs_control.verdict) == (True, ["not_exercised"], "inconclusive")
+
+
+def test_an_arm_that_took_old_replies_stays_stale_until_it_too_has_run_afresh(shared, server):
+    bench = shared(**DOUBTED).run("control")
+    age(bench, 30)
+    (threat,) = arm_of(bench.run()).vs_control.threats_to_verdict
+    assert "`replicate: 1` in arms/control.yaml and arms/x.yaml" in threat.remedy
+    (threat,) = arm_of(bench.arm("control", {"replicate": 1}).run()).vs_control.threats_to_verdict
+    assert (threat.code, "30 days" in threat.text, threat.remedy[:16]) == ("stale", True, "To run x afresh,")
+    arm = arm_of(bench.arm("x", {"followups": ["Sure?"], "replicate": 1}).run())
+    assert (codes(arm), arm.sharing.shared_calls, server.count) == ([], 4, 16)
 
 
 def test_tools_run_for_real_and_a_change_that_only_a_scorer_sees_counts(shared, server):
@@ -298,6 +327,34 @@ def test_a_fleet_follows_its_baselines_order_and_so_pays_nothing(shared, server,
     assert (arm.sharing.paid_calls, arm.sharing.places, server.count) == (0, [], arm.calls)
     assert [trial["output"] for trial in bench.trials("x")] == [trial["output"] for trial in bench.trials("control")]
     assert replays(bench)
+
+
+@pytest.mark.parametrize("name", ["SWARM", "WORLD", "HARNESS", "FUNNEL_FLEET"])
+def test_a_fleet_with_state_outside_its_conversations_shares_all_its_calls(shared, server, name):
+    case = getattr(cases, name)
+    for program in case.needs:
+        need(program)
+    bench = shared(case.answer, arms={"x": {"limits": {"trial_seconds": 999}}})  # A swarm is told its limit on turns.
+    for file, text in case.files.items():
+        bench.write(file, text.replace(cases.BASE_URL, bench.settings["model"]["base_url"]))
+    settings = json.loads((bench.path / "study.yaml").read_text())
+    arm = arm_of(bench.set(**settings | {"vary": ["limits.trial_seconds"]}).run())
+    assert (arm.sharing.paid_calls, arm.sharing.diverged, arm.vs_control.diff) == (0, 0, 0)
+    assert server.count == arm.calls > 0
+    assert replays(bench)
+
+
+def test_an_agent_behind_the_gateway_shares_and_its_spans_bill_no_tokens_twice(shared, server, monkeypatch):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(runner, "tracing", lambda: nullcontext(Spans(provider.get_tracer("test"))))
+    bench = shared(never_the_same(), items=sums(1), fleet="own.py:fleet", **HARMLESS)
+    arm = arm_of(bench.write("own.py", OWN_AGENT).write("results", "same").run(otel=True))
+    assert (server.count, arm.sharing.shared_calls, codes(arm)) == (3, 3, ["not_exercised"])
+    spans = [span.attributes for span in exporter.get_finished_spans()]
+    tokens = sum(span.get(f"gen_ai.usage.{kind}_tokens", 0) for span in spans for kind in ("input", "output"))
+    assert tokens == Study(bench.path).status().spent["tokens"]
+    assert sum("fleetable.shared" in span for span in spans) == 3
 
 
 def test_once_an_agent_pays_the_others_replies_take_their_recorded_time(shared, server):

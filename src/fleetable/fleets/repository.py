@@ -1,7 +1,7 @@
 """A trial's own git repository, from which its agents get checkouts."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fleetable.agent.trial import TrialState
@@ -11,6 +11,9 @@ from fleetable.sandbox.checkout import REPOSITORY, Checkout, history_path, with_
 from fleetable.sandbox.files import copy_into, remove
 from fleetable.sandbox.git import Repository
 from fleetable.sandbox.project.setups import SETUPS, ProjectEnvironment, Setups
+
+_FIRST_DATE = 1_735_689_600
+"""With shared steps, a history that has no earlier commit starts on 1 January 2025."""
 
 
 class TrialRepository(Repository):
@@ -42,6 +45,13 @@ class TrialRepository(Repository):
             start = await self.commit(tree, [], "Start", "fleetable")
         await self.move_branch(start)
         return start, await self.files_in(start)
+
+    async def _date_after(self, parents: Sequence[str]) -> str:
+        """Agents read commits' ids. With shared steps the same work must get the same id, so the clock plays no part."""
+        if not self._trial.log.sharing:
+            return ""
+        latest = int(await self.run("log", "-1", "--format=%ct", *parents)) if parents else _FIRST_DATE
+        return f"@{latest + 1} +0000"
 
     def share_setups(self, *, detect: bool) -> Setups:
         """From now on, checkouts get a copy of one set-up, where each would run `sandbox.setup` itself."""

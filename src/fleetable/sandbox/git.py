@@ -130,10 +130,16 @@ class Repository:
     async def commit(self, tree: str, parents: Sequence[str], message: str, author: str, email: str = "") -> str:
         who = {"NAME": author, "EMAIL": email or f"{author}@fleetable.invalid"}
         env = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()}
+        if date := await self._date_after(parents):
+            env |= {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         text = message.replace("\0", "").strip().encode(errors="replace") + b"\n"
         return await self.run(
             "commit-tree", tree, *(f for parent in parents for f in ("-p", parent)), stdin=text, env=env
         )
+
+    async def _date_after(self, parents: Sequence[str]) -> str:
+        """The date of a commit with these parents, as git takes it. With none, git reads the clock."""
+        return ""
 
     async def merge(self, ours: str, theirs: str) -> Merged:
         found = await self.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs, ok=1)

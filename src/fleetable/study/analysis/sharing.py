@@ -13,7 +13,10 @@ from fleetable.study.analysis.results import ArmResults
 FOLLOWED = "shared:from:"
 """The id of the arm whose trial this one followed comes after this."""
 UNPAIRED = "shared:unpaired"
-"""The baseline's trial was lost, so nobody knows whether this one would have gone another way."""
+"""The baseline's trial was lost or disturbed, so nobody knows whether this one would have gone another way."""
+HOURS_OLD = "shared:hours_old"
+"""How long before the trial's end the replies that it took were given. It is left out if that was under an hour."""
+HOUR = 3600
 _DIVERGED = "diverged:"
 
 
@@ -61,6 +64,15 @@ def shared_steps(arm: ArmResults, baseline: ArmResults) -> SharedSteps | None:
         paid_tokens=usage.total - arm.count(SHARED_TOKENS) if usage and not arm.unmetered else None,
         paid_usd=max(0.0, round((usd or 0) - arm.count(SHARED_NANOS) / 1e9, 7)) if is_priced else None,
     )
+
+
+def reply_times(arm: ArmResults) -> Floats:
+    """When each trial's oldest reply was given. One that was shared may be far older than the trial."""
+    return arm.end_times - HOUR * arm.counts.get(HOURS_OLD, 0)
+
+
+def took_replies(arm: ArmResults, source: ArmResults) -> bool:
+    return bool((_followed(arm, source) & (arm.counts.get(SHARED_CALLS, 0) > 0)).any())
 
 
 def diverged(arm: ArmResults) -> Mask:

@@ -12,6 +12,7 @@ from fleetable.stats.means import Floats, Labels, Mask, item_means
 from fleetable.stats.paired import paired
 from fleetable.study.analysis.records import Threat
 from fleetable.study.analysis.results import ArmResults
+from fleetable.study.analysis.sharing import reply_times, took_replies
 
 CLEAR_P = 0.01
 """Two arms clearly differ in how they were treated if a paired test gives a p below this."""
@@ -55,7 +56,8 @@ def same_trials(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | N
 
 
 def stale(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | None:
-    gaps = (arm.end_times - baseline.end_times)[rows]
+    at_end, at_oldest = arm.end_times - baseline.end_times, reply_times(arm) - reply_times(baseline)
+    gaps = np.where(np.abs(at_oldest) > np.abs(at_end), at_oldest, at_end)[rows]
     gaps = gaps[~np.isnan(gaps)]
     far = gaps[np.abs(gaps) > DAY]
     if 2 * len(far) <= len(gaps):
@@ -65,7 +67,7 @@ def stale(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | None:
     return Threat(
         code="stale",
         text=f"It ran {apart} apart from {baseline.arm.name}, and services drift.",
-        remedy=_run_afresh(baseline if np.median(far) > 0 else arm),
+        remedy=_run_afresh(arm, baseline),
     )
 
 
@@ -81,7 +83,7 @@ def stack_changed(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat |
     return Threat(
         code="stack_changed",
         text=f"Unasked, the serving stack changed between {baseline.arm.name} ({change[0]}) and this arm ({change[1]}).",
-        remedy=_run_afresh(_older(arm, baseline)),
+        remedy=_run_afresh(arm, baseline),
     )
 
 
@@ -95,7 +97,7 @@ def code_changed(arm: ArmResults, baseline: ArmResults, rows: Mask) -> Threat | 
             return Threat(
                 code="code_changed",
                 text=f"The trials ran on different versions of {part}: {versions}.",
-                remedy=_run_afresh(_older(arm, baseline)),
+                remedy=_run_afresh(arm, baseline),
             )
     return None
 
@@ -167,6 +169,13 @@ OF_THE_RUNS: tuple[Callable[[ArmResults, ArmResults, Mask], Threat | None], ...]
 """The threats that bear on every score of a pair. Each function takes the two arms, and the items that count."""
 
 
+def out_of_date(arm: ArmResults, baseline: ArmResults) -> list[ArmResults]:
+    """The sides that must run afresh to end a threat of drift: the older one, or both if one has the other's replies."""
+    if took_replies(arm, baseline) or took_replies(baseline, arm):
+        return [baseline, arm]
+    return [min(baseline, arm, key=lambda side: np.nanmedian(reply_times(side)))]
+
+
 def _clearly_differ(arm: Floats, baseline: Floats, clusters: Labels | None = None) -> bool:
     if not np.nansum(np.abs(arm - baseline)):
         return False
@@ -223,10 +232,7 @@ def _find_change(ours: dict[str, Mask], theirs: dict[str, Mask], rows: Mask) -> 
     return (min(excess, key=excess.__getitem__), max(excess, key=excess.__getitem__)) if is_changed else None
 
 
-def _older(arm: ArmResults, baseline: ArmResults) -> ArmResults:
-    return arm if np.nanmedian(arm.end_times) < np.nanmedian(baseline.end_times) else baseline
-
-
-def _run_afresh(results: ArmResults) -> str:
-    arm = results.arm
-    return f"To run {arm.name} afresh, set `replicate: {arm.notes.replicate + 1}` in arms/{arm.name}.yaml."
+def _run_afresh(arm: ArmResults, baseline: ArmResults) -> str:
+    arms = [results.arm for results in out_of_date(arm, baseline)]
+    names, files = " and ".join(one.name for one in arms), " and ".join(f"arms/{one.name}.yaml" for one in arms)
+    return f"To run {names} afresh, set `replicate: {max(one.notes.replicate for one in arms) + 1}` in {files}."

@@ -19,7 +19,7 @@ from fleetable.journal.store import Store
 from fleetable.study.analysis.evidence import OUT_OF_DATE, Evidence
 from fleetable.study.analysis.gate import check_allowed, choose_margin
 from fleetable.study.analysis.records import Threat
-from fleetable.study.analysis.threats import DAY
+from fleetable.study.analysis.threats import DAY, out_of_date
 from fleetable.study.run import runner
 from fleetable.study.run.progress import Progress, Watcher
 from fleetable.study.run.unseen_changes import changes_to_items, unnamed_changes, unseen_change
@@ -114,9 +114,9 @@ class _Sides:
             self._refresh(arms[old], "were more than a day old")
         evidence = await self._run_missing(arms)
         codes = {threat.code for threat in evidence.metric.find_threats(CONTROL, name)}
-        if out_of_date := sorted(codes.intersection(OUT_OF_DATE).difference(self._allow)):
-            older = min(arms, key=lambda side: np.nanmedian(evidence.results[side].end_times))
-            self._refresh(arms[older], f"were out of date ({', '.join(out_of_date)})")
+        if causes := sorted(codes.intersection(OUT_OF_DATE).difference(self._allow)):
+            for side in out_of_date(evidence.results[CONTROL], evidence.results[name]):
+                self._refresh(arms[side.arm.name], f"were out of date ({', '.join(causes)})")
             evidence = await self._run_missing(arms)
         return evidence
 

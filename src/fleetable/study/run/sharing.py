@@ -1,5 +1,6 @@
 """A trial that shares steps: what it may take from its baseline's trial, and where it went another way."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
@@ -8,14 +9,14 @@ from typing import NamedTuple
 import msgspec
 
 from fleetable.agent.transcript import owner
-from fleetable.agent.trial import MAIN, SCORING
+from fleetable.agent.trial import DISTURBANCES, MAIN, SCORING
 from fleetable.core.outcomes import LOST
 from fleetable.journal.records import TrialRecord, read_steps, read_trial
 from fleetable.journal.sharing import Sharing
 from fleetable.journal.steps import Step, TrialLog
 from fleetable.journal.store import Store
 from fleetable.study.analysis.records import Divergence
-from fleetable.study.analysis.sharing import FOLLOWED, UNPAIRED, as_counts
+from fleetable.study.analysis.sharing import FOLLOWED, HOUR, HOURS_OLD, UNPAIRED, as_counts
 from fleetable.study.run.plan import Job
 
 
@@ -50,12 +51,25 @@ def start_sharing(store: Store, log: TrialLog, job: Job) -> Followed | None:
 
 def sharing_counts(store: Store, followed: Followed, trial: str, outcome: str, output: str) -> dict[str, int]:
     """The counts that say how a trial, which has just ended so, compares with the one that it followed."""
-    if followed.record.outcome in LOST:
-        return {UNPAIRED: 1}
+    record = followed.record
     with store.connect() as connection:
         calls = [step for step in _of_the_fleet(read_steps(connection, trial)) if step.is_model_call]
+    counts = {}
+    if (hours := _hours_old(record)) > 0 and any(map(_was_shared, calls)):
+        counts[HOURS_OLD] = hours
+    if record.outcome in LOST or any(map(record.has_flag, DISTURBANCES)):
+        return counts | {UNPAIRED: 1}
     divergence = _find_divergence(calls, outcome, output, followed)
-    return {FOLLOWED + followed.record.arm: 1, **(as_counts(divergence) if divergence else {})}
+    return counts | {FOLLOWED + record.arm: 1, **(as_counts(divergence) if divergence else {})}
+
+
+def _hours_old(record: TrialRecord) -> int:
+    """The age of a trial's oldest reply, which it may itself have taken from another."""
+    return int((time.time() - record.finished) / HOUR) + msgspec.json.decode(record.counts).get(HOURS_OLD, 0)
+
+
+def _was_shared(call: Step) -> bool:
+    return call.state == "done" and msgspec.json.decode(call.result, type=_Origin).shared
 
 
 def _find_divergence(calls: Sequence[Step], outcome: str, output: str, followed: Followed) -> Divergence | None:
@@ -88,7 +102,7 @@ def _side_by_side(ours: Iterable[Step], theirs: Iterable[Step]) -> Iterator[tupl
 
 def _are_the_same(ours: Step | None, theirs: Step | None) -> bool:
     if ours and ours.state == "done":
-        return msgspec.json.decode(ours.result, type=_Origin).shared
+        return _was_shared(ours)
     # A call that was cancelled was never made.
     states = {step.state if step else "cancelled" for step in (ours, theirs)}
     return len(states) == 1

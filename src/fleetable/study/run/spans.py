@@ -100,7 +100,9 @@ class Spans:
             "gen_ai.response.model": reply.stack.model,
             "gen_ai.response.finish_reasons": [finish],
         }
-        if usage := reply.usage:
+        if reply.shared:  # Its tokens are in the span of the call that was paid for.
+            attributes["fleetable.shared"] = True
+        elif usage := reply.usage:
             attributes["gen_ai.usage.input_tokens"] = usage.prompt
             attributes["gen_ai.usage.output_tokens"] = usage.output
             attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cached
