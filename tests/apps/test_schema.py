@@ -3,6 +3,7 @@
 import json
 import re
 from functools import cache
+from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from fleetable.apps.funnel.settings import FunnelFile
 from fleetable.apps.schema.definitions import Definitions
 from fleetable.apps.schema.files import all_schemas, file_schema
 from fleetable.cli.schema import FILES
+from fleetable.core.registry import Registry
 from fleetable.scoring.detectors.scorer import Detector
 from fleetable.study.spec.design import Design
 from fleetable.study.spec.scaffold import TEMPLATES, scaffold, templates
@@ -69,7 +71,21 @@ def test_every_arm_and_whole_study_that_the_docs_show_is_valid():
     files = [("study" if name == "study" else "arm", parse(block)) for name, block in blocks]
     whole = [(name, data) for name, data in files if name == "arm" or "scorers" in data or "task" in data]
     assert {name for name, _ in whole} == {"study", "arm"}
-    assert [data for name, data in whole if not validator(name).is_valid(data)] == []
+    needing_a_package = [data["model"] for name, data in whole if not validator(name).is_valid(data)]
+    assert needing_a_package == ["acme/large"]
+
+
+def test_the_names_of_installed_plug_ins_are_accepted(monkeypatch):
+    data = STUDY | {
+        "model": "acme/large",
+        "fleet": {"kind": "acme", "workers": 2},
+        "tools": ["acme"],
+        "sandbox": "acme",
+    }
+    assert not validator("study").is_valid(data)
+    monkeypatch.setattr(Registry, "_entry_points", lambda self: [EntryPoint("acme", "never:imported", self.group)])
+    files, definitions = all_schemas.__wrapped__()
+    assert Draft7Validator(files["study"] | {"definitions": definitions}).is_valid(data)
 
 
 @pytest.mark.parametrize(
