@@ -1,4 +1,4 @@
-"""The viewer beside a run on llama.cpp's own server, which goes away midway."""
+"""The viewer beside a run on llama.cpp's own server, which refuses the one item that has an image."""
 
 import re
 import time
@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fleetable.report.numbers import money
+from fleetable.study.spec.design import Design
 from tests.servers.viewer.test_server import items
 from tests.support import stacks
+from tests.support.images import data_url, picture
 from tests.support.studies import Bench, need, sums
 
 SCORER = '''
@@ -22,30 +24,34 @@ SCORER = '''
 '''
 
 
+def billed(bench):
+    """What the server's own counts of tokens come to."""
+    counts = [trial["tokens"][kind] or 0 for trial in bench.trials() for kind in ("input", "cached", "output")]
+    return money(sum(counts) / 1000)
+
+
 @pytest.mark.real
 @pytest.mark.timeout(900)
 def test_live_spend_is_what_the_server_billed_and_trials_lost_to_it_name_the_cause(tmp_path, viewers):
     need(stacks.LLAMA_SERVER)
     go_on, shown = tmp_path / "go-on", []
-    with ThreadPoolExecutor() as pool:
+    with stacks.llama_server(stacks.weights("135M"), context=512) as url, ThreadPoolExecutor() as pool:
+        model = stacks.settings(url, "chat", max_tokens=12, price={"input": 1000, "output": 1000})
+        rows, limits = [row | {"photo": ""} for row in sums(3)], {"usd": 50, "concurrency": 1, "retries": 1}
+        bench = Bench(tmp_path / "s", model, rows, scorers=["s.py:waits"], limits=limits, dataset={"images": "photo"})
+        last = Design.load(bench.write("s.py", SCORER.replace("GO_ON", repr(str(go_on)))).path).items[-1].id
+        bench.items([row | {"photo": data_url(picture("red", (8, 8)))} if row["id"] == last else row for row in rows])
+        viewer, run = viewers(bench.path), pool.submit(bench.run)
         try:
-            with stacks.llama_server(stacks.weights("135M"), context=512) as url:
-                model = stacks.settings(url, "chat", max_tokens=12, price={"input": 1000, "output": 1000})
-                limits = {"usd": 5, "concurrency": 1, "retries": 1}
-                bench = Bench(tmp_path / "study", model, sums(3), scorers=["s.py:waits"], limits=limits)
-                viewer = viewers(bench.write("s.py", SCORER.replace("GO_ON", repr(str(go_on)))).path)
-                run = pool.submit(bench.run)
-                while "1 of 3" not in (words := viewer.ask("/").words):
-                    assert not run.done(), run.result()
-                    shown.append(re.search(r"Money (\S+) spent", words)[1])
-                    time.sleep(0.2)
-                (first,) = bench.trials()
-                billed = money((first["tokens"]["input"] + first["tokens"]["output"]) / 1000)
-                viewer.until("/", f"Money {billed} spent of $5.00 Tokens")
+            while "1 of 3" not in (words := viewer.ask("/").words):
+                assert not run.done(), run.result()
+                shown.append(re.search(r"Money (\S+) spent", words)[1])
+                time.sleep(0.2)
+            viewer.until("/", f"Money {billed(bench)} spent of $50.00 Tokens")
+            assert set(shown) <= {"$0.00", billed(bench)}  # The reservation, which is larger, never showed as spent.
         finally:
             go_on.touch()
         run.result()
-    assert set(shown) <= {"$0.00", billed}  # The reservation, which is several times that, never showed as spent.
-    page = viewer.until("/", f"3 of 3 Money {billed} spent")
-    assert re.search(r"2 retries_exhausted the stack's: lost .*127\.0\.0\.1", page.words)
-    assert len(items(viewer, page.link("2 retries_exhausted").partition("?")[2])) == 2
+    page = viewer.until("/", f"3 of 3 Money {billed(bench)} spent of $50.00 Tokens")
+    assert re.search(r"the stack's: lost .*image input is not supported", page.words)
+    assert items(viewer, "outcome=stack") == [last]
