@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
@@ -32,15 +32,16 @@ if TYPE_CHECKING:
 
 app = typer.Typer(name="judge", no_args_is_help=True, help="Label transcripts, then draft and calibrate a judge.")
 
+T = TypeVar("T")
 MAX_LISTED = 15
 
 Size = Annotated[
-    int | None,
+    int,
     typer.Option(
         "--size",
         "-n",
         min=1,
-        help="Draw this many trials, spread evenly over the arms. The default is the sample's size so far, or 50.",
+        help="Draw this many trials, spread evenly over the arms. Without this, a sample that exists keeps its size.",
     ),
 ]
 
@@ -60,8 +61,9 @@ Aliases = Annotated[
 
 @app.command()
 def sample(
+    context: typer.Context,
     study: StudyPath,
-    size: Size = None,
+    size: Size = 50,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Write the sheet to this file.")] = Path("sample.csv"),
     scorer: ScorerName = None,
 ) -> None:
@@ -72,7 +74,7 @@ def sample(
 
     if out.exists():
         raise InputError("this file exists, and may hold labels. Name another with --out.", out)
-    trials = labels.sample(Design.load(study), size, scorer)
+    trials = labels.sample(Design.load(study), _if_given(context, "size", size), scorer)
     if not trials:
         raise InputError("there are no trials to sample. Run the study first.", study)
     write_whole(out, labels.as_sheet(trials))
@@ -83,19 +85,20 @@ def sample(
 
 @app.command()
 def label(
+    context: typer.Context,
     study: StudyPath,
     rater: Annotated[str, typer.Option(metavar="NAME", help="Record the labels under this rater's name.")],
     by: Annotated[
-        Literal["person", "model"] | None,
-        typer.Option(help="Say whether the rater is a person or a model. The default is as before, or a person."),
-    ] = None,
+        Literal["person", "model"],
+        typer.Option(help="Say whether the rater is a person or a model. Without this, a known rater stays as before."),
+    ] = "person",
     sheet: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE", help="Read the labels from this filled-in sample. Without it, you label in the terminal."
         ),
     ] = None,
-    size: Size = None,
+    size: Size = 50,
     scorer: ScorerName = None,
     encoding: Encoding = None,
 ) -> None:
@@ -105,6 +108,7 @@ def label(
 
     design = Design.load(study)
     scorer = scorer or design.metric.label
+    rater, by = labels.rater_of(design, rater, _if_given(context, "by", by))
     if sheet:
         given = labels.from_sheet(design, sheet, encoding)
         labels.add_labels(design, given, rater, by, scorer)
@@ -112,11 +116,11 @@ def label(
         return
     if not sys.stdin.isatty():
         raise InputError("There is no terminal to label in. Use `fleetable judge sample`, and then --sheet.")
-    rater = labels.rater_of(design, rater).name
     done = {
         labels.PREFIX + trial for trial, own in labels.labels_by_trial(design, scorer).items() if rater in own.votes
     }
-    trials = [trial for trial in labels.sample(design, size, scorer) if trial["trial"] not in done]
+    drawn = labels.sample(design, _if_given(context, "size", size), scorer)
+    trials = [trial for trial in drawn if trial["trial"] not in done]
     for number, trial in enumerate(trials, 1):
         output.say(f"\n━━ {number} of {len(trials)}", "bold")
         for part in filter(trial.get, ("input", "target", "transcript")):
@@ -302,6 +306,12 @@ def calibrate(
         write_whole(target, json.dumps(stored, indent=2) + "\n")
         advice = "Name it as the judge's `calibration`." if found["usable"] else "A study would refuse it."
         output.note(f"Wrote {target}. {advice}")
+
+
+def _if_given(context: typer.Context, name: str, value: T) -> T | None:
+    """A flag's default holds for a new sample or a new rater, and must not change one that is on record."""
+    source = context.get_parameter_source(name)
+    return None if source and source.name == "DEFAULT" else value
 
 
 def _ask_for_key() -> str:
