@@ -47,7 +47,7 @@ Size = Annotated[
 
 About = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="Of a study's labels, read those about this scorer or failure mode."),
+    typer.Option(metavar="NAME", help="Read only the labels that are about this scorer or failure mode."),
 ]
 
 Table = Annotated[Path, typer.Argument(metavar="FILE", help="Read the labels in this table.")]
