@@ -20,7 +20,7 @@ HEAD = "dataset: {path: items.jsonl, input: question, target: answer}\nmodel: lo
         (HEAD + "fleet: {kind: swarm, check: x, commit: x}", "`fleet.commit`: should match pattern"),
         (HEAD + "limits: 3", "`limits`: should be a section of `key: value` lines, not 3"),
         (HEAD + "system: a: b", ":4: broken YAML"),
-        (HEAD + "epochs: 1\nepochs: 2", "broken YAML: found duplicate key"),
+        (HEAD + "epochs: 1\nepochs: 2", ':5: broken YAML: found duplicate key "epochs". Write it once'),
         (HEAD + "system: {{ question }}", ":4: .*quotes"),
         (HEAD + "vary: [scorers]", "all arms must share `scorers`"),
         (HEAD + "vary: [model.temprature]", r"Did you mean `model.temperature`"),
@@ -31,6 +31,7 @@ HEAD = "dataset: {path: items.jsonl, input: question, target: answer}\nmodel: lo
         (HEAD.replace("numeric", "numerik"), r":3: .*Did you mean `numeric`"),
         (HEAD.replace("[numeric]", "[exact, exact]"), "two are named `exact`"),
         (HEAD.replace("local/x", "gpt-5"), ":2: `model.name`: should be VENDOR/MODEL"),
+        (HEAD.replace("local/x", "HuggingFaceTB/SmolLM2"), "write local/OWNER/MODEL"),
         (HEAD.replace("model: local/x\n", ""), "`model`: is required"),
         ("", "`dataset`: is required"),
         (
@@ -63,6 +64,7 @@ def test_a_fault_in_the_study_file_is_named_with_its_line(study, text, message):
             "items.jsonl:3: the input `question` is empty",
         ),
         ({"dataset": {"input": "qestion"}}, "items.jsonl:1: there is no column `qestion`. Did you mean `question`"),
+        ({"dataset": {"input": "Answer: { question }"}}, "needs double braces, as in `{{ question }}`"),
         ({"dataset": {"path": "item.jsonl"}}, "no such file.*`items.jsonl`"),
         ({"followups": ["Not {{ wrong }}?"]}, "no column `wrong`"),
         ({"scorers": ["nowhere.py:f"]}, "no such file"),
@@ -86,12 +88,34 @@ def test_a_fault_in_the_data_or_code_is_found_before_anything_is_written(study, 
         (["model.name"], {"model": {"temperature": 1}}, "x.yaml:3: `model.temperature` is frozen"),
         (["system"], {"sytem": "a"}, "Did you mean `system`"),
         (["model.name"], {"model": {"name": "anthropic/m"}}, "inherits `model.base_url`"),
+        (["dataset.input"], {"dataset.input": "{{ qestion }}"}, "jsonl: .*`qestion`, which the arm x reads. Did you"),
+        (["dataset.input"], {"dataset.input": "Say {question}"}, "the arm x reads. A template needs double braces"),
         (["system"], {"baseline": "nobody"}, "can't be compared with `nobody`"),
     ],
 )
 def test_an_arm_may_set_only_what_varies(study, vary, arm, message):
     with pytest.raises(InputError, match=message):
         study(vary=vary, arms={"x": arm}).run()
+
+
+@pytest.mark.parametrize(
+    ("start", "typed", "remedy"),
+    [
+        (".", "capital", "Did you mean `capitals`?"),
+        (".", ".", "Choose from: capitals."),
+        ("capitals", "capitals", "Did you mean `.`?"),
+        ("capitals/arms", ".", "Did you mean `..`?"),
+        ("empty", "nowhere/capitals", "start one with `fleetable init`."),
+    ],
+)
+def test_the_wrong_folder_leads_to_the_study_nearby(tmp_path, monkeypatch, start, typed, remedy):
+    (tmp_path / "capitals/arms").mkdir(parents=True)
+    (tmp_path / "capitals/study.yaml").write_text(HEAD)
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / start)
+    with pytest.raises(InputError) as raised:
+        Study.load(typed)
+    assert str(raised.value).endswith(remedy)
 
 
 def test_a_whole_key_is_replaced_whole_and_a_dotted_one_alone(study, server):

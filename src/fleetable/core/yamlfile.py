@@ -11,6 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.composer import Composer
+from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.scalarbool import ScalarBoolean
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
@@ -69,6 +70,9 @@ def read_yaml(path: Path) -> YamlFile:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
         remedy = "Check the indentation (spaces, not tabs), and quote text that holds `: ` or starts with `{{`."
+        if isinstance(error, DuplicateKeyError):
+            cause = cause.partition(" with value ")[0]
+            remedy = "Write it once, with all that belongs under it."
         raise InputError(f"broken YAML: {cause}. {remedy}", path, mark.line + 1 if mark else None) from None
     if document is not None and not isinstance(document, dict):
         raise InputError("the file should hold lines of the form `key: value`.", path, 1)

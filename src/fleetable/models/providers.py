@@ -104,5 +104,6 @@ PROVIDERS = Registry(
         ),
         "local": Provider("chat", "", calls_at_once=4, transport=f"{_TRANSPORTS}.local:InProcess"),
     },
-    "For any OpenAI-compatible server, write openai/MODEL and set `base_url`.",
+    "For any OpenAI-compatible server, write openai/MODEL and set `base_url`. "
+    "To run a model from Hugging Face on this machine, write local/OWNER/MODEL.",
 )

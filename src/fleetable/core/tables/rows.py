@@ -78,4 +78,12 @@ def absent_columns(columns: Collection[str], names: Collection[str]) -> list[str
 def missing_column(column: str, known: Collection[str], source: Path | str, line: int | None = None) -> InputError:
     if any("\0" in name for name in known):
         return InputError("the file is not UTF-8 text. Save it as UTF-8, or set `dataset.encoding`.", source)
-    return InputError(f"there is no column `{column}`. {suggest(column, known)}", source, line)
+    return InputError(f"there is no column `{column}`. {suggest_column(column, known)}", source, line)
+
+
+def suggest_column(column: str, known: Collection[str]) -> str:
+    """A template that was written with single braces is taken for a column's name."""
+    for name in known:
+        if f"{{{name}}}" in column.replace(" ", ""):
+            return f"A template needs double braces, as in `{{{{ {name} }}}}`."
+    return suggest(column, known)

@@ -13,6 +13,7 @@ from fleetable.core.folder import Folder
 from fleetable.core.hashing import digest
 from fleetable.core.items import Example, Item
 from fleetable.core.messages import Message
+from fleetable.core.tables.rows import suggest_column
 from fleetable.core.templates import is_template, render
 from fleetable.judge.judge import Judge
 from fleetable.models.settings import ModelSettings
@@ -36,6 +37,7 @@ def check_study(study: StudySettings, folder: Folder, arms: Sequence[Arm], items
     for arm in arms:
         check_task(arm.settings, arm.folder or folder, items)
         _check_arm(arm.settings, arm.folder or folder)
+        _check_columns(arm, items)
         if arm.folder:  # an earlier commit has its agents' files, but not today's scorers'
             earlier = arm.settings.model_copy(update={"scorers": []})
             _check_policies([earlier], arm.folder)
@@ -52,6 +54,16 @@ def _check_arm(arm: StudySettings, folder: Folder) -> None:
         arm.auto.prepare(folder)
     arm.fleet.prepare(folder, arm)
     arm.system_text(folder)
+
+
+def _check_columns(arm: Arm, items: Sequence[Item]) -> None:
+    """A column that no row has is the arm's fault, and not that of the first row to be checked."""
+    for column in arm.settings.dataset.columns():
+        if items and all(item.row.get(column, ...) is ... for item in items):
+            remedy = suggest_column(column, items[0].row)
+            raise InputError(
+                f"there is no column `{column}`, which the arm {arm.name} reads. {remedy}", items[0].source
+            )
 
 
 def _check_policies(arms: Sequence[StudySettings], folder: Folder) -> None:

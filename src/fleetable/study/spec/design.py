@@ -44,6 +44,7 @@ from fleetable.study.spec.tasks import fill_in_from_task
 
 log = logging.getLogger(__name__)
 
+STUDY_FILES = ("study.yaml", "study.yml")
 MAX_TRIALS = 20_000_000
 ACROSS_VERSIONS = ":across versions"
 UPGRADED = "study"
@@ -54,10 +55,21 @@ def find_study(path: Path) -> Path:
     """The study's file, given that file or its folder."""
     if path.is_file() and path.suffix in (".yaml", ".yml"):
         return path
-    for name in ("study.yaml", "study.yml"):
+    for name in STUDY_FILES:
         if (path / name).is_file():
             return path / name
-    raise InputError("there is no study.yaml here. Name a study's folder, or start one with `fleetable init`.", path)
+    remedy = _suggest_study(path) or "Name a study's folder, or start one with `fleetable init`."
+    raise InputError(f"there is no study.yaml here. {remedy}", path)
+
+
+def _suggest_study(path: Path) -> str:
+    """Name the study that this path lies in, or else those in its folder."""
+    for parent in Path(os.path.abspath(path)).parents:
+        if any(os.path.isfile(parent / name) for name in STUDY_FILES):
+            return f"Did you mean `{parent if path.is_absolute() else os.path.relpath(parent)}`?"
+    folder = path if path.is_dir() else path.parent
+    studies = [one for one in sorted(folder.glob("*")) if any(os.path.isfile(one / name) for name in STUDY_FILES)]
+    return suggest(str(path), map(str, studies))
 
 
 def frozen_prompt_version(folder: Folder) -> int:
