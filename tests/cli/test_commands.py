@@ -39,6 +39,7 @@ def test_from_init_to_a_verdict(tmp_path, server):
     assert "working against control is inconclusive" in done.stdout
     assert 'system: "Reply with the number alone." → "Work the problem' in done.stdout
     assert "40/40 trials" in done.stderr
+    assert "only its control" not in done.stderr
     assert (tmp_path / "report/effect.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / ".fleetable/.gitignore").read_text() == "*\n"
     assert "20/20" in cli("status", tmp_path).stdout
@@ -48,6 +49,17 @@ def test_from_init_to_a_verdict(tmp_path, server):
         cli("compare", tmp_path, "--json").stdout
     )
     assert server.count == 40
+
+
+def test_a_run_says_when_it_has_no_arm_or_too_few_items_and_which_scores_should_fall(study):
+    bench = study(items=sums(2), scorers=["numeric", {"kind": "exact", "better": "lower"}, "includes"])
+    bench.write("arms/x.yaml.txt", "system: Be brief.")
+    plan = cli("run", bench.path, "--dry-run")
+    assert "needs more items" in plan.stdout
+    assert "only its control" in plan.stderr
+    done = cli("run", bench.path)
+    assert "only its control" in done.stderr
+    assert {"exact (lower is better)", "includes"} <= {line.strip() for line in done.stdout.splitlines()}
 
 
 def test_text_from_users_and_models_stays_text(study):

@@ -1,5 +1,6 @@
 """`fleetable run` runs the trials that a study lacks."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,6 +11,7 @@ from fleetable.cli.shared.options import ArmNames, Holdout, Json, Ray, StudyPath
 
 if TYPE_CHECKING:
     from fleetable.study.run.estimate import Estimate
+    from fleetable.study.spec.design import Design
 
 app = typer.Typer()
 
@@ -44,6 +46,8 @@ def run(
             sequential=sequential,
             race=race,
         )
+        if not as_json:
+            _note_if_no_arms(study)
         return
     from fleetable.study.run.estimate import estimate
     from fleetable.study.spec.design import Design
@@ -53,14 +57,26 @@ def run(
     if as_json:
         output.say_json(found)
     else:
-        _say_estimate(found, design.settings.limits.usd)
+        _say_estimate(found, design)
         if sequential or race:
             output.say("These figures are for all items. A run that stops early takes less.")
+        _note_if_no_arms(study)
 
 
-def _say_estimate(found: "Estimate", cap: float | None) -> None:
-    from fleetable.report.numbers import money, number
+def _note_if_no_arms(study: Path) -> None:
+    """An arm's file that was saved in the wrong folder, or with another ending, would otherwise go unnoticed."""
+    from fleetable.study.spec.arms import arm_files
+    from fleetable.study.spec.design import find_study
 
+    root = find_study(study).parent
+    if len(arm_files(root)) == 1:
+        output.note(f"The study has only its control. To test a change, save it as {root / 'arms' / 'NAME.yaml'}.")
+
+
+def _say_estimate(found: "Estimate", design: "Design") -> None:
+    from fleetable.report.numbers import counted, money, number
+
+    cap, scale, effect = design.settings.limits.usd, design.metric.scale, found.detectable_effect
     rows = [
         [
             name,
@@ -71,15 +87,14 @@ def _say_estimate(found: "Estimate", cap: float | None) -> None:
         for name, arm in found["arms"].items()
     ]
     output.say_table("", ["arm", "reuse", "rescore", "run", "calls", "tokens", "cost", "basis"], rows)
-    output.say(
-        f"In all: {found['calls']:,} calls, {found['tokens']:,} tokens, cost {money(found['usd'])}. Judges come on top."
-    )
+    total = f"{counted(found.calls, 'call')}, {found.tokens:,} tokens, cost {money(found.usd)}"
+    output.say(f"In all: {total}. That leaves out any model that grades the answers.")
     if any(arm.shared_calls is None for arm in found.arms.values()):
         output.say("Shared steps will lower that. Run ten items, and a dry run says by how much.")
     if cap is not None and (found["usd"] or 0) > cap:
         output.say(f"That is more than `limits.usd`, {money(cap)}, so the run may stop early.", "yellow")
-    output.say(
-        f"Smallest effect detectable with 80% power: {number(found['detectable_effect'])} ({found['effect_basis']})."
-    )
+    output.say(f"Smallest effect detectable with 80% power: {number(effect)} ({found.effect_basis}).")
+    if scale and effect and effect > scale[1] - scale[0]:
+        output.say(f"Scores run only from {scale[0]:g} to {scale[1]:g}, so the study needs more items.", "yellow")
     if found["items_for_margin"]:
         output.say(f"An effect as small as the margin would take about {found['items_for_margin']:,} items.")

@@ -139,8 +139,12 @@ def scan(
 
 
 def _say(result: "ScanResult") -> None:
+    from fleetable.apps.scan.scanner import NO_CLUE
+
     _say_findings("flags", "detector", result.flags)
-    _say_findings("each failure's likeliest fault", "by", result.faults)
+    # Failures with no clue would crowd out the rest. Those that can be forked are counted below instead.
+    faults = [fault for fault in result.faults if fault["reason"] != NO_CLUE or "fork" not in fault]
+    _say_findings("each failure's likeliest fault", "by", faults)
     _say_detectors(result)
     _say_calibrations(result)
     if result.attribution:

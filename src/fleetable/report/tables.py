@@ -55,8 +55,9 @@ def _other_scores(comparison: Comparison) -> Iterator[Table]:
     scores = {label: {name: arm.scores[label] for name, arm in arms.items()} for label in control.scores}
     for label, estimates in scores.items():
         if label != comparison.metric:
+            title = f"{label} (lower is better)" if label in comparison.lower_is_better else label
             yield Table(
-                label, _ESTIMATE_COLUMNS, [_estimate_row(name, one, one.is_rate) for name, one in estimates.items()]
+                title, _ESTIMATE_COLUMNS, [_estimate_row(name, one, one.is_rate) for name, one in estimates.items()]
             )
     for label, estimates in scores.items():
         yield from _judge(label, estimates)

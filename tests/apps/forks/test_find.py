@@ -66,7 +66,10 @@ def test_scan_offers_it_and_it_survives_a_cap_and_a_kill_and_replays(trial, serv
     plant = sure("solo", 5, 0, 3)
     bench = trial(plant, limits={"concurrency": 1})
     (fault,) = command("scan", bench.path, "--detector", "false_claim", "--json").json["faults"]
-    assert fault["fork"] in command("scan", bench.path, "--detector", "false_claim")
+    said = command("scan", bench.path, "--detector", "false_claim")
+    assert fault["fork"] in said
+    assert fault["reason"].startswith("nothing stands out")
+    assert "likeliest fault" not in said
     arguments = shlex.split(fault["fork"])[1:]
 
     cap = int(3 * sql(bench.path, "SELECT sum(spent_tokens) FROM runs")[0][0])

@@ -21,6 +21,7 @@ from fleetable.scoring.detectors.turns import Flag, Turn
 
 BATCH = 128
 """This many logs are in memory at once."""
+NO_CLUE = "nothing stands out, and this is the last reply"
 
 Found = dict[str, list[Flag] | None]
 """This maps each detector to its flags in one log, or to None if it gave no verdict."""
@@ -146,7 +147,7 @@ def likeliest(turns: Sequence[Turn], found: Mapping[str, list[Flag] | None]) -> 
         return Flag(turn.agent, turn.step, f"the earliest flag, {flagged[turn.agent, turn.step]}")
     last = next((turn for turn in reversed(turns) if not turn.is_program), turns[-1])
     worked = set()
-    fault = Flag(last.agent, last.step, "nothing stands out, and this is the last reply")
+    fault = Flag(last.agent, last.step, NO_CLUE)
     for turn in reversed(turns):
         for action in reversed(turn.actions):
             if not action.failed:

@@ -10,7 +10,7 @@ from fleetable.agent.transcript import TranscriptEvent, in_order, owner
 from fleetable.agent.trial import FLEET, OUTSIDE
 from fleetable.cli.shared import output
 from fleetable.core.messages import Message
-from fleetable.report.numbers import money, number
+from fleetable.report.numbers import counted, money, number
 from fleetable.study.io.show import Shown
 
 _STYLES = {"system": "magenta", "user": "cyan", "assistant": "green", "tool": "yellow"}
@@ -54,9 +54,8 @@ def say(shown: Shown) -> None:
         output.say("The trial has not ended.", "bold")
         return
     output.say(f"{record.outcome}: {record.error}" if record.error else record.outcome, "bold")
-    output.say(
-        f"{record.calls} calls, {number(record.usage and record.usage.total)} tokens, cost {money(record.usd)}, {record.seconds:.1f} s"
-    )
+    tokens = number(record.usage and record.usage.total)
+    output.say(f"{counted(record.calls, 'call')}, {tokens} tokens, cost {money(record.usd)}, {record.seconds:.1f} s")
     for name, score in shown.scores.items():
         output.say(f"{name}: {number(score.value)}  {score.reason}".rstrip())
 

@@ -77,6 +77,8 @@ def compare_arms(evidence: Evidence, by: str | None = None, tries: Sequence[int]
         warnings=[notice.text for notice in notices],
         notices=notices,
     )
+    if lower := [label for label, measure in evidence.scores.items() if not measure.higher_is_better]:
+        comparison.lower_is_better = lower
     if comparison.sweeps:
         comparison.trends = trends(evidence, comparison.sweeps)
     if race := evidence.race:

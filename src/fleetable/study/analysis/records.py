@@ -297,6 +297,7 @@ class Comparison(Record, keys={"item_count": "items"}):
     question: str
     version: str
     better: str
+    lower_is_better: list[str] = []
     margin: float | None
     is_rate: bool
     item_count: int
