@@ -22,7 +22,9 @@ def schema(
     write: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the schemas of this folder's files to its .schemas/.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="With --write, list the files as one JSON value.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="List the files that --write wrote, as one JSON value.")
+    ] = False,
 ) -> None:
     """Print the JSON Schema of a settings file, for editors."""
     if file and write:

@@ -1,5 +1,6 @@
 """The official MCP client, through the proxy, to a server of the tests' own."""
 
+import base64
 import json
 import os
 import socket
@@ -14,6 +15,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from tests.support.images import noise
 from tests.support.server import call, in_order
 from tests.support.studies import FLEETABLE, cli, sums
 
@@ -85,13 +87,13 @@ def proxy(folder, *flags):
     return running(folder, *FLEETABLE, "proxy", "--policy", "p.cedar", "--port", "0", *flags)
 
 
-async def use(url, *calls):
+async def use(url, *calls, read=lambda content: content.text):
     async with (
         httpx2.AsyncClient(headers={"Authorization": "Bearer proxy-token"}) as http,
         Client(streamable_http_client(url, http_client=http)) as client,
     ):
         return [tool.name for tool in (await client.list_tools()).tools], [
-            (await client.call_tool(*made)).content[0].text for made in calls
+            read((await client.call_tool(*made)).content[0]) for made in calls
         ]
 
 
@@ -109,6 +111,24 @@ async def test_a_client_sees_and_runs_only_what_is_permitted_and_never_the_serve
         "deny",
         "deny",
     ]
+
+
+async def test_an_image_in_a_result_reaches_the_client_as_an_image(folder):
+    camera = """
+        from mcp.server import MCPServer
+        from mcp.server.mcpserver import Image
+
+        server = MCPServer("camera")
+        server.tool(name="look")(lambda: Image("photo.png"))
+        server.run()
+    """
+    (folder / "camera.py").write_text(textwrap.dedent(camera))
+    (folder / "photo.png").write_bytes(photo := noise((20, 20)))
+    (folder / "p.cedar").write_text("permit (principal, action, resource);")
+    with proxy(folder, "--", "python", "camera.py") as process:
+        url = process.stdout.readline().split()[-1]
+        _, results = await use(url, ("look", {}), read=lambda image: (image.mime_type, base64.b64decode(image.data)))
+    assert results == [("image/png", photo)]
 
 
 async def test_the_proxy_signs_in_by_oauth_and_keeps_the_token(folder):

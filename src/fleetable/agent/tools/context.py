@@ -35,7 +35,9 @@ class ToolSettings(Protocol):
     policy: str
     elevation: Elevation | None
     auto: Auto | None
-    limits: Limits
+
+    @property
+    def limits(self) -> Limits: ...
 
     @property
     def asks_people(self) -> bool: ...

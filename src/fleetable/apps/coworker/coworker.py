@@ -100,7 +100,7 @@ class Coworker:
         """Answer a request. A grant is for one use, and is as narrow as the request allows."""
         if request not in (grant.id for grant in self.requests(job)):
             raise InputError("That request is not from this thread.")
-        terms = {"expires": time.time() + GRANT_SECONDS} if granted else {}
+        terms = grants.Terms(expires=time.time() + GRANT_SECONDS) if granted else grants.Terms()
         self.store.write(lambda db: grants.answer(db, request, by, "granted" if granted else "denied", **terms))
         self._wakeups[job.id].set()
 

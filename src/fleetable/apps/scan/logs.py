@@ -88,7 +88,8 @@ def _is_log_file(file: Path, root: Path) -> bool:
 
 
 def _inspect(path: Path, name: str) -> Iterator[Log]:
-    for _, item, result, _ in read_log(path):
+    for imported in read_log(path):
+        item, result = imported.item, imported.result
         if result.outcome not in LOST:
             said = [*result.messages, Message("assistant", result.output)]
             score = next(iter(result.scores.values()), None)

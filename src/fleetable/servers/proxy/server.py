@@ -16,6 +16,7 @@ from fleetable.agent.tools.tool import ToolError, schema_check
 from fleetable.core.errors import FleetableError, shorten
 from fleetable.core.folder import Folder
 from fleetable.core.items import cell_text
+from fleetable.core.messages import Message, Part
 from fleetable.core.outcomes import Ended
 from fleetable.journal.budget import Budget
 from fleetable.runtime.runtime import Runtime, open_runtime
@@ -70,9 +71,9 @@ class Proxy:
             await self._runtime.writer.commit()
             if not allowed:
                 raise ToolError(f"Denied: {ruling.effect}. {ruling.detail}".strip())
-            return _result(await self._connection.call(name, arguments), is_error=False)
+            return _result(await self._connection.call(name, arguments))
         except (ToolError, Ended, FleetableError) as error:
-            return _result(str(error), is_error=True)
+            return _result(Message("tool", str(error), is_error=True))
 
     async def _rule(self, name: str, arguments: dict[str, Any]) -> Ruling:
         if name not in self._tools:
@@ -88,8 +89,15 @@ class Proxy:
         return self._policy.decide(self._identity, _resource(entry), real, time.time())
 
 
-def _result(text: str, *, is_error: bool) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)
+def _result(output: str | Message) -> types.CallToolResult:
+    message = Message("tool", output) if isinstance(output, str) else output
+    return types.CallToolResult(content=list(map(_content, message.parts() or [""])), is_error=message.is_error)
+
+
+def _content(part: Part) -> types.ContentBlock:
+    if isinstance(part, str):
+        return types.TextContent(type="text", text=part)
+    return types.ImageContent(type="image", data=part.base64(), mime_type=part.media_type)
 
 
 def _resource(entry: Listed) -> ToolResource:

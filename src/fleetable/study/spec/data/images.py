@@ -47,8 +47,9 @@ def input_parts(dataset: DatasetSettings, row: Row) -> list[dict[str, Any]]:
         cell = cell_value(cell) if cell.startswith("[") else None
     if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:
         return [{"type": "image", "image": cell}]
-    is_parts = isinstance(cell, list) and all(isinstance(part, dict) and "type" in part for part in cell)
-    return cell if is_parts and any(part["type"] in _PART_TYPES for part in cell) else []
+    if not isinstance(cell, list) or not all(isinstance(part, dict) and "type" in part for part in cell):
+        return []
+    return cell if any(part["type"] in _PART_TYPES for part in cell) else []
 
 
 def image_files(dataset: DatasetSettings, row: Row) -> list[str]:
