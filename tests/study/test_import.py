@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from fleetable import InputError, Study
+from fleetable.apps.scan.logs import read_logs
 from fleetable.study.io.importing.convert import import_results
 from fleetable.study.io.importing.inspect_logs import read_log
 from fleetable.study.io.importing.tables import Columns
@@ -46,6 +47,7 @@ def test_logs_that_inspect_wrote_become_paired_arms(tmp_path):
     assert not [warning for warning in found["warnings"] if "serving stack" in warning]
     by_metadata = Study(tmp_path / "s").compare(by="odd")["by"]["groups"]
     assert [group["new"]["scored"] for group in by_metadata.values()] == [6, 4]
+    assert len(list(read_logs([tmp_path / "new.eval"]))) == 10  # `scan` leaves out the two that were lost.
     assert sorted(map(repr, read_log(tmp_path / "chunked/new.eval"))) == sorted(
         map(repr, read_log(tmp_path / "new.eval"))
     )

@@ -318,13 +318,22 @@ FIRST_TO_ANSWER = """
 
 @pytest.mark.parametrize(
     ("fleet", "script"),
-    [({"kind": "forum", "n": 5}, forum), ("lead", lead), ({"kind": "parallel", "n": 3}, guess), ("f.py:run", guess)],
-    ids=["forum", "lead", "parallel", "own"],
+    [({"kind": "forum", "n": 5}, forum), ("lead", lead), ({"kind": "parallel", "n": 3}, guess)],
+    ids=["forum", "lead", "parallel"],
 )
 def test_a_fleet_follows_its_baselines_order_and_so_pays_nothing(shared, server, fleet, script):
-    bench = shared(script, items=sums(3), fleet=fleet, tools=["note"], **HARMLESS).write("f.py", FIRST_TO_ANSWER).run()
+    bench = shared(script, items=sums(3), fleet=fleet, tools=["note"], **HARMLESS).run()
     arm = arm_of(bench)
     assert (arm.sharing.paid_calls, arm.sharing.places, server.count) == (0, [], arm.calls)
+    assert [trial["output"] for trial in bench.trials("x")] == [trial["output"] for trial in bench.trials("control")]
+    assert replays(bench)
+
+
+def test_the_baselines_agent_wins_a_race_again_and_no_loser_pays(shared):
+    """A cancellation is no step, so a loser may be stopped one call sooner than in the baseline."""
+    bench = shared(guess, items=sums(3), fleet="f.py:run", tools=["note"], **HARMLESS)
+    bench.write("f.py", FIRST_TO_ANSWER).run()
+    assert arm_of(bench).sharing.paid_calls == 0
     assert [trial["output"] for trial in bench.trials("x")] == [trial["output"] for trial in bench.trials("control")]
     assert replays(bench)
 

@@ -31,6 +31,7 @@ def monitor(server, tmp_path):
 
 def test_drift_alerts_once_nothing_is_judged_twice_and_days_outlive_the_log(monitor, server, servers, tmp_path):
     hook = servers(lambda seen: {})
+    hook.strict = False  # An alert is no request to a model.
     flags = ["--webhook", f"{hook.url}/v1/responses"]
     steady = day("2026-03-01", 36, 4) + day("2026-03-02", 34, 6)
     assert (monitor(steady, *flags)["alerts"], monitor(steady)["judged"], server.count) == ([], 0, 80)
