@@ -45,18 +45,24 @@ def part_of(frame):
 def sampling(seconds):
     last = time.thread_time()
     others = time.process_time() - last
+    collecting_since = None
 
     def sample(_, frame):
         nonlocal last
-        seconds[part_of(frame)] += time.thread_time() - last
-        last = time.thread_time()
+        if collecting_since is None and frame.f_code is not sample.__code__:
+            seconds[part_of(frame)] += time.thread_time() - last
+            last = time.thread_time()
 
     def collecting(phase, _):
         """The collector's time is taken out of the sample in which it ran."""
-        nonlocal last
-        now = time.thread_time() if phase == "stop" else -time.thread_time()
-        seconds[COLLECTOR] += now
-        last += now
+        nonlocal last, collecting_since
+        if phase == "start":
+            collecting_since = time.thread_time()
+        else:
+            spent = time.thread_time() - collecting_since
+            seconds[COLLECTOR] += spent
+            last += spent
+            collecting_since = None
 
     gc.callbacks.append(collecting)
     signal.signal(signal.SIGPROF, sample)

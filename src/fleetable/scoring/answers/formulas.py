@@ -6,6 +6,7 @@ from fleetable.scoring.answers.numbers import final_number
 from fleetable.scoring.answers.offers import MAX_OFFER, TAIL, find_offers
 
 _MATH = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$((?:[^$\n\\]|\\.)+)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]")
+_END_OF_SENTENCE = re.compile(r"\.\s|[。।]")
 _WORD = re.compile(r"(?<![\\a-zA-Z{])[a-zA-Z]{3,} ")
 
 
@@ -15,7 +16,7 @@ def final_formula(text: str) -> str | None:
     if enclosed := [offer for offer in offers if offer.form == "enclosed"]:
         return _bare(enclosed[-1].text)
     if offers:
-        claim = re.split(r"\.\s", offers[-1].text, maxsplit=1)[0]
+        claim = _END_OF_SENTENCE.split(offers[-1].text, maxsplit=1)[0]
         return _bare(claim) if not _WORD.search(_MATH.sub("", claim)) else _in_sentence(claim)
     last_line = text.strip().rpartition("\n")[2][-MAX_OFFER:]
     return _in_sentence(last_line) if _WORD.search(last_line) else _bare(last_line)
