@@ -205,6 +205,7 @@ def test_the_known_cases(study, scorer):
                 (r"\boxed{[1,3]}", "[1, 3]", 1),
                 (r"\boxed{3}", "[1, 3]", 0),
                 ("She has 18 eggs.", 18, 1),
+                ("答案是18。", 18, 1),
             ],
         ),
     ],
