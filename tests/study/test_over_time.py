@@ -1,7 +1,5 @@
 """Versions of a study, several studies, and trends along a sweep."""
 
-import subprocess
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -15,6 +13,7 @@ from fleetable.study.analysis.evidence import Evidence
 from fleetable.study.spec.design import Design
 from tests.study.analysis.test_evidence import age
 from tests.support.commands import command
+from tests.support.forges import git
 from tests.support.server import error
 from tests.support.studies import add, sums
 
@@ -60,9 +59,9 @@ def test_any_two_versions_are_paired_with_their_threats(three_versions, server):
 
 def test_a_version_goes_by_its_commit_and_earlier_trials_get_todays_scores(three_versions, server):
     bench, calls = three_versions, server.count
-    who = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
-    for arguments in (["init"], ["add", "study.lock"], [*who, "commit", "-m", "Freeze"]):
-        subprocess.run(["git", *arguments], cwd=bench.path, check=True, capture_output=True)
+    git(bench.path, "init")
+    git(bench.path, "add", "study.lock")
+    git(bench.path, "-c", "commit.gpgsign=false", "commit", "-m", "Freeze")
     bench.set(scorers=["exact"]).freeze()
     flags = [bench.path, "--against", 1, "--version", "HEAD", "--json"]
     found = command("compare", *flags).json

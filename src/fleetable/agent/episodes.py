@@ -139,7 +139,7 @@ class Episode:
                 raise
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str | Message:
-        """Run a tool on the instance. `record` must follow, whether this returns, raises or times out."""
+        """Run a tool on the instance. `latest_call` must follow, whether this returns, raises or times out."""
         self._raise_if_lost()
         self._latest = (tool, _CUT_SHORT)
         if not self.instance.can_be_restored:  # This comes first, since a crash may leave no other trace of the call.

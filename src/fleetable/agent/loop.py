@@ -25,7 +25,7 @@ from fleetable.core.prompts import prompt
 from fleetable.journal.allowance import Allowance
 from fleetable.journal.branch import Branch, current
 from fleetable.journal.steps import Steps
-from fleetable.models.calls import OUTCOME_OF_STOP, Reply
+from fleetable.models.calls import Reply
 from fleetable.runtime.client import ModelClient
 from fleetable.sandbox.workspace import Workspace
 
@@ -121,9 +121,9 @@ class Agent(Caller):
             while True:
                 reply = await self._take_turn(schema)
                 self.answer = reply.message.content
-                if reply.stop != "end":  # A call that was cut off is never run.
+                if ending := reply.ending:  # A call that was cut off is never run.
                     self.history.append(replace(reply.message, tool_calls=(), native=None))
-                    raise Ended(OUTCOME_OF_STOP[reply.stop])
+                    raise ending
                 self.history.append(reply.message)
                 calls = reply.message.tool_calls
                 if not calls:

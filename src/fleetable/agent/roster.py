@@ -51,7 +51,7 @@ class Member:
 
     def add(self, step: Step) -> None:
         summary = _read_summary(step.result) if step.state == "done" else None
-        self.spans.append((step.started, step.started + step.seconds, step.kind != "tool"))
+        self.spans.append((step.started, step.finished, step.kind != "tool"))
         if step.kind == "tool":
             self.tools += 1
             if summary and summary.denied:
@@ -68,7 +68,7 @@ def roster(steps: Iterable[Step]) -> list[Member]:
     """List the agents as a tree: each agent comes after its parent, and siblings in the order in which they began."""
     members: dict[str, Member] = {}
     for step in steps:
-        if step.kind == "tool" or step.kind.startswith("model"):
+        if step.kind == "tool" or step.is_model_call:
             if (name := owner(step.agent)) not in members:
                 members[name] = Member(name)
             members[name].add(step)

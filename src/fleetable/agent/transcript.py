@@ -37,7 +37,7 @@ class TranscriptEvent(NamedTuple):
     @property
     def speaks(self) -> bool:
         """Whether its result is a model's or a tool's message. Most other steps are bookkeeping."""
-        return self.step.kind == "tool" or self.step.kind.startswith("model")
+        return self.step.kind == "tool" or self.step.is_model_call
 
     @property
     def address(self) -> str:

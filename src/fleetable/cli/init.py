@@ -28,8 +28,9 @@ def init(
         if as_json:
             output.say_json(templates())
         else:
-            width = max(map(len, templates()))
-            for purpose, group in templates_by_purpose().items():
+            groups = templates_by_purpose()
+            width = max(len(name) for group in groups.values() for name in group)
+            for purpose, group in groups.items():
                 output.say("\n".join([f"{purpose}:", *(f"  {name:{width}}  {group[name]}" for name in group), ""]))
         return
     if folder is None:

@@ -102,6 +102,6 @@ async def ask_verdict(
 async def _can_reread() -> bool:
     """Whether the journal has no other step in the place of one that says so."""
     steps = current().steps
-    recorded = steps.log.recorded.get((steps.agent, steps.last + 1))
+    recorded = steps.next_recorded
     went_on = recorded.kind != _REREAD if recorded else steps.log.writer is None
     return not went_on and await steps.keep(_REREAD, None, True)

@@ -296,8 +296,8 @@ class Team:
         branch = current()
         name = name or getattr(function, "__name__", "call").strip("_<>")
         if rerun and (rebuild := self._trial.rebuild):
-            steps = branch.steps
-            if (step := steps.log.recorded.get((steps.agent, steps.last + 1))) and step.state == "done":
+            step = branch.steps.next_recorded
+            if step and step.state == "done":
                 rebuild.reruns.append(FleetRerun(step, effect))
         result, seconds = await branch.steps.run(f"record:{name}", args, effect, tuple[msgspec.Raw, float])
         branch.clock += seconds

@@ -12,7 +12,7 @@ from fleetable.core.messages import Message
 from fleetable.core.usage import Usage
 from fleetable.journal.rows import insert_new, upsert
 from fleetable.journal.schema import arms, messages, scores, steps, trials
-from fleetable.journal.steps import Step
+from fleetable.journal.step_record import Step, by_key
 from fleetable.journal.writer import Writer
 
 _PAGE = 2000
@@ -192,7 +192,7 @@ def read_steps(connection: Connection, trial: str) -> list[Step]:
 
 def read_recorded(connection: Connection, trial: str) -> dict[tuple[str, int], Step]:
     """Read a trial's steps by their keys, as a `TrialLog` takes them."""
-    return {(step.agent, step.seq): step for step in read_steps(connection, trial)}
+    return by_key(read_steps(connection, trial))
 
 
 def read_inputs(connection: Connection, step: Step) -> list[Message]:

@@ -30,6 +30,10 @@ class Step(NamedTuple):
         return self.kind.startswith("model")
 
 
+def by_key(steps: Iterable[Step]) -> dict[tuple[str, int], Step]:
+    return {(step.agent, step.seq): step for step in steps}
+
+
 def in_order(steps: Iterable[Step]) -> list[Step]:
     """Sort a trial's steps by when they ended, which is the order in which they were committed."""
     return sorted(steps, key=lambda step: step.finished)

@@ -99,9 +99,14 @@ class Steps:
             put_images(self.log.writer, message.images)
 
     @property
+    def next_recorded(self) -> Step | None:
+        """The step that an earlier run recorded under the next key, if there is one."""
+        return self.log.recorded.get((self.agent, self._seq + 1))
+
+    @property
     def next_request(self) -> str | None:
         """The digest of what the next recorded step asked, if there is one."""
-        earlier = self.log.recorded.get((self.agent, self._seq + 1))
+        earlier = self.next_recorded
         return earlier.request if earlier else None
 
     def fork(self) -> "Steps":

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fleetable.report import numbers, savings
 from fleetable.study.analysis.compare import check_breakdown, compare_arms
 from fleetable.study.analysis.evidence import Evidence, look_at
-from fleetable.study.analysis.records import Comparison, Contrast, Threat
+from fleetable.study.analysis.records import ArmComparison, Comparison, Contrast, Threat
 from fleetable.study.spec.design import Design
 
 
@@ -34,9 +34,14 @@ def marked_verdict(contrast: Contrast) -> str:
     return f"{contrast.verdict} (threat: {', '.join(codes)})" if codes else contrast.verdict
 
 
+def arms_to_report(comparison: Comparison) -> dict[str, ArmComparison]:
+    """The arms that have a baseline, or the control if it is alone."""
+    return {name: arm for name, arm in comparison.arms.items() if arm.vs_control or len(comparison.arms) == 1}
+
+
 def verdicts(comparison: Comparison) -> list[str]:
     """Each arm's verdict in words, or the control's score if it is alone, and then the result of any race."""
-    found = [arm.summary for arm in comparison.arms.values() if arm.vs_control or len(comparison.arms) == 1]
+    found = [arm.summary for arm in arms_to_report(comparison).values()]
     return [*found, comparison.race.summary] if comparison.race else found
 
 

@@ -34,8 +34,7 @@ class Example(NamedTuple):
 
 def gains_and_losses(evidence: Evidence, arm: str) -> tuple[list[int], list[int]]:
     """The rows of the items on which the arm did better than its baseline, and worse. The largest come first."""
-    metric = evidence.metric
-    gains = np.nan_to_num(metric.differences(arm)) * (1 if metric.higher_is_better else -1)
+    gains = np.nan_to_num(evidence.metric.gains(arm))
     order = np.argsort(-np.abs(gains), kind="stable")
     return order[gains[order] > 0].tolist(), order[gains[order] < 0].tolist()
 

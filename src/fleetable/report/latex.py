@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from fleetable.report import numbers
-from fleetable.report.tables import Table, score_tables
+from fleetable.report.tables import Table, one_line, score_tables
 from fleetable.study.analysis.records import Comparison, Threat
 
 _PACKAGES = r"% Needs \usepackage{booktabs,graphicx}."
@@ -35,7 +35,7 @@ def escape(text: str) -> str:
             return "$-$"
         return "-{}" if found["dash"] else _REPLACEMENTS[found[0]]
 
-    return _SPECIAL.sub(replace, " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split()))
+    return _SPECIAL.sub(replace, one_line(text))
 
 
 def table(content: Table, caption: str) -> str:

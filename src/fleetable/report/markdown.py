@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from fleetable.report.comparison import other_warnings, verdicts
-from fleetable.report.tables import Table, tables
+from fleetable.report.tables import Table, one_line, tables
 from fleetable.study.analysis.records import Comparison
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#=]|^[-+](?!\d)|(?<=^\d)[.)](?= )")
@@ -15,7 +15,7 @@ _REFERENCE = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=\bwww)(?=\.)", re.IGN
 
 def escape(text: str) -> str:
     """Put a text on one line, where it can't become markup, a link or a mention."""
-    line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
+    line = one_line(text)
     return _REFERENCE.sub("&#8288;", _MARKUP.sub(r"\\\g<0>", line))
 
 

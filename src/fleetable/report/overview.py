@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from fleetable.report import latex, markdown, numbers
-from fleetable.report.comparison import marked_verdict, other_warnings, verdicts
+from fleetable.report.comparison import arms_to_report, marked_verdict, other_warnings, verdicts
 from fleetable.report.tables import Table
-from fleetable.study.analysis.records import ArmComparison, Comparison
+from fleetable.study.analysis.records import Comparison
 
 Studies = Mapping[str, Comparison]
 """Each study's comparison, by the study's name."""
@@ -15,17 +15,12 @@ _SAYS_NOTHING = {"baseline": {"control", ""}, "cost": {"unknown", numbers.NONE}}
 """A column with only these values is left out, since the table is wide."""
 
 
-def _rows(comparison: Comparison) -> Iterator[tuple[str, ArmComparison]]:
-    """The arms that have a baseline, or the control if it is alone."""
-    return ((name, arm) for name, arm in comparison.arms.items() if arm.vs_control or len(comparison.arms) == 1)
-
-
 def table(studies: Studies) -> Table:
     header = ["study", "metric", "arm", "baseline", "items", "mean", "difference [95%]", "p (Holm)", "cost", "verdict"]
     cells = []
     for study, found in studies.items():
         metric = found.metric if found.better == "higher" else f"{found.metric} (lower is better)"
-        for name, arm in _rows(found):
+        for name, arm in arms_to_report(found).items():
             mean, cost = numbers.number(arm.mean, found.is_rate), numbers.money(arm.usd) if arm.trials else numbers.NONE
             if contrast := arm.vs_control:
                 difference = [numbers.estimate(contrast, found.is_rate), numbers.p_value(contrast.p_adjusted)]

@@ -1,5 +1,6 @@
 """A comparison as tables of text. The terminal, the page and the viewer show the same ones."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -18,6 +19,11 @@ class Table(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
+
+
+def one_line(text: str) -> str:
+    """Put a text on one line, with no control characters."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
 
 
 def tables(comparison: Comparison) -> Iterator[Table]:

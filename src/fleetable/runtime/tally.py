@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from fleetable.core.usage import Spend
+from fleetable.journal.budget import Cost
 from fleetable.journal.steps import Step
 from fleetable.models.calls import Reply
 
@@ -26,7 +27,7 @@ class Tally:
         self.by_role: defaultdict[str, int] = defaultdict(int)
         self.counts: Counter[str] = Counter()
         for step in recorded:
-            if step.kind.startswith("model") and step.state == "done":
+            if step.is_model_call and step.state == "done":
                 self.charge(step.agent, step.kind, msgspec.json.decode(step.result, type=Reply))
         self._earlier: defaultdict[str, int] = defaultdict(int)
         for agent, tokens in self.by_agent.items():
@@ -45,7 +46,7 @@ class Tally:
         if reply.prompt_cut:
             self.counts["flag:prompt_cut"] += 1
         if reply.shared:
-            self.counts.update({SHARED_CALLS: 1, SHARED_TOKENS: tokens, SHARED_NANOS: round((reply.usd or 0) * 1e9)})
+            self.counts.update({SHARED_CALLS: 1, SHARED_TOKENS: tokens, SHARED_NANOS: Cost(usd=reply.usd).nanos})
 
     def used_earlier(self, name: str) -> int:
         """Count the tokens that an agent, its guards and its children used in earlier runs."""

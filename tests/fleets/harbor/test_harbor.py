@@ -1,7 +1,6 @@
 """Harbor's tasks in real containers, on the tests' own Podman."""
 
 import subprocess
-import textwrap
 
 import pytest
 
@@ -31,7 +30,7 @@ def harbor(study):
             defaults = {"task.toml": PREBUILT, "instruction.md": f"Do {name}.", "tests/test.sh": passes_if("true")}
             for path, text in (defaults | files).items():
                 if text is not None:
-                    bench.write(f"tasks/{name}/{path}", textwrap.dedent(text))
+                    bench.write(f"tasks/{name}/{path}", text)
         return bench.set(task={"harbor": "tasks"})
 
     return make

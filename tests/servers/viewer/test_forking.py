@@ -6,8 +6,9 @@ import time
 
 from playwright.sync_api import expect
 
+from tests.servers.viewer.test_server import trial_of
 from tests.support.server import call
-from tests.support.studies import sql, sums
+from tests.support.studies import sums
 
 MESSAGE = "Check <b>it</b>.\nTwice."
 
@@ -21,7 +22,7 @@ async def careless(seen):
 
 def failed_trial(study):
     bench = study(careless, items=sums(1), tools=["note"], model={"price": {"input": 3, "output": 15}}).run()
-    return bench, f"/trial/{sql(bench.path, 'SELECT id FROM trials')[0][0]}"
+    return bench, f"/trial/{trial_of(bench)}"
 
 
 def test_a_steps_page_leads_to_the_cost_then_the_effect_and_each_continuation(study, server, look, shoot):

@@ -127,7 +127,7 @@ class Gate:
             return _Handled(call, await steps.keep("tool", call, result), took_turns=tool.traits.uses_workspace)
 
         workspace = self._context.workspace if tool.traits.in_sandbox else None
-        earlier = steps.log.recorded.get((steps.agent, steps.last + 1))
+        earlier = steps.next_recorded
         if tool.traits.repeatable or tool.episode or (workspace and workspace.settings.snapshots):
             interrupted = None
         else:

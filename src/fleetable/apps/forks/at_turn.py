@@ -25,7 +25,9 @@ class ForkAtTurn(Fork):
     def estimate(self) -> ForkEstimate:
         own, other = self.arms[0].settings.model, self.arms[-1].settings.model
         (unchanged,) = costs.remainders(self.origin, [self.point], self.recorded_score, None)
-        (changed,) = costs.remainders(self.origin, [self.point], self.recorded_score, None if other == own else other)
+        changed = unchanged
+        if other != own:
+            (changed,) = costs.remainders(self.origin, [self.point], self.recorded_score, other)
         with reading(self.design) as connection:
             left = [one for one in self._continuations() if not self._has_ended(connection, one)]
         count = sum(one.change == UNCHANGED for one in left)

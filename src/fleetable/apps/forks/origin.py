@@ -18,7 +18,7 @@ from fleetable.core.outcomes import LOST
 from fleetable.core.setting_names import setting_name
 from fleetable.journal.browse import count_steps
 from fleetable.journal.records import ScoreRecord, TrialRecord, read_scores, read_steps, read_trial
-from fleetable.journal.step_record import Step, in_order
+from fleetable.journal.step_record import Step, by_key, in_order
 from fleetable.study.io.show import find_item
 from fleetable.study.spec.arms import Arm
 from fleetable.study.spec.design import Design
@@ -91,11 +91,11 @@ class Origin:
         """The point before each turn of each agent, in the order in which the replies arrived."""
         points: list[Point] = []
         counts: dict[str, int] = {}
-        by_key = {(step.agent, step.seq): step for step in self.steps}
+        recorded = by_key(self.steps)
         for position, step in enumerate(self.steps):
             if is_turn(step):
                 first = step.seq
-                while (earlier := by_key.get((step.agent, first - 1))) and shapes_the_prompt(earlier):
+                while (earlier := recorded.get((step.agent, first - 1))) and shapes_the_prompt(earlier):
                     first -= 1
                 counts[step.agent] = counts.get(step.agent, 0) + 1
                 points.append(Point(step.agent, counts[step.agent], first, position))

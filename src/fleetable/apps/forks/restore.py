@@ -5,7 +5,7 @@ again in their order, and each result is checked. Snapshots, where the trial too
 An environment needs nothing here, since any trial that goes on from its journal restores its own.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from fleetable.apps.forks.sameness import differing_files, first_difference
 from fleetable.core.errors import FleetableError, describe
 from fleetable.core.outcomes import Ended, stop_if_lasting
 from fleetable.core.threads import call
+from fleetable.journal.step_record import by_key
 from fleetable.journal.steps import Step, TrialLog
 from fleetable.runtime.runtime import Runtime
 from fleetable.sandbox.files import remove
@@ -159,10 +160,6 @@ class Restoration:
         for name, at in last.items():
             steps[at] = _with_snapshot(steps[at], await self._state.workspace(name).snapshot())
         return steps
-
-
-def by_key(steps: Iterable[Step]) -> dict[tuple[str, int], Step]:
-    return {(step.agent, step.seq): step for step in steps}
 
 
 def _result_of(step: Step) -> ToolResult:

@@ -14,7 +14,7 @@ from fleetable.apps.forks.changes import AtTheFork, changed_steps
 from fleetable.apps.forks.continuation import MARK, Continuation, arm_of_forks
 from fleetable.apps.forks.origin import Origin, Point, refuse_if_known_to_be_lost
 from fleetable.apps.forks.request import UNCHANGED, Change, Refused
-from fleetable.apps.forks.restore import Restoration, by_key
+from fleetable.apps.forks.restore import Restoration
 from fleetable.core.errors import FleetableError, Stopped
 from fleetable.core.outcomes import LOST
 from fleetable.journal import schema
@@ -22,6 +22,7 @@ from fleetable.journal.browse import count_steps
 from fleetable.journal.marks import queue_mark
 from fleetable.journal.records import ScoreRecord, TrialRecord, read_scores, read_trial
 from fleetable.journal.rows import insert_new
+from fleetable.journal.step_record import by_key
 from fleetable.journal.steps import Diverged
 from fleetable.runtime.epochs import reseeded
 from fleetable.scoring.scorer import Scorer

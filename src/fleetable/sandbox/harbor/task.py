@@ -142,7 +142,7 @@ def _step(task: Path, config: TaskConfig, step: StepConfig, variables: Mapping[s
         verifier_env=filled(config.verifier.env | step.verifier.env, variables),
         collect=[*config.verifier.collect, *step.verifier.collect],
         artifacts=artifacts,
-        min_rewards={"reward": minimum} if isinstance(minimum, int | float) else minimum or {},
+        min_rewards={REWARD: minimum} if isinstance(minimum, int | float) else minimum or {},
     )
 
 

@@ -85,7 +85,7 @@ def trial_turns(agents: dict[str, list[TranscriptEvent]], folder: Folder, trial:
     timed = []
     workspaces = workspaces_of(folder.state, trial)
     for agent, events in agents.items():
-        arrived = {event.step.seq: event.step.started + event.step.seconds for event in events}
+        arrived = {event.step.seq: event.step.finished for event in events}
         turns = turns_of(_messages(agent, events), _workspace_of(agent, workspaces))
         if turns and agent == MAIN:  # Its opening is the task, in the arm's own words.
             turns[0].heard = ""

@@ -53,7 +53,7 @@ class Selection:
         measure = self.measure
         if arm not in measure.baselines:
             return np.full(len(measure.means[arm]), np.nan)
-        return measure.differences(arm) * (1 if measure.higher_is_better else -1)
+        return measure.gains(arm)
 
     @cached_property
     def rows(self) -> NDArray[np.intp]:

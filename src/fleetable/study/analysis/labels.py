@@ -169,13 +169,14 @@ def add_answer(design: Design, answer: Answer, pool: Pool, size: int | None) -> 
     """Store a label, and fix the sample that it is from. An answer that is sent twice is stored once."""
     trial, name = answer.shown["trial"].removeprefix(PREFIX), SETTLED if answer.settles else answer.rater.name
     with _locked(design):
-        labels = labels_by_trial(design, answer.subject).get(trial, TrialLabels())
+        labelled = labels_by_trial(design, answer.subject)
+        labels = labelled.get(trial, TrialLabels())
         if answer.seen not in (None, labels.version(name)):
             if _is_repeated(answer, labels.settlement if answer.settles else labels.votes.get(name)):
                 return
             raise Outdated("This trial was labelled since your page was drawn, so your label was not stored.")
         if not answer.settles:
-            sample_of(design, answer.subject, pool).fix(size, including=[trial])
+            Sample(design, answer.subject, pool, labelled).fix(size, including=[trial])
         given = [(answer.shown, answer.passed, answer.note)]
         _append(design, given, answer.rater, answer.subject, settles=answer.settles)
 

@@ -104,6 +104,10 @@ class Measure:
             self.counted_rows(arm, baseline), self.means[arm] - item_means(self._sides(arm)[baseline]), np.nan
         )
 
+    def gains(self, arm: str) -> Floats:
+        """An arm's differences, signed so that a gain is positive."""
+        return self.differences(arm) * (1 if self.higher_is_better else -1)
+
     def pair(self, arm: str) -> Pair:
         baseline = self.baselines[arm]
         # The unit at which the prefix ends is there because it is slow, so to leave it out would not be neutral.

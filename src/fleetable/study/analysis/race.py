@@ -21,8 +21,11 @@ class Standings:
         self._sign = 1 if higher_is_better else -1
         signed_scale = scale if higher_is_better else (-scale[1], -scale[0])
         self._race = Race(len(names), signed_scale, margin, max(map(len, self._units)))
-        self.left = list(names)
         self.drops: list[Drop] = []
+
+    @property
+    def left(self) -> list[str]:
+        return [self._names[arm] for arm in self._race.left]
 
     @property
     def ending(self) -> RaceEnding | None:
@@ -43,7 +46,6 @@ class Standings:
             self._items += len(rows)
             for arm, rival in self._race.add(self._sign * np.stack([values[name][rows] for name in self.left])):
                 self.drops.append(Drop(arm=self._names[arm], beaten_by=self._names[rival], item_count=self._items))
-                self.left.remove(self._names[arm])
         return self.drops[known:]
 
     def result(self) -> RaceResult:

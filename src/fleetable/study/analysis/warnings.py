@@ -85,7 +85,7 @@ def _about_missing_trials(evidence: Evidence, results: ArmResults, arm: ArmCompa
         total = results.errors.total()
         how = "as" if count == total else "most often" if 2 * count > total else "for example"
         cause = f"{how} {outcome}: {shorten(error, 300).rstrip('.')}"
-        lost = f"{results.errors.total():,} of {results.trials:,} trials were lost"
+        lost = f"{total:,} of {results.trials:,} trials were lost"
         yield "lost", f"{lost}, {cause}. `run --retry` runs them again"
     for scorer in dict.fromkeys(name for name, _ in results.null_scores):
         reasons = [(count, reason) for (name, reason), count in results.null_scores.items() if name == scorer]

@@ -110,7 +110,8 @@ def _for_arm(plan: dict[str, int], cost: _TrialCost) -> ArmEstimate:
 def _to_pay(evidence: Evidence, arm: Arm) -> _TrialCost:
     """What one trial would be charged for, which leaves out the replies that it shares."""
     design, results = evidence.design, evidence.results[arm.name]
-    alone = _measured(results) or _guessed(design, arm)
+    measured = _measured(results)
+    alone = measured or _guessed(design, arm)
     source = design.source(arm)
     if source is None:
         return alone
@@ -126,9 +127,9 @@ def _to_pay(evidence: Evidence, arm: Arm) -> _TrialCost:
     changed = set(differences(arm.identity, source.identity))
     if arm.settings.fleet.is_one_agent and any(map(_shapes_the_first_request, changed)):
         return alone._replace(basis=f"{alone.basis}; its first request differs, so it shares nothing")
-    if changed == {"followups"} and not _measured(results) and _calls_are_known(arm):
+    if changed == {"followups"} and not measured and _calls_are_known(arm):
         return _guessed(design, arm, shared_turns=_turns_in_common(arm, source))
-    known = _measured(results) or _measured(evidence.results[source.name]) or alone
+    known = measured or _measured(evidence.results[source.name]) or alone
     return known._replace(basis=f"{known.basis}, if nothing is shared with {source.name}", shared_calls=None)
 
 

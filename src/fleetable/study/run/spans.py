@@ -65,7 +65,7 @@ class Spans:
         new_messages: list[Message] = []
         for event in events:
             new_messages += event.inputs
-            if event.step.kind.startswith("model"):
+            if event.step.is_model_call:
                 self._chat(job, agent, event, new_messages)
                 new_messages = []
                 if event.result:
@@ -125,7 +125,7 @@ class Spans:
         )
         if "error.type" in attributes:
             span.set_status(trace.StatusCode.ERROR)
-        span.end(int(max(event.step.started + event.step.seconds for event in events) * 1e9))
+        span.end(int(max(event.step.finished for event in events) * 1e9))
         return span
 
 

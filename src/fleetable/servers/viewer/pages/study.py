@@ -55,8 +55,7 @@ def plot(visit: Visit) -> Content:
 
 
 def _moved(snapshot: Snapshot, arm: str) -> dict[str, int]:
-    metric = snapshot.evidence.metric
-    gains = metric.differences(arm) * (1 if metric.higher_is_better else -1)
+    gains = snapshot.evidence.metric.gains(arm)
     return {"better": int(np.sum(gains > 0)), "worse": int(np.sum(gains < 0)), "same": int(np.sum(gains == 0))}
 
 

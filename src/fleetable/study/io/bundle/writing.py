@@ -34,9 +34,10 @@ def write_bundle(design: Design, out: IO[bytes], include: Sequence[str] = ()) ->
     with tempfile.TemporaryDirectory(prefix="fleetable-") as name:
         drafts = Path(name)
         lock_file.write_lock(drafts, lock.stored(design) or frozen)
-        originals = contents.named_files(design, include) | contents.settings_files(design)
+        settings = contents.settings_files(design)
+        originals = contents.named_files(design, include) | settings
         files = originals | {lock_file.NAME: drafts / lock_file.NAME} | _copies_from_the_hub(design, drafts)
-        for place, path in contents.settings_files(design).items():
+        for place, path in settings.items():
             files[place] = hiding.without_values(path, hidden, drafts / place)
         trials = write_portable(design.folder.state, drafts / layout.JOURNAL)
         members = {layout.JOURNAL: drafts / layout.JOURNAL} | {layout.STUDY + place: files[place] for place in files}
