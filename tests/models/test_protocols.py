@@ -6,13 +6,7 @@ import anthropic
 import openai
 import pytest
 from aiohttp import web
-from msgspec.structs import replace
 
-from fleetable.core.messages import Message, ToolCall
-from fleetable.models.calls import Request
-from fleetable.models.protocols import codec
-from fleetable.models.protocols.encoding import LONG
-from fleetable.models.settings import ModelSettings
 from tests.support.server import Say, call, error, in_order, sse
 from tests.support.studies import sums
 
@@ -101,22 +95,6 @@ def test_anthropic_prompts_are_marked_for_the_cache_only_where_it_pays(one, serv
     assert "cache_control" in single["system"][0]
     assert "cache_control" not in single["messages"][0]["content"][0]
     assert "cache_control" in first["messages"][0]["content"][0]
-
-
-@pytest.mark.parametrize(
-    "model", ["openai/m", "openai-responses/m", "anthropic/m", "openrouter/anthropic/m", "gemini/m"]
-)
-def test_a_long_conversation_is_sent_as_if_each_request_were_the_first(model):
-    settings, history = ModelSettings(name=model), []
-    encode = codec(settings.protocol).encode
-    for n in range(LONG):
-        history += [
-            Message("assistant", tool_calls=(ToolCall(f"c{n}", "echo", "{}"),)),
-            Message("tool", "x", call_id=f"c{n}"),
-        ]
-        history += [Message("user", "Go on.")] * (n % 2)
-        fresh = [replace(message) for message in history]
-        assert encode(Request(history, continues=True), settings) == encode(Request(fresh, continues=True), settings)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The agent loop: ask the context policy for the prompt, call the model, pass its calls through the gate, repeat."""
 
+import weakref
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -88,7 +89,9 @@ class Agent(Caller):
             trial.runtime, steps, settings.model, trial.tally, limits.retries, allowance, limits.trial_seconds
         )
         self.client.own_tools = not any(source.differs_by_item for source in settings.tools)
-        context = ToolContext(self.identity, settings, trial, self.conversation, self.client, workspace, episode, self)
+        context = ToolContext(
+            self.identity, settings, trial, self.conversation, self.client, workspace, episode, weakref.ref(self)
+        )
         sources = [*settings.tools, environment] if environment else settings.tools
         self.gate = Gate(context, sources, tools, coordinates=coordinates)
         self._view = settings.context.start(self.conversation, self.client)
@@ -118,22 +121,29 @@ class Agent(Caller):
             self.hear(message)
         with self._on_the_clock():
             await self.gate.tools.open()
-            while True:
-                reply = await self._take_turn(schema)
-                self.answer = reply.message.content
-                if ending := reply.ending:  # A call that was cut off is never run.
-                    self.history.append(replace(reply.message, tool_calls=(), native=None))
-                    raise ending
-                self.history.append(reply.message)
-                calls = reply.message.tool_calls
-                if not calls:
-                    return self.answer
-                await self.gate.pass_all(calls)
-                if self.gate.episode_ended or self.gate.tools.end_the_work(calls):
-                    return self.answer
-                self._warn_if_short_of_tokens(reply)
-                if self.after_turn:
-                    await self._run_hooks()
+            try:
+                return await self._work(schema)
+            finally:
+                await self.trial.log.committed()
+
+    async def _work(self, schema: dict[str, Any] | None) -> str:
+        """Each result commits together with the start of the next call, which waits for that commit."""
+        while True:
+            reply = await self._take_turn(schema)
+            self.answer = reply.message.content
+            if ending := reply.ending:  # A call that was cut off is never run.
+                self.history.append(replace(reply.message, tool_calls=(), native=None))
+                raise ending
+            self.history.append(reply.message)
+            calls = reply.message.tool_calls
+            if not calls:
+                return self.answer
+            await self.gate.pass_all(calls, wait_for_commit=False)
+            if self.gate.episode_ended or self.gate.tools.end_the_work(calls):
+                return self.answer
+            self._warn_if_short_of_tokens(reply)
+            if self.after_turn:
+                await self._run_hooks()
 
     async def use(self, tool: str, arguments: dict[str, Any]) -> Message:
         """Call a tool through the gate, as if the model had asked for it, and return the result."""
@@ -180,7 +190,9 @@ class Agent(Caller):
         while True:
             try:
                 messages = await self._view.prompt(self.history)
-                reply = await self.client.call(messages, tools, continues=continues, schema=schema)
+                reply = await self.client.call(
+                    messages, tools, continues=continues, schema=schema, wait_for_commit=False
+                )
             except Ended as end:
                 if end.outcome == "context_overflow" and await self._view.tighten(self.history):
                     continue
@@ -203,6 +215,7 @@ class Agent(Caller):
             self.hear(prompt("agent/wrap_up"))
 
     async def _run_hooks(self) -> None:
+        await self.trial.log.committed()
         with Branch(self.conversation.steps.branch(), self.conversation.clock).entered():
             for hook in self.after_turn:
                 await hook(self)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -38,6 +39,15 @@ def is_litter(path: Path) -> bool:
     return not {"__pycache__", ".pytest_cache", ".DS_Store", ".git"}.isdisjoint(path.parts)
 
 
+def catches_up(seen: list[Any], entries: Sequence[Any]) -> bool:
+    """Add to `seen` the entries that lie past its end, and say whether it is then equal to them.
+
+    Two whole lists of the same objects are compared by their pointers alone, which is far quicker than taking a slice.
+    """
+    seen += entries[len(seen) :]
+    return seen == (entries if isinstance(entries, list) else list(entries))
+
+
 class Digested(str):
     """A digest that was already computed, and so must not be hashed again."""
 
@@ -48,25 +58,23 @@ class GrowingDigest:
     HOLE = (msgspec.Raw(b"\0"),)
     """This stands in the value where the list belongs. JSON has no such byte."""
 
+    __slots__ = ("_entries", "_hash", "_head")
+
     def __init__(self) -> None:
-        self._start(b"")
+        self._head: bytes | None = None
+        self._entries: list[object] = []
 
     def digest(self, value: object, entries: Sequence[object]) -> Digested:
         """The same as the function `digest` gives for the value with the entries in its hole."""
         head, _, tail = _canonical((value,)).partition(b"\0")
-        if head != self._head or list(entries[: len(self._entries)]) != self._entries:
-            self._start(head)
-        new = list(entries[len(self._entries) :])
-        if new:
-            if self._entries:
+        known = len(self._entries)
+        if head != self._head or not catches_up(self._entries, entries):
+            self._head, self._entries, known = head, list(entries), 0
+            self._hash = hashlib.sha256(head)
+        if new := self._entries[known:]:
+            if known:
                 self._hash.update(b",")
             self._hash.update(_canonical(new)[1:-1])
-            self._entries += new
         whole = self._hash.copy()
         whole.update(tail)
         return Digested(whole.hexdigest()[:_LENGTH])
-
-    def _start(self, head: bytes) -> None:
-        self._head = head
-        self._entries: list[object] = []
-        self._hash = hashlib.sha256(head)

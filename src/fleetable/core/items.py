@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any, NamedTuple
@@ -91,8 +90,7 @@ class Example(NamedTuple):
     digest: str
 
 
-@dataclass(slots=True)
-class Item:
+class Item(msgspec.Struct):
     """A row, with what the study's `dataset` settings read from it."""
 
     id: str

@@ -34,7 +34,7 @@ class ToolSpec(Struct, frozen=True):
     parameters: dict[str, Any]
 
 
-class Message(Struct, frozen=True, omit_defaults=True, dict=True):
+class Message(Struct, frozen=True, omit_defaults=True):
     """One message of a conversation."""
 
     role: Role

@@ -23,7 +23,7 @@ from fleetable.journal.rows import insert_new, upsert
 from fleetable.journal.sharing import Sharing
 from fleetable.journal.step_record import State
 from fleetable.journal.step_record import Step as Step
-from fleetable.journal.writer import Writer
+from fleetable.journal.writer import Commit, Writer
 
 T = TypeVar("T")
 
@@ -63,6 +63,17 @@ class TrialLog:
     """The first failure that was not an agent's doing."""
     sharing: Sharing | None = None
     """Set in a study with shared steps."""
+    pending: Commit | None = None
+    """The commit of the latest step that did not wait for it."""
+
+    async def committed(self) -> None:
+        """Wait until all steps that have given their results are on disk."""
+        try:
+            if self.pending:
+                await self.pending.wait()
+        except Stopped as stop:
+            self.interrupt(stop)
+            raise
 
     def interrupt(self, error: Interruption) -> None:
         self.interruption = self.interruption or error
@@ -135,12 +146,15 @@ class Steps:
         *,
         if_interrupted: T | None = None,
         may_be_rejected: bool = False,
+        wait_for_commit: bool = True,
     ) -> Coroutine[Any, Any, T]:
         """Give the recorded result, or run the effect and commit its result first.
 
         The key is taken now, not when awaited, so concurrent steps get the same keys on every run.
         With `if_interrupted`, an effect that a crash cut short is not run again: that is its result.
         With `may_be_rejected`, the caller has another way to ask, so a server's refusal is no loss yet.
+        Without `wait_for_commit`, the result can share a commit with the start of the next step. The caller must then
+        wait for `log.committed()`, or a later commit, before anything outside the process depends on the result.
         """
         self._seq += 1
         inputs, listed = {}, ""
@@ -152,11 +166,11 @@ class Steps:
         asked = str(request) if isinstance(request, Digested) else digest(request)
         step = Step(self.log.trial, self.agent, self._seq, kind, asked, listed, "begun", time.time(), 0, b"")
         if sharing := self.log.sharing:
-            rest = (result_type, if_interrupted, may_be_rejected)
+            rest = (result_type, if_interrupted, may_be_rejected, wait_for_commit)
             return self._in_order(
                 sharing.order, step, effect, lambda step, effect: self._run(step, inputs, effect, *rest)
             )
-        return self._run(step, inputs, effect, result_type, if_interrupted, may_be_rejected)
+        return self._run(step, inputs, effect, result_type, if_interrupted, may_be_rejected, wait_for_commit)
 
     def keep(self, kind: str, request: object, value: T) -> Coroutine[Any, Any, T]:
         """Record a value that is already at hand. A later run gets the recorded one."""
@@ -210,6 +224,7 @@ class Steps:
         result_type: type[T],
         fallback: T | None,
         may_be_rejected: bool,
+        wait_for_commit: bool,
     ) -> T:
         try:
             earlier = self._earlier(step)
@@ -223,9 +238,14 @@ class Steps:
                 await _record(writer, earlier, "done", fallback)
                 return fallback
             if fallback is None:
-                return await _perform(writer, step, effect, result_type)
-            async with InFlight():
-                return await _perform_at_most_once(writer, step, effect, result_type)
+                result = await _perform(writer, step, effect, result_type)
+            else:
+                result = await _perform_at_most_once(writer, step, effect, result_type)
+            if wait_for_commit:
+                await writer.commit()
+            else:
+                self.log.pending = writer.next_commit()
+            return result
         except (Stopped, Diverged) as interruption:
             self.log.interrupt(interruption)
             raise
@@ -260,18 +280,22 @@ async def _await_cancellation(order: Order, key: tuple[str, int]) -> None:
 async def _perform_at_most_once(
     writer: Writer, step: Step, effect: Callable[[], Awaitable[T]], result_type: type[T]
 ) -> T:
-    await _record(writer, step, "begun", None)
-    try:
-        return await _perform(writer, step, effect, result_type)
-    except BudgetSpent:  # The effect didn't choose this moment, and may be half done.
-        raise
-    except Stopped:
-        await _record(writer, step, "begun", _MAY_RUN_AGAIN)
-        raise
+    async with InFlight():
+        await _record(writer, step, "begun", None)
+        try:
+            return await _perform(writer, step, effect, result_type)
+        except BudgetSpent:  # The effect didn't choose this moment, and may be half done.
+            raise
+        except Stopped:
+            await _record(writer, step, "begun", _MAY_RUN_AGAIN)
+            raise
 
 
 async def _perform(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]], result_type: type[T]) -> T:
-    """The caller gets the result as the journal keeps it, with no secret, so that a later run goes the same way."""
+    """Run an effect, and put its result with the next commit.
+
+    The caller gets the result as the journal keeps it, with no secret, so that a later run goes the same way.
+    """
     try:
         if (scope := CURRENT.get()) and scope.cancelled:
             raise Cancelled
@@ -286,13 +310,16 @@ async def _perform(writer: Writer, step: Step, effect: Callable[[], Awaitable[T]
         raise
     encoded = msgspec.json.encode(result)
     scrubbed = scrub_json(encoded)
-    await _record(writer, step, "done", msgspec.Raw(scrubbed))
+    _put(writer, step, "done", scrubbed)
     return result if scrubbed is encoded else msgspec.json.decode(scrubbed, type=result_type)
 
 
 async def _record(writer: Writer, step: Step, state: State, result: object) -> None:
-    key = (step.trial, step.agent, step.seq)
-    seconds = time.time() - step.started
-    row = (*key, step.kind, step.request, step.inputs, state, step.started, seconds, msgspec.json.encode(result))
-    writer.put(upsert(schema.steps), row)
+    _put(writer, step, state, msgspec.json.encode(result))
     await writer.commit()
+
+
+def _put(writer: Writer, step: Step, state: State, result: bytes) -> None:
+    trial, agent, seq, kind, request, inputs, _, started, _, _ = step
+    row = (trial, agent, seq, kind, request, inputs, state, started, time.time() - started, result)
+    writer.put(upsert(schema.steps), row)

@@ -1,6 +1,7 @@
 """Group commit: whatever is written while one transaction is on its way to disk shares the next."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,19 +21,38 @@ T = TypeVar("T")
 LINGER_SECONDS = 0.004
 CROWD = 32
 """A commit costs as much CPU as a call. So a few agents wait a moment for each other; one alone, or a crowd, doesn't."""
+COMPANY_SECONDS = 0.2
+"""An agent counts as alone once no commit has had several waiters for this long."""
 
 Sink = Callable[[Connection, list[Any]], None]
-"""A sink writes all the rows that one batch has for it."""
+"""A sink writes all the rows that one commit has for it."""
 
 
 @dataclass
-class _Batch:
+class Commit:
+    """One transaction: what it is to write, and who waits for it."""
+
     rows: defaultdict[Sink, list[Any]] = field(default_factory=lambda: defaultdict(list))
     calls: list[Callable[[Connection], Any]] = field(default_factory=list)
     results: list[Any] = field(default_factory=list)
-    done: asyncio.Event = field(default_factory=asyncio.Event)
+    waiters: list[asyncio.Future[None]] = field(default_factory=list)
+    is_over: bool = False
     error: Exception | None = None
-    waiters: int = 0
+
+    async def wait(self) -> None:
+        """Wait until it is on disk, and so all earlier ones too."""
+        if not self.is_over:
+            self.waiters.append(waiter := asyncio.get_running_loop().create_future())
+            await waiter
+        if self.error:
+            raise self.error
+
+    def end(self, error: Exception | None) -> None:
+        self.is_over, self.error = True, error
+        self.rows.clear()
+        for waiter in self.waiters:
+            if not waiter.cancelled():
+                waiter.set_result(None)
 
 
 class Writer:
@@ -43,29 +63,33 @@ class Writer:
         self.store = store
         self.leases: dict[str, str] = {}
         """The holder of each lease, by its name. The table is replaced, never changed, since another thread reads it."""
-        self._batch: _Batch | None = None
+        self._next: Commit | None = None
         self._draining: asyncio.Task[None] | None = None
         self._error: Exception | None = None
+        self._company_until = 0.0
         self._thread = ThreadPoolExecutor(1, "journal")
 
     def put(self, sink: Sink, row: Any) -> None:
-        (self._batch or self._open()).rows[sink].append(row)
+        (self._next or self.next_commit()).rows[sink].append(row)
+
+    def next_commit(self) -> Commit:
+        """The commit that will hold what is put now."""
+        if self._next is None:
+            self._next = Commit()
+            self._draining = self._draining or asyncio.create_task(self._drain())
+        return self._next
 
     async def commit(self) -> None:
         """Wait until all that was put is on disk."""
-        batch = self._open()
-        batch.waiters += 1
-        await batch.done.wait()
-        if batch.error:
-            raise batch.error
+        await self.next_commit().wait()
 
     async def call(self, function: Callable[[Connection], T]) -> T:
         """Run a function in the next transaction, after its rows."""
-        batch = self._open()
-        index = len(batch.calls)
-        batch.calls.append(function)
-        await self.commit()
-        return batch.results[index]
+        commit = self.next_commit()
+        index = len(commit.calls)
+        commit.calls.append(function)
+        await commit.wait()
+        return commit.results[index]
 
     @asynccontextmanager
     async def leasing(self, names: list[str], holder: str) -> AsyncIterator[None]:
@@ -85,31 +109,27 @@ class Writer:
         finally:
             self._thread.shutdown()
 
-    def _open(self) -> _Batch:
-        if self._batch is None:
-            self._batch = _Batch()
-            self._draining = self._draining or asyncio.create_task(self._drain())
-        return self._batch
-
     async def _drain(self) -> None:
-        while batch := self._batch:
-            self._batch = None
+        while commit := self._next:
+            await asyncio.sleep(0)  # The tasks that are ready add their part first, as the ledger's does.
+            if len(commit.waiters) < CROWD and time.monotonic() < self._company_until:
+                await asyncio.sleep(LINGER_SECONDS)
+            self._next = None
             # After one failure nothing more is written: a later row may depend on a lost one.
             if self._error is None:
                 try:
-                    write = partial(self.store.write, partial(self._write, batch))
+                    write = partial(self.store.write, partial(self._write, commit))
                     await asyncio.get_running_loop().run_in_executor(self._thread, write)
                 except Exception as error:
                     self._error = error
-            batch.error = self._error
-            batch.done.set()
-            if 1 < batch.waiters < CROWD:
-                await asyncio.sleep(LINGER_SECONDS)
+            commit.end(self._error)
+            if len(commit.waiters) > 1:
+                self._company_until = time.monotonic() + COMPANY_SECONDS
         self._draining = None
 
-    def _write(self, batch: _Batch, connection: Connection) -> None:
+    def _write(self, commit: Commit, connection: Connection) -> None:
         if self.leases:
             leases.check(connection, self.leases)
-        for sink, rows in batch.rows.items():
+        for sink, rows in commit.rows.items():
             sink(connection, known_secrets.scrub_rows(rows))
-        batch.results = [call(connection) for call in batch.calls]
+        commit.results = [call(connection) for call in commit.calls]

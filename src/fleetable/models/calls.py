@@ -1,13 +1,14 @@
 """What goes to a model and what comes back, in no protocol's terms."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from fleetable.core.messages import Message, ToolSpec
 from fleetable.core.outcomes import Ended
 from fleetable.core.usage import Usage
+from fleetable.models.prompt_memo import PromptMemo
 
 Stop = Literal["end", "length", "refusal", "allowance"]
 """`allowance` is a reply cut off by a limit on the trial's tokens, not by `max_tokens`."""
@@ -26,9 +27,11 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """Whether a later request will extend this one, which makes it worth a cache write."""
     must_call: bool = False
     """Whether the reply must call one of the tools."""
+    memo: PromptMemo | None = None
+    """The client adds this to a long conversation once it has the request's digest."""
 
 
-class WireCall(NamedTuple):
+class WireCall(Struct, frozen=True):
     """A request as it is sent, apart from its credentials."""
 
     url: str
@@ -49,9 +52,7 @@ class Stack(Struct, omit_defaults=True):
     sampling: str = ""
 
     def __str__(self) -> str:
-        return " | ".join(
-            part for part in (self.protocol, self.model, self.server, self.provider, self.sampling) if part
-        )
+        return " | ".join(filter(None, (self.protocol, self.model, self.server, self.provider, self.sampling)))
 
 
 class Reply(Struct, omit_defaults=True):

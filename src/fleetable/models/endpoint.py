@@ -15,6 +15,7 @@ from fleetable.core.network import ProxyRefused
 from fleetable.core.registry import import_attribute
 from fleetable.models.calls import Reply, WireCall
 from fleetable.models.failures import MALFORMED, Failure, from_malformed, from_status
+from fleetable.models.prompt_memo import PromptMemo
 from fleetable.models.protocols.reader import Reader
 from fleetable.models.relay import Relay
 from fleetable.models.settings import ModelSettings
@@ -42,11 +43,13 @@ class Endpoint:
         self._timeout = transport.model.timeout
         self._timeout_is_stated = "timeout" in transport.model.model_fields_set
 
-    def prepare(self, body: dict[str, Any], headers: dict[str, str] | None = None) -> WireCall:
+    def prepare(
+        self, body: dict[str, Any], headers: dict[str, str] | None = None, memo: PromptMemo | None = None
+    ) -> WireCall:
         """Turn a codec's body, which this may change, into what each attempt sends."""
         streams, own_headers = bool(body.get("stream")), dict(headers or {})
         url = self.transport.route(body, own_headers)
-        return WireCall(url, msgspec.json.encode(body), own_headers, streams)
+        return WireCall(url, memo.payload(body) if memo else msgspec.json.encode(body), own_headers, streams)
 
     async def send(self, call: WireCall, relay: Relay | None = None, seconds: float | None = None) -> Reply:
         """`seconds` is the caller's own time limit. A model that is still writing then has overrun it."""
@@ -138,15 +141,21 @@ async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     size = 0
     while chunk := await response.content.readany():
         size += len(chunk)
-        if size > MAX_REPLY_BYTES:
-            raise Failure(
-                "garbled", f"the reply is longer than the limit of {MAX_REPLY_BYTES:,} bytes", maybe_billed=True
-            )
+        _check_size(size)
         yield chunk
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:
-    return b"".join([chunk async for chunk in _chunks(response)])
+    body = bytearray()
+    while chunk := await response.content.readany():
+        body += chunk
+        _check_size(len(body))
+    return bytes(body)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_REPLY_BYTES:
+        raise Failure("garbled", f"the reply is longer than the limit of {MAX_REPLY_BYTES:,} bytes", maybe_billed=True)
 
 
 async def _read_whole(response: aiohttp.ClientResponse, reader: Reader, relay: Relay | None) -> None:

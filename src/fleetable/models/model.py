@@ -203,10 +203,10 @@ class Model:
         if relay:
             call = self.endpoint.prepare(merged(relay.body(request), settings.extra_body), relay.headers)
         else:
-            call = self.endpoint.prepare(self._body(request, settings))
+            call = self.endpoint.prepare(self._body(request, settings), memo=request.memo)
         payload = scrub_json(call.payload, keep=msgspec.json.encode(settings.extra_body))
         correction = vision.correction(request.messages, settings, relay.unread_images if relay else 0)
-        return call._replace(payload=payload, image_correction=correction)
+        return replace(call, payload=payload, image_correction=correction)
 
     def worst_case(self, call: WireCall, max_tokens: int | None, *, has_tools: bool = False) -> Cost:
         """Give the most that a call can cost. No token of text is shorter than a byte."""
@@ -223,10 +223,10 @@ class Model:
         """`worst` lists the reservations that would do, the preferred one first. `send` is told which was made."""
         failures, answered = 0, self.limiter.answered
         while True:
-            backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** min(failures, 10)) * random.uniform(0.75, 1)
             try:
-                return await self._attempt(send, worst, backoff)
+                return await self._attempt(send, worst, failures)
             except Failure as failure:
+                backoff = _backoff(failures)
                 # While the endpoint serves others, being told to wait is a queue, not a failure.
                 if failure.kind != "busy" or self.limiter.answered == answered:
                     failures += 1
@@ -236,7 +236,7 @@ class Model:
                 if failure.kind != "busy":
                     await asyncio.sleep(max(backoff, failure.retry_after or 0))
 
-    async def _attempt(self, send: Callable[[Cost], Awaitable[Reply]], choices: list[Cost], backoff: float) -> Reply:
+    async def _attempt(self, send: Callable[[Cost], Awaitable[Reply]], choices: list[Cost], failures: int) -> Reply:
         ticket = await self.limiter.acquire()
         try:
             worst = await self.ledger.reserve(*choices)
@@ -251,7 +251,8 @@ class Model:
             except Failure as failure:
                 actual = worst if failure.maybe_billed else Cost()
                 if failure.kind == "busy" and (failure.retry_after or 0) <= LONGEST_RETRY_AFTER:
-                    self.limiter.push_back(ticket, backoff if failure.retry_after is None else failure.retry_after)
+                    pause = _backoff(failures) if failure.retry_after is None else failure.retry_after
+                    self.limiter.push_back(ticket, pause)
                 raise
             finally:
                 self.ledger.settle(worst, actual)
@@ -282,6 +283,11 @@ class Model:
     def _stopped(self, failure: Failure, remedy: str) -> Stopped:
         address = self.settings.base_url or self.endpoint.transport.base_url  # A variable's value may be secret.
         return Stopped(f"{self.settings.name} at {address}: {failure.detail}\n{remedy}")
+
+
+def _backoff(failures: int) -> float:
+    """Give the seconds to wait after an attempt that followed this many failures."""
+    return min(LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** min(failures, 10)) * random.uniform(0.75, 1)
 
 
 def _was_cut_off_unlabelled(request: Request, reply: Reply) -> bool:

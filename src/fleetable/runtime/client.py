@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from fleetable.core.errors import Stopped
@@ -19,6 +20,7 @@ from fleetable.journal.steps import Steps
 from fleetable.models.calls import Reply, Request
 from fleetable.models.failures import Failure
 from fleetable.models.model import ASSUMED_OUTPUT, SHORTEST_CONTEXT
+from fleetable.models.prompt_memo import PromptMemo, is_worth_a_memo
 from fleetable.models.relay import Relay
 from fleetable.models.settings import ModelSettings
 from fleetable.runtime.epochs import EPOCH
@@ -28,7 +30,7 @@ from fleetable.runtime.shared_call import SharedCall
 from fleetable.runtime.tally import Tally
 
 
-class _Prompt(NamedTuple):
+class _Prompt(Struct, frozen=True):
     """What a client remembers of its last prompt."""
 
     length: int = 0
@@ -59,8 +61,9 @@ class ModelClient:
     _previous: _Prompt = field(default=_Prompt(), init=False)
     _offered: tuple[Sequence[ToolSpec], str] = field(default=((), ""), init=False)
     """The tools of the last call, with their digest."""
+    _memo: PromptMemo | None = field(default=None, init=False)
 
-    async def call(
+    def call(
         self,
         messages: Sequence[Message],
         tools: Sequence[ToolSpec] = (),
@@ -69,10 +72,11 @@ class ModelClient:
         continues: bool = False,
         schema: dict[str, Any] | None = None,
         max_tokens: int | None = None,
-    ) -> Reply:
+        wait_for_commit: bool = True,
+    ) -> Awaitable[Reply]:
         """A call with a `purpose`, such as a summary, is no turn of the conversation."""
         request = Request(messages, tools, max_tokens or self.model.output_limit, schema, continues)
-        return await self.send(request, f"model:{purpose}" if purpose else "model")
+        return self.send(request, f"model:{purpose}" if purpose else "model", wait_for_commit=wait_for_commit)
 
     def can_go_on_with(self, request: Request) -> bool:
         """Say whether the journal's next step here, if it has one, is this very call."""
@@ -87,14 +91,15 @@ class ModelClient:
         key = request_key(self.runtime, self.model)
         return self._asked[key].digest((key, rest), request.messages)
 
-    async def send(self, request: Request, kind: str = "model", relay: Relay | None = None) -> Reply:
+    async def send(
+        self, request: Request, kind: str = "model", relay: Relay | None = None, *, wait_for_commit: bool = True
+    ) -> Reply:
         has_schema = request.schema is not None and relay is None
         steps, asked = self.steps, self._digest(request)
         name = digest(steps.log.trial, steps.agent, steps.last + 1, str(asked)) if self.model.batch else ""
         shared = steps.log.sharing and self._share(steps.log.sharing, request, kind, relay, asked)
-        reply = await steps.run(
-            kind, asked, lambda: self._call(kind, request, relay, name, shared), Reply, may_be_rejected=has_schema
-        )
+        effect = partial(self._call, kind, request, relay, name, shared)
+        reply = await steps.run(kind, asked, effect, Reply, may_be_rejected=has_schema, wait_for_commit=wait_for_commit)
         # Other servers may only count oddly, so theirs is a warning. Ollama is known to drop text.
         if reply.prompt_cut and not relay and (self.model.vendor == "ollama" or "ollama" in reply.stack.server):
             detail = "Ollama dropped part of the prompt. Start it with a larger OLLAMA_CONTEXT_LENGTH."
@@ -126,22 +131,22 @@ class ModelClient:
     ) -> Reply:
         model = await self.runtime.model(self.model.for_epoch(EPOCH.get()))
         tools_key = await self._stored(request.tools) if request.tools else ""
+        if not self.runtime.ledger.is_capped:  # Under a cap, the call waits for the commit of its reservation.
+            await self.steps.log.committed()
+        self._memo = (self._memo or PromptMemo()) if is_worth_a_memo(request.messages) else None
+        if self._memo:
+            request = replace(request, memo=self._memo)
 
-        async def complete(request: Request) -> Reply:
-            try:
-                return await model.complete(
-                    request, self.retries, self.seconds, relay, own_tools=self.own_tools, step=step
-                )
-            except Stopped as stop:
-                if self.outage_stops or not isinstance(stop.__cause__, Failure):
-                    raise
-                raise Ended("retries_exhausted", stop.__cause__.detail) from None
+        def complete(request: Request) -> Awaitable[Reply]:
+            return model.complete(request, self.retries, self.seconds, relay, own_tools=self.own_tools, step=step)
 
         answer = partial(shared.complete, model, pay=complete) if shared else complete
-        if self.allowance.left is None:
-            reply = await answer(request)
-        else:
-            reply = await self._within_allowance(request, answer)
+        try:
+            reply = await (self._within_allowance(request, answer) if self.allowance.capped else answer(request))
+        except Stopped as stop:
+            if self.outage_stops or not isinstance(stop.__cause__, Failure):
+                raise
+            raise Ended("retries_exhausted", stop.__cause__.detail) from None
         reply.stack.sampling = self.model.sampling  # All epochs have one stack, whatever their seeds.
         if kind == "model" and reply.usage:
             self._notice_shrinking(request, reply, reply.usage.prompt)

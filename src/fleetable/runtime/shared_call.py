@@ -15,9 +15,9 @@ from fleetable.journal.sharing import Sharing
 from fleetable.journal.step_record import Step
 from fleetable.models.calls import Reply, Request
 from fleetable.models.model import Model
+from fleetable.models.prompt_memo import ENTRIES
 from fleetable.models.relay import Relay
 
-_ENTRIES = ("messages", "input", "contents")
 _NO_PART_OF_THE_PROMPT = ("metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key")
 """Clients put the name of their session in these fields."""
 
@@ -73,7 +73,7 @@ class SharedCall:
 def _client_options(relay: Relay, request: Request) -> str:
     """The digest of what a client of the gateway sends beside the request, such as a temperature or a document."""
     body = {key: value for key, value in relay.body(request).items() if key not in _NO_PART_OF_THE_PROMPT}
-    for key in _ENTRIES:
+    for key in ENTRIES:
         if isinstance(body.get(key), list):  # A recorded reply may come back in other words than a live one.
             body[key] = [entry for entry in body[key] if isinstance(entry, dict) and entry.get("role") == "user"]
     return digest(body)

@@ -1,5 +1,6 @@
 """What tools, the gate and its guard may know of the agent that makes a call."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -83,8 +84,11 @@ class ToolContext:
     workspace_name: str
     episode_name: str
     """The agents of a trial that have the same name here share their environment's instance."""
-    caller: Caller
-    """The agent itself. It is only handed on, to a user's or a fleet's function that asks for a `fleetable.Agent`."""
+    caller: Callable[[], Caller | None]
+    """This gives the agent itself, for a user's or a fleet's function that asks for a `fleetable.Agent`.
+
+    It is a weak reference, or each finished trial would stay in memory until the garbage collector found it.
+    """
     called_by_code: bool = False
     """Whether the present call comes from a harness or a fleet's code, and not from the model."""
 

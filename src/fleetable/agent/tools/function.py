@@ -122,7 +122,7 @@ def _bound(function: Callable[..., Any], described: _Described, traits: Traits) 
     spec, check, hidden = described
 
     async def run(context: ToolContext, arguments: dict[str, Any]) -> str | Message:
-        filled = {name: context if kind is ToolContext else context.caller for name, kind in hidden.items()}
+        filled = {name: context if kind is ToolContext else context.caller() for name, kind in hidden.items()}
         return as_result(await call(function, **arguments, **filled))
 
     return Tool(spec, check, run, traits)
@@ -137,6 +137,8 @@ def _describe(function: Callable[..., Any]) -> _Described:
         cause = describe(error).partition("\n")[0]
         raise InputError(f"`{name}` can't be a tool: {cause} Its parameters need types that JSON can hold.") from None
 
+    names = {str(field.alias): key for key, field in model.model_fields.items()}
+
     def check(arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             checked = model.model_validate(arguments)
@@ -144,7 +146,7 @@ def _describe(function: Callable[..., Any]) -> _Described:
             raise ToolError(
                 "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
             ) from None
-        return {str(field.alias): getattr(checked, key) for key, field in model.model_fields.items()}
+        return {name: getattr(checked, key) for name, key in names.items()}
 
     return _Described(ToolSpec(name, description, schema), check, hidden)
 

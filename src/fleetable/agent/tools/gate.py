@@ -4,8 +4,9 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from fleetable.access.grants import Grant
@@ -19,7 +20,7 @@ from fleetable.agent.tools.toolset import Toolset
 from fleetable.agent.tools.turns import NO_RESPONSE, admit, classify
 from fleetable.core.errors import FleetableError, describe, shorten
 from fleetable.core.images import BadImage
-from fleetable.core.messages import Message, ToolCall, decode_object, images_in
+from fleetable.core.messages import Message, ToolCall, decode_object
 from fleetable.core.outcomes import Ended, Unavailable
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.tasks import gather
@@ -37,13 +38,13 @@ FIRST_PAUSE = 1
 LONGEST_PAUSE = 30
 
 
-class _Returned(NamedTuple):
+class _Returned(Struct):
     output: str | Message
     is_error: bool
     seconds: float
 
 
-class _Handled(NamedTuple):
+class _Handled(Struct):
     call: ToolCall
     result: ToolResult
     took_turns: bool = False
@@ -72,37 +73,37 @@ class Gate:
         counts, calls = self._context.trial.tally.counts, reply.message.tool_calls
         if self.tools.checks:
             counts[f"turn:{classify(reply, self.tools.checks)}"] += 1
-        if self._coordinates or (calls and all(call.name in self._coordinating for call in calls)):
+        if self._coordinates or (calls and self._coordinating.issuperset([call.name for call in calls])):
             counts["coordination_tokens"] += reply.tokens
 
     def count_lost_turn(self) -> None:
         if self.tools.checks:
             self._context.trial.tally.counts[f"turn:{NO_RESPONSE}"] += 1
 
-    async def pass_all(self, calls: Sequence[ToolCall], *, by_code: bool = False) -> None:
+    async def pass_all(self, calls: Sequence[ToolCall], *, by_code: bool = False, wait_for_commit: bool = True) -> None:
         """Run a turn's calls at once, and add their results to the conversation.
 
         Calls in the sandbox or an environment share its state, so they take turns in the order given.
         """
-        trial, conversation = self._context.trial, self._context.conversation
+        conversation = self._context.conversation
         steps = conversation.steps
         self._context.called_by_code = by_code
-        handled = await gather([self._pass(steps.aside(), steps.fork(), call, n) for n, call in enumerate(calls)])
-        results = [one.result for one in handled]
-        link_images(trial.runtime.store.connect, images_in(result.message for result in results))
-        conversation.history.extend(result.message for result in results)
-        if any(result.interrupted for result in results):
-            trial.flag("interrupted")
-        if any(result.rerun for result in results):
-            trial.flag("rerun")
-        if any(result.environment and result.environment.ended for result in results):
-            self.episode_ended = True
-        for result in results:
-            if result.denied:
-                trial.tally.counts[f"denied:{result.denied}"] += 1
-        in_turn = sum(one.result.seconds for one in handled if one.took_turns)
-        conversation.spend_time(max(in_turn, *(result.seconds for result in results)))
-        for name in dict.fromkeys(one.call.name for one in handled if one.suspect):
+        handled = await gather(
+            [self._pass(steps.aside(), steps.fork(), call, n, wait_for_commit) for n, call in enumerate(calls)]
+        )
+        in_turn = longest = 0
+        flags: set[str] = set()
+        for one in handled:
+            if one.result.message.images:  # Their bytes may have to be read from the journal.
+                await steps.log.committed()
+            self._take_in(one.result, flags)
+            longest = max(longest, one.result.seconds)
+            if one.took_turns:
+                in_turn += one.result.seconds
+        for flag in sorted(flags):
+            self._context.trial.flag(flag)
+        conversation.spend_time(max(in_turn, longest))
+        for name in {one.call.name: None for one in handled if one.suspect}:
             conversation.hear(prompt("access/warning", tool=name))
         for one in handled:
             if one.result.denied == "auto":
@@ -111,7 +112,21 @@ class Gate:
                 self._blocks_in_a_row = 0
         await self.tools.refresh()
 
-    async def _pass(self, aside: Steps, steps: Steps, call: ToolCall, position: int) -> _Handled:
+    def _take_in(self, result: ToolResult, flags: set[str]) -> None:
+        """Add a result to the conversation, and to the flags of its turn."""
+        trial = self._context.trial
+        link_images(trial.runtime.store.connect, result.message.images)
+        self._context.conversation.history.append(result.message)
+        if result.interrupted:
+            flags.add("interrupted")
+        if result.rerun:
+            flags.add("rerun")
+        if result.denied:
+            trial.tally.counts[f"denied:{result.denied}"] += 1
+        if result.environment and result.environment.ended:
+            self.episode_ended = True
+
+    async def _pass(self, aside: Steps, steps: Steps, call: ToolCall, position: int, wait_for_commit: bool) -> _Handled:
         """`steps` holds the key of the call's own step, and `aside` those of the steps that lead up to it."""
         try:
             if position >= MAX_CALLS_PER_TURN:
@@ -138,6 +153,8 @@ class Gate:
             workspace.lock if workspace else nullcontext(),
             tool.episode.turn() if tool.episode else nullcontext(),
         ):
+            if interrupted is None:  # Any other call waits for the commit which says that it has begun.
+                await steps.log.committed()
             verdict = await self._guard.classify(aside, call, tool, arguments)
             result = await steps.run(
                 "tool",
@@ -145,6 +162,7 @@ class Gate:
                 lambda: self._run(aside, call, tool, arguments, verdict, is_rerun=is_rerun),
                 ToolResult,
                 if_interrupted=interrupted,
+                wait_for_commit=wait_for_commit,
             )
         if earlier and not result.denied:
             self._offer_to_run_again(earlier, call, tool, arguments)
@@ -159,14 +177,15 @@ class Gate:
         context, traits = self._context, tool.traits
         if not context.trial.rebuild or tool.episode or not (traits.in_sandbox or traits.may_keep_state):
             return
-        by_code = context.called_by_code
+        by_code, caller = context.called_by_code, context.caller()
 
         async def run() -> Message:
             context.called_by_code = by_code
+            context.caller = lambda: caller  # The fleet may have let go of the agent by now.
             if traits.in_sandbox:
                 await context.workspace.prepare()
-            output, is_error, _ = await self._call_until_available(tool, arguments)
-            return self._result_message(call, output, is_error=is_error)
+            returned = await self._call_until_available(tool, arguments)
+            return self._result_message(call, returned.output, is_error=returned.is_error)
 
         context.trial.rebuild.reruns.append(ToolRerun(step, call.name, run, traits.in_sandbox))
 
@@ -192,11 +211,11 @@ class Gate:
 
         if tool.episode:  # It gets the arguments as the model wrote them, as it will when the call runs again.
             arguments = decode_object(call.arguments)
-        output, is_error, seconds = await self._call_until_available(tool, arguments)
-        message = self._result_message(call, output, is_error=is_error)
+        returned = await self._call_until_available(tool, arguments)
+        message = self._result_message(call, returned.output, is_error=returned.is_error)
         snapshot = await context.workspace.snapshot() if traits.in_sandbox else None
         environment = await tool.episode.latest_call(call.arguments) if tool.episode else None
-        return ToolResult(message, seconds, snapshot=snapshot, rerun=is_rerun, environment=environment)
+        return ToolResult(message, returned.seconds, snapshot=snapshot, rerun=is_rerun, environment=environment)
 
     async def _call_until_available(self, tool: Tool, arguments: dict[str, Any]) -> _Returned:
         """After a passing fault, try again if that is safe. The failed tries and the pauses are not the agent's time."""

@@ -36,7 +36,7 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
     body = without_none(
         {
             "model": model.model_id,
-            "messages": encode_each(conversation, encode_message),
+            "messages": encode_each(conversation, encode_message, request.memo),
             "temperature": model.temperature,
             "top_p": model.top_p,
             "stop": model.stop or None,
@@ -161,7 +161,8 @@ class ChatReader(Reader):
         if refusal := message.get("refusal"):
             self.text.append(refusal)
             self._refused = True
-        if name := next((name for name in ("reasoning_content", "reasoning") if message.get(name)), None):
+        name = "reasoning_content" if message.get("reasoning_content") else "reasoning"
+        if message.get(name):
             self.reasoning.append(message[name])
             self._reasoning_field = name
         for detail in message.get("reasoning_details") or ():
@@ -236,7 +237,9 @@ def _starts_another(call: CallParts, name: str, *, has_id: bool) -> bool:
 
 def _billed(usage: dict[str, Any]) -> float | None:
     """Read OpenRouter's bill. With the user's own key for a provider, its `cost` is only its fee."""
-    costs = [usage.get("cost")]
+    if "cost" not in usage:
+        return None
+    costs = [usage["cost"]]
     if usage.get("is_byok"):
         costs.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
     known = [cost for cost in costs if isinstance(cost, int | float)]

@@ -26,7 +26,7 @@ def adapt(body: Json, conversation: Sequence[Message], model: ModelSettings, *, 
     elif model.host.endswith("deepseek.com"):
         _for_deepseek(body, model)
     if "tools" in body and _is_deepseek_model(model):
-        _add_reasoning_to_every_turn(body["messages"], conversation)
+        body["messages"] = _with_reasoning_in_every_turn(body["messages"], conversation)
 
 
 def _rename(body: Json, old: str, new: str) -> None:
@@ -38,8 +38,8 @@ def _for_openrouter(body: Json, model: ModelSettings, *, continues: bool) -> Non
     if model.reasoning is not None:
         key = "max_tokens" if isinstance(model.reasoning, int) else "effort"
         body["reasoning"] = {key: body.pop("reasoning_effort")}
-    messages = body["messages"]
-    if model.cache and messages and model.model_id.startswith("anthropic/"):
+    if model.cache and body["messages"] and model.model_id.startswith("anthropic/"):
+        body["messages"] = messages = list(body["messages"])
         for index in (0, -1):
             if continues or messages[index]["role"] == "system":
                 messages[index] = _marked_for_cache(messages[index])
@@ -86,8 +86,9 @@ def _is_deepseek_model(model: ModelSettings) -> bool:
     return model.host.endswith("deepseek.com") or (model.vendor != "ollama" and model.model_id.startswith("deepseek-"))
 
 
-def _add_reasoning_to_every_turn(encoded: list[Json], conversation: Sequence[Message]) -> None:
+def _with_reasoning_in_every_turn(encoded: list[Json], conversation: Sequence[Message]) -> list[Json]:
     """With tools on offer, DeepSeek refuses any earlier turn that lacks its reasoning."""
-    for index, message in enumerate(conversation):
-        if message.role == "assistant":
-            encoded[index] = encoded[index] | {"reasoning_content": message.reasoning}
+    return [
+        entry | {"reasoning_content": message.reasoning} if message.role == "assistant" else entry
+        for entry, message in zip(encoded, conversation, strict=True)
+    ]

@@ -47,7 +47,8 @@ def without_stale_thinking(request: Request) -> tuple[Request, str]:
     system = [message.content for message in request.messages if message.role == "system"]
     prefix = hashlib.blake2b(msgspec.json.encode((system, request.tools)), digest_size=12)
     messages = []
-    for message, fingerprint in zip(request.messages, encode_each(request.messages, _fingerprint), strict=True):
+    fingerprints = encode_each(request.messages, _fingerprint, request.memo)
+    for message, fingerprint in zip(request.messages, fingerprints, strict=True):
         stamp = message.native.get(_STAMP) if message.native else None
         is_stale = stamp is not None and stamp != prefix.hexdigest()
         messages.append(replace(message, native=None) if is_stale else message)

@@ -8,10 +8,9 @@ import msgspec
 
 from fleetable.core.messages import Message, ToolCall, ToolSpec, decode_object, has_images, images_in
 from fleetable.core.prompts import prompt_version
+from fleetable.models.prompt_memo import PromptMemo
 
 T = TypeVar("T")
-LONG = 24
-"""In a conversation of fewer messages, keeping their encoded forms would cost more memory than it saves time."""
 
 
 def without_none(body: dict[str, Any]) -> dict[str, Any]:
@@ -55,17 +54,9 @@ def arguments_text(call: ToolCall) -> str:
     return msgspec.json.encode(arguments).decode() if "unreadable_arguments" in arguments else call.arguments
 
 
-def encode_each(messages: Sequence[Message], encode: Callable[[Message], T]) -> list[T]:
-    """A long conversation is sent again at each turn, so its messages keep their encoded form. Don't mutate it."""
-    if len(messages) < LONG:
-        return [encode(message) for message in messages]
-    name = encode.__qualname__
-    return [vars(message).get(name) or _encode_and_keep(message, name, encode) for message in messages]
-
-
-def _encode_and_keep(message: Message, name: str, encode: Callable[[Message], T]) -> T:
-    """An image's base64 is not kept, since it would stay in memory after a context policy has dropped the image."""
-    return encode(message) if message.images else vars(message).setdefault(name, encode(message))
+def encode_each(messages: Sequence[Message], encode: Callable[[Message], T], memo: PromptMemo | None) -> Sequence[T]:
+    """The forms may be shared with the caller's other requests, so they must not be changed."""
+    return memo.each(messages, encode) if memo else list(map(encode, messages))
 
 
 def with_images_after_results(messages: Sequence[Message]) -> Sequence[Message]:

@@ -8,6 +8,7 @@ from fleetable.core.messages import Message, Part
 from fleetable.core.usage import Usage
 from fleetable.models.calls import Request
 from fleetable.models.failures import Failure, from_error_object
+from fleetable.models.prompt_memo import PromptMemo
 from fleetable.models.protocols.encoding import (
     arguments_object,
     call_name,
@@ -53,7 +54,7 @@ def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
         "stream": model.streams(request.max_tokens) or None,
         "systemInstruction": {"parts": system} if system else None,
         "toolConfig": {"functionCallingConfig": {"mode": "ANY"}} if functions and request.must_call else None,
-        "contents": _contents(with_images_after_results(turns) if results_hold_only_text else turns),
+        "contents": _contents(with_images_after_results(turns) if results_hold_only_text else turns, request.memo),
         "tools": [{"functionDeclarations": functions}] if functions else None,
         "generationConfig": without_none(config),
     }
@@ -78,11 +79,11 @@ def _thinking(reasoning: str | int | None) -> dict[str, Any] | None:
     return {"thinkingLevel": reasoning.upper()}
 
 
-def _contents(messages: Sequence[Message]) -> list[dict[str, Any]]:
+def _contents(messages: Sequence[Message], memo: PromptMemo | None) -> list[dict[str, Any]]:
     """All results of one turn's calls must share one turn, and each must name its function."""
     contents: list[dict[str, Any]] = []
     calls: dict[str, dict[str, Any]] = {}
-    for message, parts in zip(messages, encode_each(messages, encode_parts), strict=True):
+    for message, parts in zip(messages, encode_each(messages, encode_parts, memo), strict=True):
         if message.role == "assistant":
             sent = [part["functionCall"] for part in parts if "functionCall" in part]
             calls = {call.id: function for call, function in zip(message.tool_calls, sent, strict=True)}

@@ -9,6 +9,7 @@ from fleetable.core.prompts import prompt_version
 from fleetable.core.usage import Usage
 from fleetable.models.calls import Request, Stop
 from fleetable.models.failures import Failure, from_error_object
+from fleetable.models.prompt_memo import PromptMemo
 from fleetable.models.protocols.anthropic_schema import narrowed
 from fleetable.models.protocols.claude import takes_forced_calls, thinks_by_default
 from fleetable.models.protocols.encoding import arguments_object, call_name, encode_each, without_none
@@ -29,7 +30,7 @@ def headers(key: str | None) -> dict[str, str]:
 
 def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
     system = [{"type": "text", "text": m.content} for m in request.messages if m.role == "system" and m.content.strip()]
-    turns = _turns([message for message in request.messages if message.role != "system"])
+    turns = _turns([message for message in request.messages if message.role != "system"], request.memo)
     if model.cache and system:
         system[-1] = system[-1] | _CACHE
     if model.cache and request.continues and turns:
@@ -78,10 +79,10 @@ def _budgeted_thinking(budget: int, limit: int | None, usual_limit: int | None) 
     return {"type": "enabled", "budget_tokens": budget}
 
 
-def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
+def _turns(messages: Sequence[Message], memo: PromptMemo | None) -> list[dict[str, Any]]:
     """All results of one turn's calls must share one user turn, and no turn may be empty."""
     turns: list[dict[str, Any]] = []
-    for message, encoded in zip(messages, encode_each(messages, encode_blocks), strict=True):
+    for message, encoded in zip(messages, encode_each(messages, encode_blocks, memo), strict=True):
         role = "assistant" if message.role == "assistant" else "user"
         blocks = list(encoded) or [{"type": "text", "text": "(empty)"}]
         if turns and turns[-1]["role"] == role:

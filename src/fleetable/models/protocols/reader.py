@@ -93,4 +93,5 @@ def split_thinking(text: str) -> tuple[str, str]:
 
 
 def count(usage: dict[str, Any] | None, key: str) -> int:
-    return max(0, int((usage or {}).get(key) or 0))
+    value = usage.get(key) if usage else None
+    return max(0, int(value)) if value else 0

@@ -1,6 +1,7 @@
 """OpenAI's Responses API, used without stored state, so that the journal holds all that the model saw."""
 
 import re
+from itertools import chain
 from typing import Any
 
 from fleetable.core.messages import Message, Part
@@ -29,7 +30,7 @@ _REASONS_BY_DEFAULT = re.compile(r"(gpt-[5-9]|o\d)(?!.*chat)")
 def encode(request: Request, model: ModelSettings) -> dict[str, Any]:
     body = {
         "model": model.model_id,
-        "input": [item for items in encode_each(request.messages, encode_items) for item in items],
+        "input": list(chain.from_iterable(encode_each(request.messages, encode_items, request.memo))),
         "max_output_tokens": request.max_tokens,
         "temperature": model.temperature,
         "top_p": model.top_p,

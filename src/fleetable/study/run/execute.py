@@ -103,7 +103,7 @@ async def execute(
     followed = start_sharing(runtime.store, log, job) if design.shares_steps else None
     reads = ReadRecorder(runtime.writer, job.item)
     reads.begin(trial_reader(job.arm, design.row_key(job.arm, job.item)), job.arm.columns)
-    state = TrialState(runtime.reading_from(job.arm.folder), log, job.arm.settings, reads.item)
+    state = TrialState(runtime.reading_from(job.arm.folder), log, job.arm.settings, reads.watched_item())
     ended = False
     live[job.trial] = state
     try:

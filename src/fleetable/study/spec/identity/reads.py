@@ -7,8 +7,8 @@ import asyncio
 import threading
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import replace
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from fleetable.core.hashing import digest
@@ -43,12 +43,15 @@ class ReadRecorder:
     """Records what is read of `item`, in the same commit as the step or score that depends on it, or an earlier one."""
 
     def __init__(self, writer: Writer, item: Item) -> None:
-        self.item = replace(item, row=WatchedRow(item.row, self._on_read))
-        self._row = item.row
+        self._item = item
         self._writer = writer
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._reader = ""
         self._known: set[str] = set()
+
+    def watched_item(self) -> Item:
+        """A copy of the item whose row reports to this recorder."""
+        return replace(self._item, row=WatchedRow(self._item.row, self._on_read))
 
     def begin(self, reader: str, declared: Collection[str]) -> None:
         """From now on, reads are this reader's. The columns that its settings declare need no record."""
@@ -59,7 +62,7 @@ class ReadRecorder:
         if column in self._known:
             return
         self._known.add(column)
-        mark = (self._writer, _READ, f"{self._reader} {column}", _found(self._row, column))
+        mark = (self._writer, _READ, f"{self._reader} {column}", _found(self._item.row, column))
         if threading.get_ident() == self._thread:
             queue_mark(*mark)
         else:  # a user's plain function runs in a thread
