@@ -15,11 +15,12 @@ from fleetable.models.settings import ModelSettings
 
 MAX_AGENTS = 100_000
 MAX_DEPTH = 16
+_NAME = re.compile(r"\w[\w.-]{0,63}")
 
 
 def take_name(taken: set[str], name: str, parent: Agent | None) -> str:
     """Return a new agent's full name, such as `lead/worker-1`, and add it to those that are taken."""
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+    if not _NAME.fullmatch(name):
         raise ValueError(f"an agent's name takes up to 64 letters, digits, dots and dashes, not `{name}`")
     if parent:
         name = f"{parent.name}/{name}"

@@ -1,7 +1,6 @@
 """One trial, from its first step to its scores."""
 
 import time
-from typing import NamedTuple
 
 import msgspec
 
@@ -40,7 +39,7 @@ _DIVERGED = "The trial can't go on from its journal"
 """This starts the error of a trial that diverged. Journals hold no other mark of it, so this text must not change."""
 
 
-class Ending(NamedTuple):
+class Ending(msgspec.Struct):
     outcome: str
     error: str
     output: str
@@ -121,8 +120,9 @@ async def execute(
             log.sharing.order.close()
         state.runtime = runtime  # The scorers' files are today's, whichever commit the arm is from.
         if ending.outcome not in LOST:
-            earlier = _earlier_scores(runtime, design, job) if record else {}
-            ending = ending._replace(scores=await _score(state, design, job, ending, reads), earlier_scores=earlier)
+            if record:
+                ending.earlier_scores = _earlier_scores(runtime, design, job)
+            ending.scores = await _score(state, design, job, ending, reads)
         if held_back:
             put_trial(runtime.writer, held_back)
         if state.has_workspace:  # the snapshots are about to go
@@ -205,12 +205,12 @@ async def _run(state: TrialState, design: Design, job: Job, followed: Followed |
         ending = Ending("harness_error", error, "")
     if is_experiment and log.loss and not log.ends_at_loss:
         state.tally.counts.setdefault(f"flag:{WENT_ON}", 1)
-        ending = ending._replace(outcome=log.loss.outcome, error=log.loss.detail)
+        ending.outcome, ending.error = log.loss.outcome, log.loss.detail
     log.ends_at_loss = False  # A judge that is lost costs only its own score.
     if followed:
         counts = sharing_counts(state.runtime.store, followed, job.trial, ending.outcome, ending.output)
         state.tally.counts.update(counts)
-        ending = ending._replace(shared_calls=state.tally.counts[SHARED_CALLS], is_as_baseline=is_as_baseline(counts))
+        ending.shared_calls, ending.is_as_baseline = state.tally.counts[SHARED_CALLS], is_as_baseline(counts)
     return ending, _record_of(state, design, job, ending, time.monotonic() - started)
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -104,8 +105,9 @@ def interleaved(design: Design, plans: Sequence[ArmPlan], items: Iterable[Item])
     An arm that shares steps still comes after its source.
     """
     depths = {plan: len(design.sources(plan.arm)) for plan in plans}
-    for index, item in enumerate(items):
-        first = index % len(plans)
-        in_turn = sorted([*plans[first:], *plans[:first]], key=depths.__getitem__)
-        for jobs in zip(*(jobs_of(design, plan, item) for plan in in_turn), strict=True):
-            yield from (job for job in jobs if job.scorers)
+    orders = [sorted([*plans[first:], *plans[:first]], key=depths.__getitem__) for first in range(len(plans))]
+    for in_turn, item in zip(cycle(orders), items):
+        for jobs in zip(*[jobs_of(design, plan, item) for plan in in_turn], strict=True):
+            for job in jobs:
+                if job.scorers:
+                    yield job

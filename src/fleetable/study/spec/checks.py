@@ -82,6 +82,7 @@ def _check_policies(arms: Sequence[StudySettings], folder: Folder) -> None:
 def _check_items(study: StudySettings, folder: Folder, arms: Sequence[StudySettings], items: Sequence[Item]) -> None:
     """What several arms share is checked once for each item."""
     datasets = {digest(arm.dataset.plain()): arm.dataset for arm in arms}
+    columns = dict.fromkeys(column for dataset in datasets.values() for column in dataset.columns())
     sources = {str(source): source for arm in arms for source in arm.tools}.values()
     templates = {text for arm in arms for part in arm.parts() for text in part.templates()}
     templates |= {text for arm in arms for text in arm.followups if isinstance(text, str)}
@@ -94,8 +95,9 @@ def _check_items(study: StudySettings, folder: Folder, arms: Sequence[StudySetti
         _check_examples(datasets.values(), examples)
     for item in items:
         try:
+            _check_row_has(columns, item)
             for key, dataset in datasets.items():
-                images.check(key, _check_opening(dataset, item))
+                images.check(key, opening(dataset, item.row))
             for template in templates:
                 render(template, item.row)
             for scorer in study.scorers:
@@ -142,11 +144,10 @@ def _check_examples(datasets: Iterable[DatasetSettings], examples: Sequence[Exam
                 raise InputError(f"One of `dataset.examples` can't be shown as an item is: {error}") from None
 
 
-def _check_opening(dataset: DatasetSettings, item: Item) -> list[Message]:
-    for column in dataset.columns():
+def _check_row_has(columns: Iterable[str], item: Item) -> None:
+    for column in columns:
         if item.row.get(column, ...) is ...:
             raise InputError(f"there is no column `{column}`. {suggest(column, item.row)}")
-    return opening(dataset, item.row)
 
 
 def _check_no_secret_is_shown(study: StudySettings, folder: Folder, shown: Iterable[str]) -> None:
