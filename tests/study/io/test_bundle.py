@@ -9,9 +9,11 @@ import pytest
 from fleetable import InputError, Stopped, Study
 from fleetable.core import known_secrets
 from fleetable.core.items import Row
+from fleetable.study.analysis import labels
 from fleetable.study.io.bundle import opening
 from fleetable.study.io.bundle.opening import open_bundle
 from fleetable.study.spec.data import sources
+from fleetable.study.spec.design import Design
 from tests.support.commands import command
 from tests.support.server import call
 from tests.support.studies import add, run_study, sums
@@ -87,6 +89,13 @@ def test_a_study_travels_whole_with_no_secret_and_replays_with_no_key(study, ser
     (copy / ".env").write_text("MY_VENDOR=another-key-789")
     with pytest.raises(Stopped, match="left out the value of `X-Auth`"):
         Study(copy).run("new")
+
+
+def test_raters_of_a_copy_get_the_sample_that_was_drawn_before(study, tmp_path):
+    bench = study(items=sums(12)).run()
+    drawn = labels.sample(Design.load(bench.path), size=3)
+    command("import", tmp_path / "copy", export(bench))
+    assert labels.sample(Design.load(tmp_path / "copy")) == drawn
 
 
 def test_code_that_reading_would_run_waits_until_the_user_asks(study, tmp_path):

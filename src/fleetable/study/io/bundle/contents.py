@@ -16,7 +16,7 @@ from fleetable.study.spec.data.images import image_files
 from fleetable.study.spec.data.settings import HUB, DatasetSettings
 from fleetable.study.spec.design import Design
 
-_IF_PRESENT = ("tools.lock", "labels.jsonl", "created.json")
+_IF_PRESENT = ("tools.lock", "labels.jsonl", "label-samples.json", "created.json")
 
 
 def settings_files(design: Design) -> dict[str, Path]:
