@@ -4,7 +4,6 @@ import logging
 import os
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -38,10 +37,10 @@ def _fetch(repository: str, choice: str, path: Path) -> None:
     log.info("Downloading %s, once.", repository)
     try:
         files = hub.list_repo_files(repository)
-        if any(file.endswith(".gguf") for file in files):
-            source = Path(hub.hf_hub_download(repository, _choose(files, choice, repository)))
-        else:
-            source = Path(hub.snapshot_download(repository, allow_patterns=_SOURCES))
+        is_gguf = any(file.endswith(".gguf") for file in files)
+        # `snapshot_download` would list the files again, by commit, which a mirror of the main branch may not answer.
+        wanted = [_choose(files, choice, repository)] if is_gguf else _sources(files, repository)
+        downloaded = [Path(hub.hf_hub_download(repository, file)) for file in wanted]
     except InputError:
         raise
     except Exception as error:
@@ -51,18 +50,26 @@ def _fetch(repository: str, choice: str, path: Path) -> None:
         ) from None
     draft = path.with_suffix(".part")
     draft.unlink(missing_ok=True)
-    if source.is_dir():
+    if is_gguf:
+        draft.symlink_to(downloaded[0])
+    else:
         require("gguf", "local")
         from fleetable.models.local.convert import convert
 
         log.info("Converting it to GGUF, once.")
-        convert(source, draft)
-    else:
-        draft.symlink_to(source)
+        convert(downloaded[0].parent, draft)
     draft.replace(path)
 
 
-def _choose(files: list[Any], choice: str, repository: str) -> str:
+def _sources(files: list[str], repository: str) -> list[str]:
+    """Name the files from which a model is converted."""
+    found = [file for file in files if "/" not in file and any(fnmatch(file, pattern) for pattern in _SOURCES)]
+    if not any(file.endswith(".safetensors") for file in found):
+        raise InputError(f"local/{repository} has no GGUF or safetensors weights. Name a repository that has.")
+    return found
+
+
+def _choose(files: list[str], choice: str, repository: str) -> str:
     whole = [f for f in files if f.endswith(".gguf") and "mmproj" not in f and not fnmatch(f, "*-0*-of-0*")]
     for wanted in [choice] if choice else ["Q4_K_M", "Q8_0", ""]:
         found = [file for file in whole if wanted.casefold() in file.casefold()]
