@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fleetable.core import known_secrets
 from fleetable.core.prompts import clip
@@ -10,6 +12,7 @@ from tests.support.server import call
 from tests.support.studies import replays, sql, sums
 
 KEY = 'sk-test-4f9a"77c1e0b2d3'
+PLAIN = "hf_0a1b2c3d4e5f6a7b"
 CODE = '''
     import os
 
@@ -74,3 +77,26 @@ def test_clipping_a_long_result_leaves_no_half_of_a_secret():
 def test_a_stand_in_for_a_key_is_ordinary_text(study, monkeypatch, stand_in):
     monkeypatch.setenv("OPENAI_API_KEY", stand_in)
     assert study(lambda seen: stand_in, items=sums(1)).run().only()["output"] == stand_in
+
+
+@pytest.mark.parametrize("before", [0, 100])
+def test_a_secret_in_the_task_reaches_the_audit_neither_whole_nor_cut(study, monkeypatch, before):
+    monkeypatch.setenv("SHOP_API_KEY", KEY)
+    items = [{"id": "q", "question": f"{'x' * before} {KEY}", "answer": 1}]
+    bench = study(lambda seen: "1" if seen.turn else call("look"), items=items, tools=["look.py:look"])
+    bench.write("look.py", "def look() -> str:\n    return 'seen'\n").run()
+    ((record,),) = sql(bench.path, "SELECT body FROM audit")
+    assert json.loads(bytes(record))["purpose"].endswith(" [key]")
+
+
+@given(st.lists(st.tuples(st.text(), st.binary(), st.sampled_from(["", KEY, PLAIN]), st.booleans())))
+def test_rows_lose_their_secrets_and_nothing_else(cells):
+    known_secrets.remember(KEY, PLAIN)
+
+    def rows(hide):
+        return [
+            (1.5, None, data, json.dumps(hide(secret)).encode() if as_json else text + hide(secret))
+            for text, data, secret, as_json in cells
+        ]
+
+    assert known_secrets.scrub_rows(rows(str)) == rows(lambda secret: secret and "[key]")

@@ -10,6 +10,8 @@ import msgspec
 from msgspec import Struct, field
 from sqlalchemy import Connection, select
 
+from fleetable.core.errors import shorten
+from fleetable.core.known_secrets import scrub, scrub_json
 from fleetable.journal.rows import direct, insert_new, upsert
 from fleetable.journal.schema import audit, audit_head
 
@@ -36,6 +38,11 @@ class Record(Struct, kw_only=True):
     trial: str | None = None
 
 
+def excerpt(text: str, limit: int) -> str:
+    """Shorten a text for a record. Its secrets go first, since part of one would no longer be known as one."""
+    return shorten(scrub(text), limit)
+
+
 def _link(previous: str, body: bytes) -> str:
     return hashlib.sha256(previous.encode() + body).hexdigest()
 
@@ -49,7 +56,7 @@ def append(connection: Connection, records: list[Record]) -> None:
     count, last = head[0]
     rows = []
     for record in records:
-        body = msgspec.json.encode(record)
+        body = scrub_json(msgspec.json.encode(record))
         count += 1
         last = _link(last, body)
         rows.append((count, body, last))

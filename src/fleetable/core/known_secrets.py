@@ -48,19 +48,15 @@ def scrub_json(data: bytes, *, keep: bytes = b"") -> bytes:
 
 def scrub_rows(rows: list[Any]) -> list[Any]:
     """Blank the secrets in the cells of rows that are about to be stored."""
-    if not _known:
+    if not (_known and _hold_a_secret(rows)):
         return rows
-    return [tuple(map(_scrub_cell, row)) if isinstance(row, tuple) and _holds_a_secret(row) else row for row in rows]
+    return [tuple(map(_scrub_cell, row)) if isinstance(row, tuple) else row for row in rows]
 
 
-def _holds_a_secret(row: tuple[Any, ...]) -> bool:
-    cells = [
-        cell if isinstance(cell, bytes) else cell.encode(errors="replace")
-        for cell in row
-        if isinstance(cell, str | bytes)
-    ]
-    whole = b"\0".join(cells)
-    return any(secret in whole or text.encode() in whole for text, secret in _known)
+def _hold_a_secret(rows: list[Any]) -> bool:
+    """MessagePack keeps text and bytes as they are, so one search covers every cell."""
+    packed = msgspec.msgpack.encode(rows)
+    return any(form in packed for text, as_json in _known for form in {text.encode(), as_json})
 
 
 def _scrub_cell(cell: Any) -> Any:

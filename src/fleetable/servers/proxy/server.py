@@ -64,7 +64,7 @@ class Proxy:
             decision="allow" if allowed else "deny",
             purpose="a call through the proxy",
             reason=f"{ruling.effect} {ruling.detail}".strip(),
-            arguments=shorten(cell_text(arguments), 300),
+            arguments=audit.excerpt(cell_text(arguments), 300),
         )
         self._runtime.writer.put(audit.append, record)
         try:
