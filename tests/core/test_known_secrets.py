@@ -1,6 +1,7 @@
 """A known secret reaches neither the journal nor a prompt, whichever code lets it slip."""
 
 import json
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,8 @@ from hypothesis import strategies as st
 
 from fleetable.core import known_secrets
 from fleetable.core.prompts import clip
+from fleetable.journal.marks import put_marks, read_marks
+from fleetable.journal.store import Store
 from tests.support.server import call
 from tests.support.studies import replays, sql, sums
 
@@ -87,6 +90,13 @@ def test_a_secret_in_the_task_reaches_the_audit_neither_whole_nor_cut(study, mon
     bench.write("look.py", "def look() -> str:\n    return 'seen'\n").run()
     ((record,),) = sql(bench.path, "SELECT body FROM audit")
     assert json.loads(bytes(record))["purpose"].endswith(" [key]")
+
+
+def test_a_mark_that_is_written_at_once_is_blanked_too(tmp_path):
+    known_secrets.remember(KEY)
+    with closing(Store(tmp_path)) as store, store.connect() as connection:
+        put_marks(connection, "note", {"a": f"Use {KEY}."})
+        assert read_marks(connection, "note") == {"a": "Use [key]."}
 
 
 @given(st.lists(st.tuples(st.text(), st.binary(), st.sampled_from(["", KEY, PLAIN]), st.booleans())))

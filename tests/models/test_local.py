@@ -1,7 +1,14 @@
 """The converter and SmolLM3's template, in the embedded llama.cpp, on a tiny model with random weights."""
 
+import hashlib
 import json
+import os
+import subprocess
+import sys
+import threading
 import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -96,3 +103,50 @@ def test_another_family_is_refused(tmp_path):
     write_model(tmp_path, model_type="qwen3")
     with pytest.raises(InputError, match="Only SmolLM2 and SmolLM3"):
         convert(tmp_path, tmp_path / "other.gguf")
+
+
+@pytest.fixture
+def mirror(tmp_path):
+    """A hub that has only the main branch of `a/b`. Gives its folder, and a function that finds the model's weights."""
+    (folder := tmp_path / "repository").mkdir()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            listing = [{"type": "file", "path": path.name, "size": 1, "oid": "0"} for path in folder.iterdir()]
+            pages = {f"/a/b/resolve/main/{path.name}": path.read_bytes() for path in folder.iterdir()}
+            pages["/api/models/a/b/tree/main"] = json.dumps(listing).encode()
+            body = pages.get(self.path.partition("?")[0], b"")
+            self.send_response(200 if body else 404)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", hashlib.sha256(body).hexdigest())
+            self.send_header("X-Repo-Commit", "1" * 40)
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    def find():
+        """The hub's client reads its settings once, when it is imported."""
+        code = "from fleetable.models.local.weights import find_weights; print(find_weights('a/b', None))"
+        own = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": tmp_path, "XDG_CACHE_HOME": tmp_path}
+        return subprocess.run([sys.executable, "-c", code], env=os.environ | own, capture_output=True, text=True)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield folder, find
+        server.shutdown()
+
+
+def test_a_model_is_downloaded_from_a_mirror_of_its_main_branch(mirror, tiny):
+    folder, find = mirror
+    write_model(folder)
+    done = find()
+    assert done.returncode == 0, done.stderr
+    assert Path(done.stdout.strip()).read_bytes() == tiny.read_bytes()
+
+
+def test_a_repository_with_no_weights_is_refused(mirror):
+    folder, find = mirror
+    (folder / "config.json").write_text("{}")
+    assert "local/a/b has no GGUF or safetensors weights" in find().stderr

@@ -5,13 +5,15 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, select
 
+from fleetable.core.known_secrets import scrub_rows
 from fleetable.journal.rows import upsert
 from fleetable.journal.schema import marks
 from fleetable.journal.writer import Writer
 
 
 def put_marks(connection: Connection, kind: str, values: dict[str, Any]) -> None:
-    upsert(marks)(connection, [(kind, key, msgspec.json.encode(value)) for key, value in values.items()])
+    rows = [(kind, key, msgspec.json.encode(value)) for key, value in values.items()]
+    upsert(marks)(connection, scrub_rows(rows))
 
 
 def queue_mark(writer: Writer, kind: str, key: str, value: Any) -> None:
