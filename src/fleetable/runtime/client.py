@@ -63,7 +63,7 @@ class ModelClient:
     """The tools of the last call, with their digest."""
     _memo: PromptMemo | None = field(default=None, init=False)
 
-    def call(
+    async def call(
         self,
         messages: Sequence[Message],
         tools: Sequence[ToolSpec] = (),
@@ -73,10 +73,10 @@ class ModelClient:
         schema: dict[str, Any] | None = None,
         max_tokens: int | None = None,
         wait_for_commit: bool = True,
-    ) -> Awaitable[Reply]:
+    ) -> Reply:
         """A call with a `purpose`, such as a summary, is no turn of the conversation."""
         request = Request(messages, tools, max_tokens or self.model.output_limit, schema, continues)
-        return self.send(request, f"model:{purpose}" if purpose else "model", wait_for_commit=wait_for_commit)
+        return await self.send(request, f"model:{purpose}" if purpose else "model", wait_for_commit=wait_for_commit)
 
     def can_go_on_with(self, request: Request) -> bool:
         """Say whether the journal's next step here, if it has one, is this very call."""

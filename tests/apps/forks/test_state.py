@@ -354,6 +354,21 @@ def test_a_tool_outside_the_sandbox_is_checked_unless_it_only_reads(study, serve
     assert server.count == paid
 
 
+def test_a_call_that_runs_again_gets_its_agent_though_the_fleet_has_let_go_of_it(study):
+    code = """
+        import fleetable
+
+        def whose(agent: fleetable.Agent) -> str:
+            return agent.name
+
+        async def fleet(team):
+            await team.agent("first").ask(team.task)
+            return await team.agent().ask(team.task)
+    """
+    bench = study(in_order(call("whose"), "1"), items=sums(1), tools=["code.py:whose"], fleet="code.py:fleet")
+    assert fork(bench.write("code.py", code).run(), agent="main", turn=1).unchanged.mean == 1
+
+
 def test_a_call_that_a_person_may_have_allowed_never_runs_again(study, server):
     script = in_order(call("double", n=2), "0")
     bench = study(script, items=sums(1), tools=["tools.py:double"], elevation={}).write("tools.py", TOOLS).run()

@@ -178,10 +178,10 @@ class Gate:
         if not context.trial.rebuild or tool.episode or not (traits.in_sandbox or traits.may_keep_state):
             return
         by_code, caller = context.called_by_code, context.caller()
+        context.caller = lambda: caller  # The fleet may let go of the agent before the call runs again.
 
         async def run() -> Message:
             context.called_by_code = by_code
-            context.caller = lambda: caller  # The fleet may have let go of the agent by now.
             if traits.in_sandbox:
                 await context.workspace.prepare()
             returned = await self._call_until_available(tool, arguments)
