@@ -23,7 +23,7 @@ PARTS = {
     "The model's protocol, limiter and prices": ("models",),
     "Steps, reservations and accounts": ("journal", "runtime"),
     "The agent, its gate and its fleet": ("agent", "access", "fleets", "sandbox"),
-    "Loading, identities and planning": ("study", "report"),
+    "Loading, identities, planning and records": ("study", "report"),
     "Scoring": ("scoring",),
 }
 PART_OF = {package: part for part, packages in PARTS.items() for package in packages}
