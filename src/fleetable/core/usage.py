@@ -20,7 +20,7 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def total(self) -> int:
-        return self.input + self.cached + self.cache_write + self.output
+        return self.prompt + self.output
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(

@@ -35,24 +35,21 @@ class Commit:
     rows: defaultdict[Sink, list[Any]] = field(default_factory=lambda: defaultdict(list))
     calls: list[Callable[[Connection], Any]] = field(default_factory=list)
     results: list[Any] = field(default_factory=list)
-    waiters: list[asyncio.Future[None]] = field(default_factory=list)
-    is_over: bool = False
+    done: asyncio.Event = field(default_factory=asyncio.Event)
     error: Exception | None = None
+    waiters: int = 0
 
     async def wait(self) -> None:
         """Wait until it is on disk, and so all earlier ones too."""
-        if not self.is_over:
-            self.waiters.append(waiter := asyncio.get_running_loop().create_future())
-            await waiter
+        self.waiters += 1
+        await self.done.wait()
         if self.error:
             raise self.error
 
     def end(self, error: Exception | None) -> None:
-        self.is_over, self.error = True, error
-        self.rows.clear()
-        for waiter in self.waiters:
-            if not waiter.cancelled():
-                waiter.set_result(None)
+        self.error = error
+        self.rows.clear()  # A trial keeps its latest commit.
+        self.done.set()
 
 
 class Writer:
@@ -112,7 +109,7 @@ class Writer:
     async def _drain(self) -> None:
         while commit := self._next:
             await asyncio.sleep(0)  # The tasks that are ready add their part first, as the ledger's does.
-            if len(commit.waiters) < CROWD and time.monotonic() < self._company_until:
+            if commit.waiters < CROWD and time.monotonic() < self._company_until:
                 await asyncio.sleep(LINGER_SECONDS)
             self._next = None
             # After one failure nothing more is written: a later row may depend on a lost one.
@@ -123,7 +120,7 @@ class Writer:
                 except Exception as error:
                     self._error = error
             commit.end(self._error)
-            if len(commit.waiters) > 1:
+            if commit.waiters > 1:
                 self._company_until = time.monotonic() + COMPANY_SECONDS
         self._draining = None
 

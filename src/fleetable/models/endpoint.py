@@ -141,21 +141,15 @@ async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     size = 0
     while chunk := await response.content.readany():
         size += len(chunk)
-        _check_size(size)
+        if size > MAX_REPLY_BYTES:
+            raise Failure(
+                "garbled", f"the reply is longer than the limit of {MAX_REPLY_BYTES:,} bytes", maybe_billed=True
+            )
         yield chunk
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:
-    body = bytearray()
-    while chunk := await response.content.readany():
-        body += chunk
-        _check_size(len(body))
-    return bytes(body)
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_REPLY_BYTES:
-        raise Failure("garbled", f"the reply is longer than the limit of {MAX_REPLY_BYTES:,} bytes", maybe_billed=True)
+    return b"".join([chunk async for chunk in _chunks(response)])
 
 
 async def _read_whole(response: aiohttp.ClientResponse, reader: Reader, relay: Relay | None) -> None:

@@ -20,7 +20,7 @@ from fleetable.agent.tools.toolset import Toolset
 from fleetable.agent.tools.turns import NO_RESPONSE, admit, classify
 from fleetable.core.errors import FleetableError, describe, shorten
 from fleetable.core.images import BadImage
-from fleetable.core.messages import Message, ToolCall, decode_object
+from fleetable.core.messages import Message, ToolCall, decode_object, images_in
 from fleetable.core.outcomes import Ended, Unavailable
 from fleetable.core.prompts import clip, prompt
 from fleetable.core.tasks import gather
@@ -73,7 +73,7 @@ class Gate:
         counts, calls = self._context.trial.tally.counts, reply.message.tool_calls
         if self.tools.checks:
             counts[f"turn:{classify(reply, self.tools.checks)}"] += 1
-        if self._coordinates or (calls and self._coordinating.issuperset([call.name for call in calls])):
+        if self._coordinates or (calls and all(call.name in self._coordinating for call in calls)):
             counts["coordination_tokens"] += reply.tokens
 
     def count_lost_turn(self) -> None:
@@ -85,25 +85,23 @@ class Gate:
 
         Calls in the sandbox or an environment share its state, so they take turns in the order given.
         """
-        conversation = self._context.conversation
+        trial, conversation = self._context.trial, self._context.conversation
         steps = conversation.steps
         self._context.called_by_code = by_code
         handled = await gather(
             [self._pass(steps.aside(), steps.fork(), call, n, wait_for_commit) for n, call in enumerate(calls)]
         )
-        in_turn = longest = 0
-        flags: set[str] = set()
-        for one in handled:
-            if one.result.message.images:  # Their bytes may have to be read from the journal.
-                await steps.log.committed()
-            self._take_in(one.result, flags)
-            longest = max(longest, one.result.seconds)
-            if one.took_turns:
-                in_turn += one.result.seconds
-        for flag in sorted(flags):
-            self._context.trial.flag(flag)
-        conversation.spend_time(max(in_turn, longest))
-        for name in {one.call.name: None for one in handled if one.suspect}:
+        results = [one.result for one in handled]
+        if images := images_in(result.message for result in results):
+            await trial.log.committed()  # Their bytes may have to be read from the journal.
+            link_images(trial.runtime.store.connect, images)
+        conversation.history.extend(result.message for result in results)
+        self._count_results(results)
+        if any(result.environment and result.environment.ended for result in results):
+            self.episode_ended = True
+        in_turn = sum(one.result.seconds for one in handled if one.took_turns)
+        conversation.spend_time(max(in_turn, *(result.seconds for result in results)))
+        for name in dict.fromkeys(one.call.name for one in handled if one.suspect):
             conversation.hear(prompt("access/warning", tool=name))
         for one in handled:
             if one.result.denied == "auto":
@@ -112,19 +110,16 @@ class Gate:
                 self._blocks_in_a_row = 0
         await self.tools.refresh()
 
-    def _take_in(self, result: ToolResult, flags: set[str]) -> None:
-        """Add a result to the conversation, and to the flags of its turn."""
+    def _count_results(self, results: Sequence[ToolResult]) -> None:
+        """A flag counts once for the turn, and a denial once for each call."""
         trial = self._context.trial
-        link_images(trial.runtime.store.connect, result.message.images)
-        self._context.conversation.history.append(result.message)
-        if result.interrupted:
-            flags.add("interrupted")
-        if result.rerun:
-            flags.add("rerun")
-        if result.denied:
-            trial.tally.counts[f"denied:{result.denied}"] += 1
-        if result.environment and result.environment.ended:
-            self.episode_ended = True
+        if any(result.interrupted for result in results):
+            trial.flag("interrupted")
+        if any(result.rerun for result in results):
+            trial.flag("rerun")
+        for result in results:
+            if result.denied:
+                trial.tally.counts[f"denied:{result.denied}"] += 1
 
     async def _pass(self, aside: Steps, steps: Steps, call: ToolCall, position: int, wait_for_commit: bool) -> _Handled:
         """`steps` holds the key of the call's own step, and `aside` those of the steps that lead up to it."""

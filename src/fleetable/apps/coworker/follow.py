@@ -171,7 +171,7 @@ class _PullRequestFollower:
                 authorized_by=by,
                 tool=MERGE_TOOL,
                 decision="allow",
-                purpose=shorten(change.title, 120),
+                purpose=audit.excerpt(change.title, 120),
                 expires=expires,
                 arguments=cell_text(exact),
                 trial=job.trial,
